@@ -1,0 +1,1 @@
+//! The service that runs commands inside a colony.

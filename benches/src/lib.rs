@@ -1,0 +1,1 @@
+//! skep's benchmarks, each beside its peers.

@@ -1,0 +1,1 @@
+//! Builds and finds the guest kernel, the root image and scratch disks.

@@ -1,0 +1,1 @@
+//! The one way that skep runs a program on the host.

@@ -1,0 +1,1 @@
+//! Where the real values of secrets come from.

@@ -1,0 +1,71 @@
+//! The one error type of the orchestrator: whose fault it was, and a message that names the cause and the fix.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why skep itself, rather than the colony's command, ended a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Fault {
+    /// A flag, a setting or a file that the user named is wrong.
+    Usage,
+    /// Policy held or denied something.
+    Policy,
+    /// The wall-time limit passed.
+    Timeout,
+    /// skep or the host failed.
+    Failed,
+    /// The command exists but may not run.
+    Refused,
+    /// The command does not exist.
+    NotFound,
+}
+
+impl Fault {
+    pub(crate) fn exit_code(self) -> u8 {
+        match self {
+            Self::Usage => 2,
+            Self::Policy => 3,
+            Self::Timeout => 124,
+            Self::Failed => 125,
+            Self::Refused => 126,
+            Self::NotFound => 127,
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[error("{message}")]
+pub(crate) struct Error {
+    pub(crate) fault: Fault,
+    pub(crate) message: String,
+}
+
+impl Error {
+    pub(crate) fn new(fault: Fault, message: impl Display) -> Self {
+        Self { fault, message: message.to_string() }
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(Fault::Usage, message)
+    }
+
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self::new(Fault::Failed, message)
+    }
+}
+
+/// Turns a host failure into an [`Error`] that says what skep was doing.
+pub(crate) trait Context<T> {
+    /// `doing` completes "cannot …", as in `"write the log"`.
+    fn cannot(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn cannot(self, doing: impl Display) -> Result<T> {
+        self.map_err(|cause| Error::failed(format_args!("cannot {doing}: {cause}")))
+    }
+}

@@ -1,0 +1,5 @@
+//! The `skep` command.
+
+fn main() -> std::process::ExitCode {
+    skep::main()
+}

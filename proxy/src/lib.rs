@@ -1,0 +1,1 @@
+//! A deny-by-default TLS proxy that swaps placeholders for secrets.

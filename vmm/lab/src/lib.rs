@@ -1,0 +1,1 @@
+//! An emulated host with true KVM, for machines that have none.
