@@ -1,1 +1,0 @@
-//! The service that runs commands inside a colony.

@@ -1,0 +1,133 @@
+//! Builds and sends the boot message.
+
+use std::os::unix::net::UnixStream;
+use std::path::{Component, Path};
+use std::time::{Duration, SystemTime};
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{Guest, bounded, exchange};
+use crate::protocol::{BootReply, Mount, Setup};
+use crate::{Error, Token, egress};
+
+/// The kernel's limit on a host name.
+const MAX_HOSTNAME: usize = 64;
+
+/// What a parked guest needs to finish booting. The time, a random seed and a token are added when it is sent.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Boot(Setup);
+
+impl Default for Boot {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Boot {
+    /// A guest named `colony`, with no share, no extra CA, and every in-guest control on.
+    pub fn new() -> Self {
+        Self(Setup { hostname: "colony".into(), ..Setup::default() })
+    }
+
+    /// Mounts the share named `share` at `path`, which is created if the image lacks it.
+    pub fn mount(mut self, share: impl Into<String>, path: impl Into<String>) -> Self {
+        self.0.mounts.push(Mount { share: share.into(), path: path.into(), writable: true });
+        self
+    }
+
+    /// Like [`mount`](Self::mount), read-only. This only tells the guest: it is the share that enforces it.
+    pub fn mount_read_only(mut self, share: impl Into<String>, path: impl Into<String>) -> Self {
+        self.0.mounts.push(Mount { share: share.into(), path: path.into(), writable: false });
+        self
+    }
+
+    /// Makes the guest trust this CA certificate, beside those of its image.
+    pub fn ca_pem(mut self, pem: impl Into<String>) -> Self {
+        self.0.ca_pem = pem.into();
+        self
+    }
+
+    /// Names the guest.
+    pub fn hostname(mut self, name: impl Into<String>) -> Self {
+        self.0.hostname = name.into().to_ascii_lowercase();
+        self
+    }
+
+    /// Limits the processes and threads of all commands together. The default is one for each 256 KiB of the guest's
+    /// memory, up to 16,384.
+    pub fn process_limit(mut self, tasks: u32) -> Self {
+        self.0.controls.processes = Some(tasks.into());
+        self
+    }
+
+    /// Limits the memory of all commands together. The default, and the most, is the guest's memory less a reserve for
+    /// its own programs.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.0.controls.memory = Some(bytes);
+        self
+    }
+
+    /// Lets commands, and all that they start, run only these programs. Each is an absolute path, a name on the default
+    /// `PATH`, or a folder that stands for all below it. A script needs its interpreter listed too. One that the guest
+    /// does not have fails the boot.
+    pub fn allow_programs(mut self, programs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.controls.programs.get_or_insert_default().extend(programs.into_iter().map(Into::into));
+        self
+    }
+
+    /// Runs commands as the guest's true root: no namespace, limit, allow-list or filter, and every capability. Only
+    /// the host's boundaries are left, which is what a test of those boundaries wants.
+    pub fn dangerously_disable_guest_controls(mut self) -> Self {
+        self.0.controls.dangerously_disabled = true;
+        self
+    }
+
+    /// Sends the message on the guest's connection to [`BOOT_PORT`](crate::BOOT_PORT), and waits up to `timeout` until
+    /// the guest takes commands.
+    pub fn send(&self, stream: UnixStream, timeout: Duration) -> Result<Guest, Error> {
+        self.validate().map_err(Error::Invalid)?;
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let mut setup = Setup { time, seed: random()?, token: Token::from_bytes(random()?), ..self.0.clone() };
+        // A mount inside another must come after it.
+        setup.mounts.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+        match BootReply::decode(&exchange(&stream, &bounded(setup.encode())?, timeout)?)? {
+            BootReply::Ready(timings) => Ok(Guest { token: setup.token, timings }),
+            BootReply::Failed(phase, message) => Err(Error::Boot { phase, message }),
+        }
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let Setup { hostname, mounts, .. } = &self.0;
+        if hostname.len() > MAX_HOSTNAME || !egress::is_name(hostname.as_bytes()) {
+            return Err(format!(
+                "the host name {hostname:?} must be 1 to {MAX_HOSTNAME} letters, digits, `.`, `_` or `-`"
+            ));
+        }
+        for (index, Mount { share, path, .. }) in mounts.iter().enumerate() {
+            if matches!(share.as_str(), "" | "." | "..") || share.contains(['/', '\0']) {
+                return Err(format!("{share:?} cannot be the name of a share"));
+            }
+            let place = Path::new(path);
+            let plain = place.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
+            if !place.is_absolute() || place.parent().is_none() || !plain || path.contains('\0') {
+                return Err(format!("cannot mount at {path:?}: give an absolute path below `/`, with no `..`"));
+            }
+            if ["/dev", "/proc", "/sys"].iter().any(|kernel| place.starts_with(kernel)) {
+                return Err(format!("cannot mount at {path:?}: /dev, /proc and /sys belong to the guest's kernel"));
+            }
+            if mounts[..index].iter().any(|earlier| Path::new(&earlier.path) == place) {
+                return Err(format!("two shares are to be mounted at {path:?}: move one"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn random() -> Result<[u8; 32], Error> {
+    let mut bytes = [0; 32];
+    // The kernel never cuts a request of this size short.
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+        .map_err(|error| Error::Invalid(format!("this process may not draw random numbers: {error}")))?;
+    Ok(bytes)
+}

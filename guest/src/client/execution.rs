@@ -1,0 +1,185 @@
+//! A running command: its events on one thread, its input from any other.
+
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::refusal;
+use crate::protocol::{Frame, MAX_CHUNK, Reply, Request, STDIN_WINDOW};
+use crate::{Error, Outcome, Violation};
+
+/// A command in the guest. Dropping it before the command has ended kills the command's process group.
+pub struct Execution {
+    input: Input,
+    frame: Frame,
+    guest_closed_stdin: bool,
+    /// Set once the connection has given its last event, which is an outcome or an error.
+    ended: Option<Option<Outcome>>,
+}
+
+/// What a command did next.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    /// It wrote to its standard output or its terminal.
+    Stdout(&'a [u8]),
+    /// It wrote to its standard error.
+    Stderr(&'a [u8]),
+    /// It ended, and all that it wrote has been delivered. What it left running in the background lives on.
+    Exit(Outcome),
+}
+
+/// The way into a running command. Writing to it feeds the command's stdin.
+///
+/// A write waits while the command is 256 KiB behind, and learns that it has caught up only while some thread calls
+/// [`Execution::next_event`]. It fails with `BrokenPipe` once stdin is closed at either end.
+#[derive(Clone)]
+pub struct Input(Arc<Connection>);
+
+struct Connection {
+    stream: UnixStream,
+    /// Keeps the frames of several threads apart.
+    sending: Mutex<()>,
+    stdin: Mutex<Stdin>,
+    stdin_changed: Condvar,
+}
+
+#[derive(Default)]
+struct Stdin {
+    in_flight: usize,
+    closed: bool,
+}
+
+impl Execution {
+    pub(super) fn new(stream: UnixStream) -> Self {
+        let connection =
+            Connection { stream, sending: Mutex::default(), stdin: Mutex::default(), stdin_changed: Condvar::new() };
+        Self { input: Input(Arc::new(connection)), frame: Frame::default(), guest_closed_stdin: false, ended: None }
+    }
+
+    /// A handle for stdin, signals and resizes, which can go to another thread.
+    pub fn input(&self) -> Input {
+        self.input.clone()
+    }
+
+    /// Waits for the next event. While nobody calls this, a command that writes is held up. An error ends the command;
+    /// after [`Event::Exit`], each call gives that again.
+    pub fn next_event(&mut self) -> Result<Event<'_>, Error> {
+        match self.ended {
+            Some(Some(outcome)) => return Ok(Event::Exit(outcome)),
+            Some(None) => return Err(Error::Lost(io::ErrorKind::NotConnected.into())),
+            None => {}
+        }
+        let end = match self.receive() {
+            Ok(Event::Stdout(_)) => return Ok(Event::Stdout(self.frame.payload())),
+            Ok(Event::Stderr(_)) => return Ok(Event::Stderr(self.frame.payload())),
+            Ok(Event::Exit(outcome)) => Ok(outcome),
+            Err(error) => Err(error),
+        };
+        self.ended = Some(end.as_ref().ok().copied());
+        self.input.disconnect();
+        end.map(Event::Exit)
+    }
+
+    /// Reads up to the next event, leaving its bytes in the frame.
+    fn receive(&mut self) -> Result<Event<'static>, Error> {
+        let connection = &self.input.0;
+        loop {
+            match Reply::decode(self.frame.read(&connection.stream, MAX_CHUNK)?)? {
+                Reply::Stdout(_) => return Ok(Event::Stdout(&[])),
+                Reply::Stderr(_) => return Ok(Event::Stderr(&[])),
+                Reply::Exit(outcome) => return Ok(Event::Exit(outcome)),
+                Reply::Credit(bytes) => {
+                    let mut stdin = lock(&connection.stdin);
+                    let left = stdin.in_flight.checked_sub(bytes);
+                    stdin.in_flight = left.ok_or(Violation("credit for stdin that was never sent"))?;
+                    connection.stdin_changed.notify_all();
+                }
+                Reply::StdinClosed if !self.guest_closed_stdin => {
+                    self.guest_closed_stdin = true;
+                    connection.refuse_stdin();
+                }
+                other => return Err(refusal(other)),
+            }
+        }
+    }
+}
+
+impl Drop for Execution {
+    fn drop(&mut self) {
+        self.input.disconnect();
+    }
+}
+
+impl Input {
+    /// Ends the command's stdin, after all that was written. A terminal is sent Ctrl-D.
+    pub fn close_stdin(&self) -> Result<(), Error> {
+        self.0.refuse_stdin();
+        Ok(self.0.send(&Request::CloseStdin)?)
+    }
+
+    /// Sends a signal to the command's process group, ahead of any stdin that it has not read.
+    pub fn signal(&self, signal: i32) -> Result<(), Error> {
+        match u8::try_from(signal) {
+            Ok(signal @ 1..=64) => Ok(self.0.send(&Request::Signal(signal))?),
+            _ => Err(Error::Invalid(format!("{signal} is not the number of a signal"))),
+        }
+    }
+
+    /// Resizes the command's terminal, if it has one.
+    pub fn resize(&self, rows: u16, columns: u16) -> Result<(), Error> {
+        Ok(self.0.send(&Request::Resize(rows, columns))?)
+    }
+
+    /// Hangs up, which kills the command's process group and wakes every thread that waits on this command. It never
+    /// blocks, whatever the guest does.
+    pub fn disconnect(&self) {
+        let _ = self.0.stream.shutdown(Shutdown::Both);
+        self.0.refuse_stdin();
+    }
+}
+
+impl Write for &Input {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let full = |stdin: &mut Stdin| !stdin.closed && stdin.in_flight == STDIN_WINDOW;
+        let waited = self.0.stdin_changed.wait_while(lock(&self.0.stdin), full);
+        let mut stdin = waited.unwrap_or_else(PoisonError::into_inner);
+        if stdin.closed {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        let len = bytes.len().min(MAX_CHUNK).min(STDIN_WINDOW - stdin.in_flight);
+        stdin.in_flight += len;
+        drop(stdin);
+        self.0.send(&Request::Stdin(&bytes[..len])).map(|()| len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Write for Input {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Connection {
+    fn send(&self, request: &Request<'_>) -> io::Result<()> {
+        let _sending = lock(&self.sending);
+        (&self.stream).write_all(&request.encode())
+    }
+
+    fn refuse_stdin(&self) {
+        lock(&self.stdin).closed = true;
+        self.stdin_changed.notify_all();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
