@@ -1,1 +1,49 @@
-//! A minimal KVM virtual machine monitor with virtio-fs shares, vsock and no network card.
+//! A minimal KVM virtual machine monitor: PVH boot, block, vsock, virtio-fs, entropy, a serial console, and no
+//! network card.
+//!
+//! ```no_run
+//! use skep_vmm::{Share, VmSpec};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     skep_vmm::run_helper_if_asked();
+//!
+//!     let vm = VmSpec::new("vmlinux", "root.erofs")
+//!         .memory_mib(256)
+//!         .share(Share::read_only("src", "src"))
+//!         .kernel_args("init=/sbin/reboot -- -f")
+//!         .start()?;
+//!     let exit = vm.wait()?; // Dropping a `Vm` stops and reaps it.
+//!     println!("{}", exit.reason);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A [`Vm`] is a handle to two helper processes, the VMM and the share server. Each is jailed (see [`Layer`]), so a
+//! guest that breaks one gains nothing of the embedding program, and a seccomp kill does not take that program down.
+//! The library starts no thread in the embedding process and leaves its signal handlers, umask and working folder
+//! alone.
+
+mod channel;
+mod devices;
+mod error;
+mod exit;
+mod helper;
+mod jail;
+mod kvm;
+mod machine;
+mod share;
+mod socket;
+mod spec;
+mod vm;
+
+#[cfg(fuzzing)]
+pub use devices::hostile::{queues as fuzz_queues, vsock as fuzz_vsock};
+pub use error::Error;
+pub use exit::{Exit, ExitReason, Helper};
+pub use helper::run_helper_if_asked;
+pub use jail::Layer;
+pub use kvm::{KvmError, check_kvm};
+pub use share::{Share, ShareEvent};
+pub use socket::{Connector, Listener};
+pub use spec::VmSpec;
+pub use vm::Vm;

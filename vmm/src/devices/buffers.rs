@@ -1,0 +1,122 @@
+//! A run of guest memory in pieces, and the system calls that move data to and from it without a copy in between.
+//!
+//! The guest can change this memory at any moment, so it is never seen as a Rust slice. What a device has to look at,
+//! it copies out once.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use vm_memory::VolatileSlice;
+
+#[derive(Default)]
+pub(super) struct Buffers {
+    pieces: VecDeque<VolatileSlice<'static>>,
+    length: usize,
+}
+
+impl Buffers {
+    pub(super) fn push(&mut self, piece: VolatileSlice<'static>) {
+        self.length += piece.len();
+        self.pieces.push_back(piece);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.length
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// Adds `other` to the end.
+    pub(super) fn append(&mut self, other: Self) {
+        other.pieces.into_iter().for_each(|piece| self.push(piece));
+    }
+
+    /// Splits off the first `count` bytes, or all if there are fewer.
+    pub(super) fn take(&mut self, count: usize) -> Self {
+        let mut front = Self::default();
+        self.consume(count, |piece, _| front.push(piece));
+        front
+    }
+
+    /// Copies from the front into `bytes`, and drops what was copied. Returns whether `bytes` was filled.
+    pub(super) fn read(&mut self, bytes: &mut [u8]) -> bool {
+        let wanted = bytes.len();
+        self.consume(wanted, |piece, done| _ = piece.copy_to(&mut bytes[done..])) == wanted
+    }
+
+    /// Copies `bytes` to the front, and drops what was filled. Returns how many fitted.
+    pub(super) fn write(&mut self, bytes: &[u8]) -> usize {
+        self.consume(bytes.len(), |piece, done| piece.copy_from(&bytes[done..]))
+    }
+
+    /// Drops up to `count` bytes from the front, showing each piece and the number of bytes before it.
+    fn consume(&mut self, count: usize, mut each: impl FnMut(VolatileSlice<'static>, usize)) -> usize {
+        let mut done = 0;
+        while done < count {
+            let Some(mut piece) = self.pieces.pop_front() else { break };
+            if let Ok((front, rest)) = piece.split_at(count - done) {
+                if !rest.is_empty() {
+                    self.pieces.push_front(rest);
+                }
+                piece = front;
+            }
+            each(piece, done);
+            done += piece.len();
+        }
+        self.length -= done;
+        done
+    }
+
+    /// Fills the front from `file` at `offset`, and drops what was filled.
+    pub(super) fn fill_from_file(&mut self, file: impl AsFd, offset: i64) -> io::Result<usize> {
+        // SAFETY: see `transfer`.
+        self.transfer(|io| unsafe { libc::preadv(file.as_fd().as_raw_fd(), io.as_ptr(), io.len() as i32, offset) })
+    }
+
+    /// Writes the front to `file` at `offset`, and drops what was written.
+    pub(super) fn drain_to_file(&mut self, file: impl AsFd, offset: i64) -> io::Result<usize> {
+        // SAFETY: see `transfer`.
+        self.transfer(|io| unsafe { libc::pwritev(file.as_fd().as_raw_fd(), io.as_ptr(), io.len() as i32, offset) })
+    }
+
+    /// Fills the front from `socket` without waiting, and drops what was filled.
+    pub(super) fn fill_from_socket(&mut self, socket: impl AsFd) -> io::Result<usize> {
+        // SAFETY: see `transfer`.
+        self.transfer(|io| unsafe { libc::recvmsg(socket.as_fd().as_raw_fd(), &mut message(io), libc::MSG_DONTWAIT) })
+    }
+
+    /// Sends the front to `socket` without waiting, and drops what was sent.
+    pub(super) fn drain_to_socket(&mut self, socket: impl AsFd) -> io::Result<usize> {
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        // SAFETY: see `transfer`.
+        self.transfer(|io| unsafe { libc::sendmsg(socket.as_fd().as_raw_fd(), &message(io), flags) })
+    }
+
+    /// Each vector that `call` gets lies in guest memory, which stays mapped and to which no Rust reference exists.
+    /// So the kernel may read and write it.
+    fn transfer(&mut self, call: impl FnOnce(&mut [libc::iovec]) -> isize) -> io::Result<usize> {
+        let vector = |piece: &VolatileSlice| libc::iovec {
+            iov_base: piece.ptr_guard_mut().as_ptr().cast(),
+            iov_len: piece.len(),
+        };
+        let mut vectors: Vec<_> = self.pieces.iter().take(libc::UIO_MAXIOV as usize).map(vector).collect();
+        let count = usize::try_from(call(&mut vectors)).map_err(|_| io::Error::last_os_error())?;
+        Ok(self.consume(count, |_, _| {}))
+    }
+}
+
+fn message(vectors: &mut [libc::iovec]) -> libc::msghdr {
+    libc::msghdr {
+        msg_name: std::ptr::null_mut(),
+        msg_namelen: 0,
+        msg_iov: vectors.as_mut_ptr(),
+        msg_iovlen: vectors.len(),
+        msg_control: std::ptr::null_mut(),
+        msg_controllen: 0,
+        msg_flags: 0,
+    }
+}

@@ -1,0 +1,193 @@
+//! The handle to a running VM.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::retry_on_intr;
+
+use crate::channel::Channel;
+use crate::error::Context;
+use crate::helper::{Ending, Order, Process};
+use crate::machine::{Blueprint, Control};
+use crate::{Connector, Error, Exit, ExitReason, Helper, Listener, ShareEvent, VmSpec, kvm};
+
+/// A running VM. Dropping it kills and reaps its processes; they also exit when the embedding process dies.
+#[derive(Debug)]
+pub struct Vm {
+    vmm: Process,
+    share_server: Option<Process>,
+    control: Mutex<Channel>,
+    connector: Connector,
+    listeners: BTreeMap<u32, Listener>,
+    stopped: AtomicBool,
+    exit: Mutex<Option<Exit>>,
+}
+
+impl Vm {
+    pub(crate) fn start(spec: VmSpec) -> Result<Self, Error> {
+        let open = |role, path: &Path, write| {
+            let file = File::options().read(true).write(write).open(path);
+            file.map(OwnedFd::from).map_err(|source| Error::File { role, path: path.to_owned(), source })
+        };
+        let pair = || Channel::pair().cannot("create a socket pair");
+
+        // The order of `fds` is the one that `Blueprint` documents.
+        let mut fds = vec![open("kernel", &spec.kernel, false)?, open("root image", &spec.root, false)?];
+        for disk in &spec.disks {
+            fds.push(open("disk", disk, true)?);
+        }
+        for share in &spec.shares {
+            open("shared folder", &share.path().join("."), false)?;
+        }
+        fds.push(kvm::open()?.into());
+
+        // The helpers load while the rest is prepared.
+        let spawn = |role| Process::spawn(role, spec.helper.as_deref(), &spec.layers);
+        let mut vmm = spawn(Helper::Vmm)?;
+        let mut share_server = (!spec.shares.is_empty()).then(|| spawn(Helper::ShareServer)).transpose()?;
+
+        let (control, far_control) = pair()?;
+        let (connector, far_connector) = pair()?;
+        fds.extend([far_control.0, far_connector.0]);
+        let mut listeners = BTreeMap::new();
+        for &port in &spec.ports {
+            let (listener, far_listener) = pair()?;
+            listeners.insert(port, Listener(listener));
+            fds.push(far_listener.0);
+        }
+        let blueprint = Blueprint {
+            cpus: spec.cpus,
+            memory_mib: spec.memory_mib,
+            kernel_args: spec.kernel_args,
+            disks: spec.disks.len(),
+            ports: spec.ports.into_iter().collect(),
+            initramfs: spec.initramfs.is_some(),
+            console: spec.console.is_some(),
+            shares: share_server.is_some(),
+        };
+        if let Some(archive) = &spec.initramfs {
+            fds.push(in_memory(archive).cannot("hold the initramfs")?);
+        }
+        fds.extend(spec.console);
+        if let Some(server) = &mut share_server {
+            let (front, back) = UnixStream::pair().cannot("create a socket pair")?;
+            fds.push(front.into());
+            server.order(&Order::Serve(spec.shares), &[back.into()])?;
+        }
+        vmm.order(&Order::Run(blueprint), &fds)?;
+        drop(fds);
+        share_server.iter().chain([&vmm]).try_for_each(Process::wait_until_ready)?;
+
+        Ok(Self {
+            vmm,
+            share_server,
+            control: Mutex::new(control),
+            connector: Connector(connector),
+            listeners,
+            stopped: AtomicBool::new(false),
+            exit: Mutex::new(None),
+        })
+    }
+
+    /// Takes the listener for a port that [`VmSpec::listen`] opened. There is one for each port.
+    pub fn take_listener(&mut self, port: u32) -> Option<Listener> {
+        self.listeners.remove(&port)
+    }
+
+    /// Connects to a vsock port in the guest; see [`Connector::connect`].
+    pub fn connect(&self, port: u32) -> io::Result<UnixStream> {
+        self.connector.connect(port)
+    }
+
+    /// A way to connect to the guest that gives no other control over the VM.
+    pub fn connector(&self) -> io::Result<Connector> {
+        Ok(self.connector.as_fd().try_clone_to_owned()?.into())
+    }
+
+    /// The process ids of the VMM and, if there are shares, the share server.
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes().map(Process::id).collect()
+    }
+
+    /// Returns once no vCPU runs. Devices still finish the requests that the guest has already made.
+    pub fn pause(&self) -> Result<(), Error> {
+        self.command(Control::Pause).cannot("pause the VM")
+    }
+
+    /// Lets a paused VM run again.
+    pub fn resume(&self) -> Result<(), Error> {
+        self.command(Control::Resume).cannot("resume the VM")
+    }
+
+    /// Ends the VM at once, as a power cut would, and reaps it. If it has ended already, says how.
+    pub fn stop(&self) -> Result<Exit, Error> {
+        self.stopped.store(true, Ordering::SeqCst);
+        self.reap(&mut drop)
+    }
+
+    /// Waits for the VM to end, and reaps it. Another thread may call [`Vm::stop`] meanwhile.
+    pub fn wait(&self) -> Result<Exit, Error> {
+        self.watch(drop)
+    }
+
+    /// Like [`Vm::wait`], and meanwhile hands over what the share server reports.
+    pub fn watch(&self, mut on_event: impl FnMut(ShareEvent)) -> Result<Exit, Error> {
+        loop {
+            let mut fds: Vec<_> = self.processes().map(|process| PollFd::new(process, PollFlags::IN)).collect();
+            let processes = fds.len();
+            fds.extend(self.share_server.iter().map(|server| PollFd::new(server.channel(), PollFlags::IN)));
+            retry_on_intr(|| poll(&mut fds, None)).cannot("wait for the VM")?;
+            if fds[..processes].iter().any(|fd| !fd.revents().is_empty()) {
+                return self.reap(&mut on_event);
+            }
+            self.share_server.iter().for_each(|server| server.read_reports(&mut on_event));
+        }
+    }
+
+    fn processes(&self) -> impl Iterator<Item = &Process> {
+        [&self.vmm].into_iter().chain(&self.share_server)
+    }
+
+    fn command(&self, command: Control) -> io::Result<()> {
+        let control = self.control.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        control.send(&command, &[])?;
+        control.receive().map(|((), _)| ())
+    }
+
+    fn reap(&self, on_event: &mut dyn FnMut(ShareEvent)) -> Result<Exit, Error> {
+        let mut exit = self.exit.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if let Some(exit) = &*exit {
+            return Ok(exit.clone());
+        }
+        let server_went_first = self.share_server.as_ref().is_some_and(Process::has_ended);
+        self.processes().for_each(Process::kill);
+        let vmm = self.vmm.reap(on_event)?;
+        let server = self.share_server.as_ref().map(|server| server.reap(on_event)).transpose()?;
+
+        let reason = match (vmm, server) {
+            (Ending::SeccompKill, _) => ExitReason::SeccompKill(Helper::Vmm),
+            (_, Some(Ending::SeccompKill)) => ExitReason::SeccompKill(Helper::ShareServer),
+            // The share server ends cleanly when the VMM goes, so anything else is its own failure.
+            (_, Some(Ending::Failed(how))) if server_went_first => ExitReason::Failed(Helper::ShareServer, how),
+            (Ending::Reported(reported), _) => return Ok(exit.insert(reported).clone()),
+            _ if self.stopped.load(Ordering::SeqCst) => ExitReason::Stopped,
+            (Ending::Failed(how), _) => ExitReason::Failed(Helper::Vmm, how),
+            (Ending::Clean, _) => ExitReason::Failed(Helper::Vmm, "it exited without a report".to_owned()),
+        };
+        Ok(exit.insert(Exit { reason, console: String::new() }).clone())
+    }
+}
+
+fn in_memory(bytes: &[u8]) -> io::Result<OwnedFd> {
+    let mut file = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    Ok(file.into())
+}

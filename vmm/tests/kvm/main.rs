@@ -1,0 +1,55 @@
+//! Tests on real guests. Cargo's runner sends this binary to the lab where the host has no usable KVM.
+
+mod machine;
+
+use std::time::Duration;
+
+use skep_assets::{Assets, BASE_IMAGE};
+use skep_guest::{AGENT_PORT, BOOT_PORT, Boot, Command, Guest, Outcome, Output};
+use skep_vmm::{Vm, VmSpec};
+
+/// No step takes a tenth of this, even on an emulated CPU that is shared with a compiler.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+fn assets() -> Assets {
+    Assets::new(std::env::var_os("SKEP_CACHE").expect("cargo's runner sets SKEP_CACHE"))
+}
+
+/// The real kernel and image, with no guest programs.
+fn bare_spec() -> VmSpec {
+    let assets = assets();
+    VmSpec::new(assets.kernel().unwrap(), assets.image(BASE_IMAGE).unwrap())
+        .helper(env!("CARGO_BIN_EXE_skep-vmm-helper"))
+}
+
+/// A machine that boots into skep's init.
+fn spec() -> VmSpec {
+    bare_spec().initramfs(skep_guest::initramfs()).listen(BOOT_PORT)
+}
+
+struct Booted {
+    vm: Vm,
+    guest: Guest,
+}
+
+impl Booted {
+    fn new(spec: VmSpec, boot: Boot) -> Self {
+        let mut vm = spec.start().unwrap();
+        let stream = vm.take_listener(BOOT_PORT).unwrap().accept().unwrap_or_else(|_| panic!("{:?}", vm.wait()));
+        let guest = boot.send(stream, PATIENCE).unwrap();
+        Self { vm, guest }
+    }
+
+    fn output(&self, script: &str) -> Output {
+        self.guest.output(self.vm.connect(AGENT_PORT).unwrap(), &Command::new("sh").arg("-ec").arg(script)).unwrap()
+    }
+
+    /// The standard output of a script that must succeed.
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        let output = self.output(script);
+        let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        assert_eq!(output.outcome, Outcome::Exited(0), "{script}\n{stdout}{stderr}");
+        stdout.into_owned()
+    }
+}
