@@ -1,0 +1,57 @@
+//! What the share server tells the host, and how often.
+
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+/// How many events of one kind pass at once, and how soon one more does: enough to show what a command ran into, while
+/// a guest cannot fill a log. Kinds are limited apart, so that a flood of one hides no other.
+pub(super) const BURST: u32 = 64;
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Something that the share server refused. Each `path` is relative to its share and chosen by the guest: escape it
+/// before showing it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are the same throughout, and described above")]
+pub enum ShareEvent {
+    /// The guest tried to change a read-only share.
+    ReadOnly { share: String, path: String },
+    /// The guest tried to change a pinned path.
+    Pinned { share: String, path: String },
+    /// The guest asked for a masked entry that exists, or tried to make one.
+    Masked { share: String, path: String },
+    /// The guest tried to grow a share beyond its quota.
+    QuotaReached { share: String },
+    /// The guest sent a request that no Linux kernel sends.
+    Malformed { reason: String },
+}
+
+#[derive(Default)]
+pub(super) struct Events {
+    pending: Vec<ShareEvent>,
+    /// For each kind, when its whole burst is available again.
+    recovered: HashMap<Discriminant<ShareEvent>, Instant>,
+}
+
+impl Events {
+    pub fn report(&mut self, event: ShareEvent) {
+        let now = Instant::now();
+        let recovered = self.recovered.entry(discriminant(&event)).or_insert(now);
+        if *recovered <= now + INTERVAL * (BURST - 1) {
+            *recovered = now.max(*recovered) + INTERVAL;
+            self.pending.push(event);
+        }
+    }
+
+    pub fn malformed(&mut self, reason: &str) {
+        self.report(ShareEvent::Malformed { reason: reason.into() });
+    }
+
+    pub fn take(&mut self) -> Vec<ShareEvent> {
+        std::mem::take(&mut self.pending)
+    }
+}
