@@ -1,1 +1,69 @@
-//! A colony's worktree and git view, and the way from there to a pushed branch.
+//! Everything between a user's repository and a colony: the worktree and git objects that the colony gets, and the way
+//! from what it leaves there to a patch, the user's checkout or a pushed branch.
+//!
+//! ```
+//! use skep_git::{Git, Message, Published, Rules, Source};
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! # let [repository, cache, colony] = ["repository", "cache", "colony"].map(|name| scratch.path().join(name));
+//! # std::process::Command::new("git").env_clear().args(["init", "--quiet"]).arg(&repository).status()?;
+//! let git = Git::from_env();
+//! # let git = Git::from_vars([("PATH", std::env::var("PATH")?)]);
+//! let checkout = Source::resolve(&git, &repository, None, &cache)?.prepare(&colony, &Rules::default(), false)?;
+//! checkout.check_publish(&git, "amber")?;
+//!
+//! // A guest that has `checkout.shares()` mounted would do this.
+//! std::fs::write(checkout.worktree().join("README.md"), "Hello\n")?;
+//! std::fs::write(checkout.worktree().join(".env"), "KEY=1\n")?;
+//!
+//! let candidate = checkout.read(&git)?;
+//! assert_eq!(candidate.changes()[0].to_string(), "A README.md");
+//! assert_eq!(candidate.dropped()[0].to_string(), ".env (masked)");
+//! let published = candidate.publish("amber", &Message::new("Add a README"))?;
+//! assert!(matches!(published, Published::Pushed(pushed) if pushed.branch == "skep/amber"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! git never runs in a colony's worktree, and only reads in the user's repository. It writes in bare repositories that
+//! skep owns, where it finds no hook, filter or attribute.
+
+mod apply;
+mod candidate;
+mod checkout;
+mod convert;
+mod dirty;
+mod error;
+mod folder;
+mod git;
+mod history;
+mod ignore;
+mod index;
+mod manifest;
+mod merge;
+mod message;
+mod mirror;
+mod npmrc;
+mod operator;
+mod prepare;
+mod publish;
+mod push;
+mod remote;
+mod rules;
+mod source;
+mod store;
+mod text;
+mod tree;
+mod view;
+mod walk;
+
+pub use apply::Applied;
+pub use candidate::Candidate;
+pub use checkout::{Checkout, Share};
+pub use error::{Error, ErrorKind, Fault};
+pub use git::{Git, OPERATOR_VARIABLES};
+pub use message::Message;
+pub use publish::{Proposal, Published};
+pub use push::{Commit, Pushed, Readiness};
+pub use rules::{Dropped, Reason, Rules};
+pub use source::Source;
+pub use tree::{Change, ChangeKind};

@@ -1,0 +1,75 @@
+//! A commit's message, from the colony's `pr.md` or from the caller.
+
+use std::path::Path;
+
+use crate::error::{ErrorKind, Result};
+use crate::folder::{Folder, Found};
+use crate::tree::LINK;
+
+/// GitHub's limit for a pull request's body is 65,536 characters.
+const MAX_BYTES: u64 = 64 << 10;
+/// Forges take no longer title.
+const MAX_TITLE_CHARS: usize = 255;
+
+/// A title and a body, as plain text with no control code but line feed and tab.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    title: String,
+    body: String,
+}
+
+impl Message {
+    /// The first line that has text is the title, less the `#` of a Markdown heading. A title that is too long is cut,
+    /// and also stays whole in the body.
+    pub fn new(text: &str) -> Self {
+        Self::parse(text)
+            .unwrap_or_else(|| Self { title: "Changes from a skep colony".to_owned(), body: String::new() })
+    }
+
+    /// Reads `pr.md` in the colony's out folder. `None` if there is none, or if it has no text.
+    pub fn read(out: &Path) -> Result<Option<Self>> {
+        let why = match Folder::open(out)?.read(b"pr.md", MAX_BYTES)? {
+            Found::Nothing => return Ok(None),
+            Found::Blob(file) if file.mode != LINK => return Ok(Self::parse(&crate::text::decode(&file.data))),
+            Found::Blob(_) => "a symlink".to_owned(),
+            Found::Folder => "a folder".to_owned(),
+            Found::Special => "a FIFO, socket or device".to_owned(),
+            Found::TooLarge => "too large".to_owned(),
+        };
+        Err(ErrorKind::Unacceptable.because(format!(
+            "the colony's pr.md is {why}: it must be a regular file of at most {} KiB. Replace or remove {}, then publish again",
+            MAX_BYTES >> 10,
+            out.join("pr.md").display()
+        )))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
+        text.retain(|c| c != '\u{feff}' && (!c.is_control() || c == '\n' || c == '\t'));
+        let mut lines =
+            text.lines().map(str::trim_end).skip_while(|line| line.trim_matches(['#', ' ', '\t']).is_empty());
+        let first = lines.next()?.trim_start();
+        let first =
+            first.trim_start_matches('#').strip_prefix([' ', '\t']).unwrap_or(first).trim_start().replace('\t', " ");
+        let body = lines.collect::<Vec<_>>().join("\n").trim_matches('\n').to_owned();
+        if first.chars().count() <= MAX_TITLE_CHARS {
+            return Some(Self { title: first, body });
+        }
+        let title = first.chars().take(MAX_TITLE_CHARS - 1).chain(['…']).collect();
+        Some(Self { title, body: format!("{first}\n\n{body}").trim_end().to_owned() })
+    }
+
+    /// One line, never empty.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    /// All that follows the title; it may be empty.
+    pub fn body(&self) -> &str {
+        &self.body
+    }
+
+    pub(crate) fn text(&self) -> String {
+        format!("{}\n\n{}", self.title, self.body).trim_end().to_owned() + "\n"
+    }
+}

@@ -1,0 +1,79 @@
+//! An `.npmrc` without its credentials.
+
+/// Keeps the settings that an install needs. Comments go, since one may be an old token; so does a line that is not a
+/// setting, such as part of a pasted key.
+pub(crate) fn without_credentials(file: &[u8]) -> Vec<u8> {
+    crate::text::decode(file).split_inclusive(['\n', '\r']).filter_map(clean).collect::<String>().into_bytes()
+}
+
+fn clean(line: &str) -> Option<String> {
+    if line.trim_start().starts_with(['#', ';']) {
+        return None;
+    }
+    let Some((key, value)) = line.split_once('=') else {
+        return line.trim().bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-').then(|| line.to_owned());
+    };
+    let name =
+        key.rsplit(':').next().unwrap_or(key).trim().trim_matches(['"', '\'']).trim_end_matches("[]").to_lowercase();
+    let secret = matches!(&*name, "key" | "cert" | "otp" | "username" | "email")
+        || ["auth", "token", "pass", "secret", "_key", "-key", "apikey"].iter().any(|word| name.contains(word))
+            && !matches!(&*name, "always-auth" | "auth-type");
+    let plain = value.trim().trim_matches(['"', '\'']);
+    if plain.is_empty() || plain.starts_with('=') || secret && !is_variable(plain) {
+        return None;
+    }
+    let ending = &line[line.trim_end_matches(['\r', '\n']).len()..];
+    let value = without_login(&value[..value.len() - ending.len()]);
+    let comment = [" #", " ;", "\t#", "\t;"].iter().filter_map(|mark| value.find(mark)).min();
+    Some(format!("{}={}{ending}", without_login(key), &value[..comment.unwrap_or(value.len())]))
+}
+
+/// `${NAME}` holds no secret, and is how a placeholder reaches npm.
+fn is_variable(value: &str) -> bool {
+    let name = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_?".contains(&byte)))
+}
+
+/// Drops `user:password@` from a URL. An `@` that follows a `/` begins a scope.
+fn without_login(text: &str) -> String {
+    let Some((scheme, rest)) = text.split_once("//") else { return text.to_owned() };
+    let login = rest.rmatch_indices('@').map(|(at, _)| at).find(|&at| !rest[..at].ends_with('/'));
+    format!("{scheme}//{}", &rest[login.map_or(0, |at| at + 1)..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_credentials;
+
+    const KEPT: &str = "registry=https://r.example/\n@a:registry = https://r.example/@a/\nalways-auth=true\n\
+                        //r.example/:_authToken=${NPM_TOKEN}\n\nsave-exact\n";
+
+    #[test]
+    fn settings_stay_and_every_form_of_credential_goes() {
+        for line in [
+            "//r.example/:_authToken=SECRET",
+            "  //r.example:8443/a/:_AUTHTOKEN = \"SECRET\"",
+            "_auth=SECRET==",
+            "//r.example/:_password=SECRET",
+            "//r.example/:_authToken=${NPM_TOKEN:-SECRET}",
+            "key=\"-----BEGIN\nSECRET\nSECRET==\n-----END\"",
+            "; _authToken=SECRET",
+            "#SECRET",
+        ] {
+            assert_eq!(without_credentials(format!("{line}\n{KEPT}{line}").as_bytes()), KEPT.as_bytes(), "{line}");
+        }
+        assert_eq!(without_credentials(b"proxy=http://u:SEC/R@ET@p:80/ ; SECRET\n"), b"proxy=http://p:80/\n");
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_or_an_old_mac_reads_like_a_clean_one() {
+        let file = format!("\u{feff}_auth=SECRET\n{KEPT}_auth=SECRET\n");
+        let utf16: Vec<u8> = file.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for file in
+            [file.clone().into_bytes(), file.replace('\n', "\r\n").into(), file.replace('\n', "\r").into(), utf16]
+        {
+            let cleaned = String::from_utf8(without_credentials(&file)).unwrap();
+            assert!(cleaned.split_whitespace().eq(KEPT.split_whitespace()), "{cleaned}");
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Pushes a colony's commit, and proves beforehand that it will be able to.
+
+use std::time::Duration;
+
+use skep_runner::Command;
+
+use crate::checkout::Checkout;
+use crate::convert::{Attributes, LineEndings, Pointer};
+use crate::error::{ErrorKind, Result};
+use crate::git::{Git, setting};
+use crate::message::Message;
+use crate::mirror::CONNECT_TIMEOUT;
+use crate::operator::{Operator, REMOTE};
+use crate::publish::commit_tree;
+use crate::remote::Remote;
+use crate::store::Store;
+use crate::text::lines;
+use crate::tree::{Change, Id};
+
+/// The ref in skep's store for the last commit that the remote took.
+pub(crate) const PUSHED: &str = "refs/skep/pushed";
+
+/// Enough for a gigabyte on a slow uplink.
+const PUSH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// A commit in skep's store, ready to be pushed.
+pub struct Commit {
+    pub(crate) checkout: Checkout,
+    pub(crate) store: Store,
+    pub(crate) operator: Operator,
+    pub(crate) id: Id,
+    pub(crate) changes: Vec<Change>,
+}
+
+/// A branch that the remote has taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pushed {
+    /// The remote's path or URL, without any login.
+    pub remote: String,
+    /// The branch's name.
+    pub branch: String,
+    /// The commit that it points at.
+    pub commit: String,
+    /// What the remote printed, such as a link to open a pull request; without control codes.
+    pub remote_said: String,
+}
+
+/// The result of [`Checkout::check_publish`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Readiness {
+    /// The remote's path or URL, without any login.
+    pub remote: String,
+    /// The branch that will be pushed.
+    pub branch: String,
+    /// The commits up to the base that the remote is not known to have, newest first. A push sends them too.
+    pub unpushed: Vec<String>,
+    dirty: bool,
+}
+
+impl Readiness {
+    /// What the user should know before the colony starts.
+    pub fn warnings(&self) -> Vec<String> {
+        let (remote, branch, count) = (&self.remote, &self.branch, self.unpushed.len());
+        let commits = if count == 1 { "1 commit".to_owned() } else { format!("{count} commits") };
+        let unpushed =
+            format!("the base has {commits} that {remote} lacks; pushing {branch} will publish that work too");
+        let dirty = format!(
+            "{branch} will hold only the colony's own change, without your uncommitted work, unless the colony copies from it"
+        );
+        [(count > 0, unpushed), (self.dirty, dirty)]
+            .into_iter()
+            .filter_map(|(holds, text)| holds.then_some(text))
+            .collect()
+    }
+}
+
+impl Checkout {
+    /// Shows that publishing as `skep/<colony>` can work with no one there to answer a prompt: makes and signs a commit
+    /// that is thrown away, and has the remote accept a login for a push. It changes nothing on the remote, so it cannot
+    /// tell what the remote's hooks will say.
+    pub fn check_publish(&self, git: &Git, colony: &str) -> Result<Readiness> {
+        let (branch, store, operator) = (self.branch_for(colony)?, self.store(git), self.operator(git)?);
+        let remote = self.destination(&operator);
+        let parent = store.resolve(PUSHED)?.or(self.base.clone());
+        let trial = commit_tree(&operator, &store, &self.base_tree(), parent.as_deref(), &Message::new("Trial"))?;
+        let cannot_push = |why: String| ErrorKind::Setup.because(format!("cannot push to {}: {why}", remote.url()));
+        let dry_run =
+            push(&operator, &store, &remote, &trial, &branch, false).arg("--dry-run").timeout(CONNECT_TIMEOUT);
+        dry_run.run().map_err(|cause| {
+            cannot_push(format!(
+                "check that `git push` works there without a prompt, by an SSH agent or a credential helper.\n{cause}"
+            ))
+        })?;
+        // A dry run does not notice a folder that cannot be written.
+        let objects =
+            remote.local().into_iter().flat_map(|folder| [folder.join("objects"), folder.join(".git/objects")]);
+        if let Some(Err(cause)) = objects.filter(|dir| dir.is_dir()).map(tempfile::tempfile_in).next() {
+            let why = format!("it cannot be written ({}). In the lab, share it with `skep lab --rw`", cause.kind());
+            return Err(cannot_push(why));
+        }
+        let unpushed = self.unpushed(&operator, &store, &remote)?;
+        Ok(Readiness { remote: remote.url().to_owned(), branch, unpushed, dirty: self.is_dirty() })
+    }
+
+    fn unpushed(&self, operator: &Operator, store: &Store, remote: &Remote) -> Result<Vec<Id>> {
+        let Some(base) = self.base.as_ref().filter(|_| remote.url() != self.source) else { return Ok(Vec::new()) };
+        let list = operator.dial(store, "ls-remote", remote, &[]).args(["--heads", "--tags", REMOTE]);
+        let tips = list.timeout(CONNECT_TIMEOUT).run().ok().map(|output| output.text());
+        // The user's repository knows more of the remote's commits than the store does. Its remote-tracking branches
+        // stand in for tips that have moved on since the last fetch.
+        let command = match self.users_folder() {
+            Some(folder) => operator.git.as_operator(folder, "rev-list", &[]).env("GIT_DIR", &self.git_dir),
+            None => store.git("rev-list"),
+        };
+        let tracking = if tips.as_deref() == Some("") { &[][..] } else { &["--not", "--remotes=origin"] };
+        let tips = lines("^", tips.iter().flat_map(|tips| tips.lines()).filter_map(|line| line.split('\t').next()));
+        let output = command.args(["--ignore-missing", "--stdin", base]).args(tracking).stdin(tips).run()?;
+        Ok(output.text().lines().map(str::to_owned).collect())
+    }
+
+    fn destination(&self, operator: &Operator) -> Remote {
+        match self.users_folder() {
+            Some(_) => Remote::for_push(operator).unwrap_or_else(|| Remote::parse(&self.source)),
+            None => Remote::parse(&self.remote),
+        }
+    }
+
+    pub(crate) fn branch_for(&self, colony: &str) -> Result<String> {
+        let branch = format!("skep/{colony}");
+        let plain = colony.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        if !plain || gix_validate::reference::name(format!("refs/heads/{branch}").as_str().into()).is_err() {
+            return Err(
+                ErrorKind::Invalid.because(format!("{colony:?} cannot name a branch; use letters, digits, - and _"))
+            );
+        }
+        if self.branch.as_ref().is_some_and(|base| base.eq_ignore_ascii_case(&branch)) {
+            return Err(ErrorKind::Denied.because(format!("{branch} is the colony's base, which skep never pushes to")));
+        }
+        Ok(branch)
+    }
+}
+
+impl Commit {
+    /// The commit's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Pushes it as `skep/<colony>` to `origin`, or to the user's repository if that has none. It is never forced.
+    pub fn push(&self, colony: &str) -> Result<Pushed> {
+        let (branch, remote) = (self.checkout.branch_for(colony)?, self.checkout.destination(&self.operator));
+        let rejected = |why: String| {
+            let url = remote.url();
+            ErrorKind::Rejected.because(format!(
+                "cannot push {branch} to {url}:\n{}\nThe work is kept; run `skep publish` to try again",
+                why.trim()
+            ))
+        };
+        self.upload_large_files(&remote).map_err(|cause| rejected(cause.to_string()))?;
+        let output = push(&self.operator, &self.store, &remote, &self.id, &branch, true).output();
+        let output = output.map_err(|cause| rejected(cause.to_string()))?;
+        // Advice to pull does not apply, and a negotiation that fails only makes the push larger.
+        let said = output
+            .stderr
+            .lines()
+            .map(str::trim_end)
+            .filter(|line| !line.starts_with("hint:") && !line.contains("negotiat"));
+        if !output.status.success() {
+            return Err(rejected(lines("", said)));
+        }
+        let remote_said = lines("", said.filter_map(|line| line.strip_prefix("remote: "))).trim().to_owned();
+        self.store.git("update-ref").args([PUSHED, &self.id]).run()?;
+        Ok(Pushed { remote: remote.url().to_owned(), branch, commit: self.id.clone(), remote_said })
+    }
+
+    /// Does for the colony's Git LFS files what the `pre-push` hook would.
+    fn upload_large_files(&self, remote: &Remote) -> Result<()> {
+        let lfs_dir = self.store.dir.join("lfs");
+        if !lfs_dir.exists() {
+            return Ok(());
+        }
+        let base = self.checkout.base_files()?;
+        let attributes =
+            Attributes::of(&self.store, &base, self.changes.iter().map(|c| &c.new_path[..]), LineEndings::default())?;
+        let (mut reader, mut oids) = (self.store.reader(), Vec::new());
+        for entry in self.changes.iter().filter(|c| attributes.is_lfs(&c.new_path)).filter_map(|c| c.new.as_ref()) {
+            oids.extend(Pointer::parse(&reader.get(&entry.id)?).filter(|p| p.open(&lfs_dir).is_some()).map(|p| p.oid));
+        }
+        if !oids.is_empty() && base.contains_key(&b".lfsconfig"[..]) && self.operator.get("lfs.url").is_none() {
+            let why = "skep does not let a repository's .lfsconfig say where files go; set `lfs.url` with `git config`";
+            return Err(ErrorKind::Setup.because(why));
+        }
+        let mut settings = vec![setting("lfs.storage", lfs_dir.to_string_lossy())];
+        settings.extend(remote.local().map(|folder| setting("lfs.url", format!("file://{}", folder.display()))));
+        for oids in oids.chunks(1000) {
+            // Git LFS looks for an .lfsconfig in the current folder's checkout, so it runs in the store.
+            let upload = self.operator.dial(&self.store, "lfs", remote, &settings).current_dir(&self.store.dir);
+            upload.args(["push", "--object-id", REMOTE]).args(oids).timeout(PUSH_TIMEOUT).run()?;
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Commit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Commit").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// The store knows none of the remote's branches. Unless the two `negotiate`, a remote that has moved on would be sent
+/// the whole history.
+fn push(operator: &Operator, store: &Store, remote: &Remote, commit: &str, branch: &str, negotiate: bool) -> Command {
+    (operator.dial(store, "push", remote, &[setting("push.negotiate", negotiate.to_string())]))
+        .args(["--no-verify", "--no-follow-tags", "--recurse-submodules=no", "--no-progress", REMOTE])
+        .arg(format!("{commit}:refs/heads/{branch}"))
+        .timeout(PUSH_TIMEOUT)
+}

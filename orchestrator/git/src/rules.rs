@@ -1,0 +1,257 @@
+//! Which paths a colony may not see, change or publish.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{ErrorKind, Result};
+
+/// What is kept from a colony, and what is refused from it. Extend a list to add a rule; remove an item to lift one.
+///
+/// A pattern ignores letter case, and `*` in it stands for any run of characters within a name. A single name matches
+/// at any depth; a pattern with a `/` before its end matches from the repository's top. Either covers all below it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rules {
+    /// Files whose content the colony never sees, in any commit.
+    pub masks: Vec<String>,
+    /// Exceptions to `masks`.
+    pub unmasks: Vec<String>,
+    /// Plain names that are read-only at the worktree's top, and never published at any depth. `.git` always is one.
+    pub pins: Vec<String>,
+    /// Paths whose change stops a publish.
+    pub denied: Vec<String>,
+    /// Whether to go on without a submodule or a Git LFS file that the user's repository does not hold.
+    pub allow_missing: bool,
+    /// The most files and folders that are looked at beyond the tracked ones. An ignored folder counts as one.
+    pub max_new_files: u64,
+    /// The size of the largest changed file that is read.
+    pub max_file_bytes: u64,
+    /// The total size of the changed files that are read.
+    pub max_changed_bytes: u64,
+}
+
+/// Three times the files of the Linux kernel.
+const MAX_NEW_FILES: u64 = 250_000;
+/// A changed file is held in memory. GitHub takes none over 100 MiB.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+/// GitHub takes no larger push.
+const MAX_CHANGED_BYTES: u64 = 2 << 30;
+
+impl Default for Rules {
+    fn default() -> Self {
+        let list = |items: &str| items.split(' ').map(str::to_owned).collect();
+        Self {
+            masks: list(".env .env.* .envrc .npmrc .netrc .git-credentials .pypirc"),
+            unmasks: list(".env*.example .env*.sample .env*.template"),
+            pins: list(".git .gitmodules .skep .claude .codex .mcp.json .devcontainer .vscode .idea"),
+            denied: list(".github/workflows/ .gitea/workflows/ CODEOWNERS"),
+            allow_missing: false,
+            max_new_files: MAX_NEW_FILES,
+            max_file_bytes: MAX_FILE_BYTES,
+            max_changed_bytes: MAX_CHANGED_BYTES,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mask {
+    Whole,
+    /// An `.npmrc`, which keeps its settings.
+    Credentials,
+}
+
+impl Rules {
+    /// The masks that are single names, and so also hold in a folder that is not the repository.
+    pub fn mask_names(&self) -> impl Iterator<Item = &str> {
+        self.masks.iter().map(|mask| mask.trim_end_matches('/')).filter(|mask| !mask.contains('/'))
+    }
+
+    /// Refuses a pattern that could never match, since its author counts on it.
+    pub(crate) fn validate(&self) -> Result<()> {
+        let odd = |name: &str| matches!(name, "" | "." | "..") || name.contains("**") || name.trim() != name;
+        let mut patterns = self.masks.iter().chain(&self.unmasks).chain(&self.pins).chain(&self.denied);
+        if let Some(pattern) = patterns.find(|pattern| pattern.trim_matches('/').split('/').any(odd)) {
+            return Err(ErrorKind::Invalid.because(format!(
+                "{pattern:?} is not a pattern; write a name such as \"*.pem\", which matches at any depth, or a path \
+                 from the repository's top such as \"config/prod.yml\""
+            )));
+        }
+        match self.pins.iter().find(|pin| pin.trim_end_matches('/').contains(['/', '*'])) {
+            Some(pin) => Err(ErrorKind::Invalid.because(format!("the pin {pin:?} must be one name, with no / or *"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn mask(&self, path: &[u8]) -> Option<Mask> {
+        let masked = |path: &[u8]| names_it(&self.masks, path) && !self.unmasked(path);
+        if folders(path).any(masked) {
+            return (!self.unmasked(path)).then_some(Mask::Whole);
+        }
+        let npmrc = file_name(path).eq_ignore_ascii_case(b".npmrc");
+        masked(path).then_some(if npmrc { Mask::Credentials } else { Mask::Whole })
+    }
+
+    pub(crate) fn unmasked(&self, path: &[u8]) -> bool {
+        names_it(&self.unmasks, path)
+    }
+
+    /// Why `path` keeps the base's entry whatever the colony does to it, if it does.
+    pub(crate) fn protects(&self, path: &[u8]) -> Option<Reason> {
+        let pinned = || folders(path).chain([path]).any(|path| names_it(&self.pins, path));
+        self.mask(path).map(|_| Reason::Masked).or_else(|| pinned().then_some(Reason::Pinned))
+    }
+
+    /// A file or link in the place of a denied path's folder is denied too: it would decide what that path holds.
+    pub(crate) fn denies(&self, path: &[u8]) -> bool {
+        let in_place_of_folder =
+            |pattern: &String| folders(pattern.trim_matches('/').as_bytes()).any(|folder| matches_whole(folder, path));
+        folders(path).chain([path]).any(|path| names_it(&self.denied, path))
+            || self.denied.iter().any(in_place_of_folder)
+    }
+}
+
+/// The folders that lead to `path`, outermost first.
+pub(crate) fn folders(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    (0..path.len()).filter(|&index| path[index] == b'/').map(|index| &path[..index])
+}
+
+pub(crate) fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
+
+/// Whether git refuses `path` on some system: `..`, or `.git` as Linux, macOS or Windows would read it.
+pub(crate) fn git_refuses(path: &[u8], is_link: bool) -> bool {
+    use gix_validate::path::component::{Mode, Options};
+    let options = Options { protect_windows: false, protect_hfs: true, protect_ntfs: true };
+    let refused =
+        |name: &[u8]| gix_validate::path::component(name.into(), is_link.then_some(Mode::Symlink), options).is_err();
+    let after_backslash = |name: &[u8]| name.split(|&byte| byte == b'\\').any(|part| part.len() > 2 && refused(part));
+    path.split(|&byte| byte == b'/').any(|name| refused(name) || name.contains(&b'\\') && after_backslash(name))
+}
+
+/// Whether one of `patterns` matches `path` itself, as opposed to a folder above it.
+fn names_it(patterns: &[String], path: &[u8]) -> bool {
+    let name = file_name(path);
+    patterns.iter().map(|pattern| pattern.trim_end_matches('/')).any(|pattern| match pattern.contains('/') {
+        true => matches_whole(pattern.trim_start_matches('/').as_bytes(), path),
+        false => matches_name(pattern.as_bytes(), name),
+    })
+}
+
+fn matches_whole(pattern: &[u8], path: &[u8]) -> bool {
+    let mut names = path.split(|&byte| byte == b'/');
+    pattern.split(|&byte| byte == b'/').all(|part| names.next().is_some_and(|name| matches_name(part, name)))
+        && names.next().is_none()
+}
+
+fn matches_name(pattern: &[u8], name: &[u8]) -> bool {
+    match pattern.split_first() {
+        None => name.is_empty(),
+        Some((b'*', rest)) => (0..=name.len()).any(|skipped| matches_name(rest, &name[skipped..])),
+        Some((first, rest)) => {
+            name.first().is_some_and(|c| c.eq_ignore_ascii_case(first)) && matches_name(rest, &name[1..])
+        }
+    }
+}
+
+/// A path that was kept from a colony, or whose change was left out of its work.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// The path, escaped so that it is safe to show.
+    pub path: String,
+    /// Why.
+    pub reason: Reason,
+}
+
+/// Why a path was [`Dropped`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// A mask matches it.
+    Masked,
+    /// It has the content of a masked file, or was renamed from or to one.
+    MaskedCopy,
+    /// A pin matches it.
+    Pinned,
+    /// It is `.git`, or another name that git refuses.
+    GitName,
+    /// It is a FIFO, a socket or a device.
+    Special,
+    /// It is, or is in, a submodule or another repository.
+    Submodule,
+    /// It stands where the folder of a protected file has to be.
+    InTheWay,
+    /// It is a submodule that the user's repository does not hold.
+    MissingSubmodule,
+    /// It is a Git LFS file whose content the user's repository does not hold.
+    MissingLfs,
+}
+
+impl Reason {
+    pub(crate) fn of(self, path: &[u8]) -> Dropped {
+        Dropped { path: crate::text::shown(path), reason: self }
+    }
+}
+
+impl fmt::Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self.reason {
+            Reason::Masked => "masked",
+            Reason::MaskedCopy => "has or had the content of a masked file",
+            Reason::Pinned => "pinned",
+            Reason::GitName => "a name that git reserves",
+            Reason::Special => "not a file, folder or symlink",
+            Reason::Submodule => "part of another repository",
+            Reason::InTheWay => "replaces the folder of a protected file",
+            Reason::MissingSubmodule => "submodule not fetched",
+            Reason::MissingLfs => "Git LFS content not fetched",
+        };
+        write!(f, "{} ({why})", self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn default_masks_hold_at_any_depth_and_in_any_case() {
+        let rules = Rules::default();
+        for path in [".env", "a/b/.ENV", ".env.local", ".env.example.bak", ".env/x", "a/.netrc", ".npmrc/.npmrc"] {
+            assert_eq!(rules.mask(path.as_bytes()), Some(Mask::Whole), "{path}");
+        }
+        for path in [".env.example", "a/.env.local.Sample", ".env.template", "env", ".environment", "a.env"] {
+            assert_eq!(rules.mask(path.as_bytes()), None, "{path}");
+        }
+        assert_eq!(rules.mask(b"web/.NPMRC"), Some(Mask::Credentials));
+    }
+
+    #[test]
+    fn a_pattern_with_a_slash_matches_from_the_top() {
+        let rules = Rules { masks: vec!["config/*.yml".into(), "/top".into(), "keys/".into()], ..Rules::default() };
+        let masked = |path: &str| rules.mask(path.as_bytes()).is_some();
+        assert_eq!(["config/a.yml", "top", "a/keys/b"].map(masked), [true; 3]);
+        assert_eq!(["a/config/a.yml", "config/a/b.yml", "a/top"].map(masked), [false; 3]);
+        assert_eq!(rules.mask_names().collect::<Vec<_>>(), ["keys"]);
+    }
+
+    #[test]
+    fn a_pattern_that_could_never_match_is_refused() {
+        for pattern in ["", "/", "./a", "**/a", "a//b", " a", "../a"] {
+            assert!(Rules { masks: vec![pattern.into()], ..Rules::default() }.validate().is_err(), "{pattern}");
+        }
+        assert!(Rules { pins: vec!["a/b".into()], ..Rules::default() }.validate().is_err());
+        assert!(Rules::default().validate().is_ok());
+    }
+
+    #[test]
+    fn denied_paths_cover_their_folders_and_what_is_below() {
+        let denies = |path: &str| Rules::default().denies(path.as_bytes());
+        assert_eq!([".github/workflows/a", ".GitHub/Workflows", ".github", "docs/CODEOWNERS"].map(denies), [true; 4]);
+        assert_eq!([".github/dependabot.yml", "a/.github/workflows/b", "CODEOWNERS.md"].map(denies), [false; 3]);
+    }
+}
