@@ -1,0 +1,40 @@
+//! What one proxy's clients may use up. Each proxy has its own, so one colony cannot starve another.
+
+use std::time::Duration;
+
+/// The limits of one proxy. Change a field of [`Limits::default`] to set another.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Client connections at once: 1,024, ten times what a package manager opens. Twice as many may be open upstream.
+    pub connections: usize,
+    /// The size of a request's or a response's head: 64 KiB, twice what common servers take.
+    pub header_bytes: usize,
+    /// The time for a client to say what it wants, and for an upstream to be resolved, dialled and verified: 30 s.
+    pub handshake: Duration,
+    /// How long a connection may pass no byte: 15 minutes, as a model may think for ten before it answers.
+    pub idle: Duration,
+    /// Leaf certificates kept, the oldest making way: 256, more hosts than a build visits.
+    pub certificates: usize,
+    /// Events in a burst: 2,000, a large install. Refusals have their own allowance, which other traffic cannot use up.
+    pub event_burst: u32,
+    /// Events a second once the burst is spent: 20.
+    pub events_per_second: u32,
+    /// Events in the proxy's whole life, for refusals and for the rest: 50,000 each, which bounds a log on disk.
+    pub events: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 1024,
+            header_bytes: 64 << 10,
+            handshake: Duration::from_secs(30),
+            idle: Duration::from_secs(15 * 60),
+            certificates: 256,
+            event_burst: 2000,
+            events_per_second: 20,
+            events: 50_000,
+        }
+    }
+}

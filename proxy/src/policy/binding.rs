@@ -1,0 +1,145 @@
+//! Where a secret may go: its hosts, its place in a request, and optionally methods and paths.
+
+use std::fmt;
+use std::str::FromStr;
+
+use http::{HeaderName, Method};
+
+use super::path::{Path, Prefix};
+use super::rule::{Clause, Hosts, parse_method};
+use super::{Origin, Reach, Scheme};
+use crate::Error;
+
+/// Headers that route or frame a request: the proxy writes these itself.
+const RESERVED_HEADERS: [&str; 7] =
+    ["host", "connection", "content-length", "transfer-encoding", "upgrade", "te", "proxy-authorization"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// `Authorization` and the usual API-key headers.
+    Usual,
+    Header(HeaderName),
+    Query(String),
+    /// An AWS Signature Version 4.
+    Aws,
+}
+
+/// `NAME@HOST[:PORT][,HOST…][,OPTION=VALUE…]`. It holds no secret, and serialises as that text.
+///
+/// The options are one place (`header=NAME`, `query=NAME` or `sign=aws`), `user=NAME` for Basic authentication, and any
+/// number of `method=METHOD` and `path=/PREFIX`. A host with no port means every port of it that is allowed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binding {
+    text: String,
+    name: String,
+    pub(super) hosts: Vec<Clause>,
+    pub(crate) place: Place,
+    pub(crate) user: Option<String>,
+    methods: Vec<Method>,
+    paths: Vec<Prefix>,
+}
+
+impl Binding {
+    /// The secret's name, which is also the variable that holds its placeholder.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether this takes a [`Credential::aws`](crate::Credential::aws) rather than a token.
+    pub fn signs_aws(&self) -> bool {
+        self.place == Place::Aws
+    }
+
+    pub(super) fn guards(&self, origin: &Origin) -> bool {
+        self.hosts.iter().any(|bound| bound.hosts.contains(&origin.host) && bound.port.is_none_or(|p| p == origin.port))
+    }
+
+    pub(crate) fn covers(&self, method: &Method, path: &str) -> bool {
+        (self.methods.is_empty() || self.methods.contains(method))
+            && (self.paths.is_empty()
+                || Path::read(path).is_some_and(|path| self.paths.iter().any(|prefix| prefix.surely_covers(&path))))
+    }
+
+    fn add_host(&mut self, text: &str) -> Result<(), Error> {
+        let clause = Clause::parse(text)?;
+        if clause.scheme.is_some_and(|scheme| scheme != Scheme::Https) {
+            return Err(Error::syntax(text, "a secret travels only over https"));
+        }
+        if clause.judges_requests() {
+            return Err(Error::syntax(text, "narrow a secret with ,method=GET and ,path=/PREFIX"));
+        }
+        if clause.hosts == Hosts::Any {
+            return Err(Error::syntax(text, "a secret that goes to every host is no secret; name its hosts"));
+        }
+        self.hosts.push(Clause { reach: Reach::Public, ..clause });
+        Ok(())
+    }
+
+    fn add_option(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        match (key, value) {
+            (_, "") => return Err(Error::syntax(key, "this option needs a value")),
+            ("header" | "query" | "sign", _) if self.place != Place::Usual => {
+                return Err(Error::syntax(key, "a binding has one place; give the secret again for another"));
+            }
+            ("header", _) => {
+                let name = value.parse().ok().filter(|name: &HeaderName| !RESERVED_HEADERS.contains(&name.as_str()));
+                self.place =
+                    Place::Header(name.ok_or_else(|| Error::syntax(value, "this header cannot hold a secret"))?);
+            }
+            ("query", _) => self.place = Place::Query(value.to_owned()),
+            ("sign", "aws") => self.place = Place::Aws,
+            ("user", _) => self.user = Some(value.to_owned()),
+            ("method", _) => self.methods.push(parse_method(value)?),
+            ("path", _) => self.paths.push(Prefix::parse(value)?),
+            _ => return Err(Error::syntax(key, "the options are header=, query=, sign=aws, user=, method= and path=")),
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Binding {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let is_variable = |name: &str| {
+            name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+        };
+        // The text is not repeated: what stands in place of NAME@HOST is often the secret itself.
+        let (name, rest) = text.split_once('@').filter(|(name, _)| is_variable(name)).ok_or_else(|| {
+            Error::new("expected NAME@HOST, where NAME is a variable's name (letters, digits and _), never the value")
+        })?;
+        let mut binding = Self {
+            text: text.to_owned(),
+            name: name.to_owned(),
+            hosts: Vec::new(),
+            place: Place::Usual,
+            user: None,
+            methods: Vec::new(),
+            paths: Vec::new(),
+        };
+        let mut in_options = false;
+        for (index, part) in rest.split(',').map(str::trim).enumerate() {
+            match part.split_once('=') {
+                Some((key, value)) if index > 0 => {
+                    in_options = true;
+                    binding.add_option(key, value)?;
+                }
+                // Else `method=GET,POST` would send the secret to a host named "post".
+                _ if in_options => {
+                    return Err(Error::syntax(part, "hosts come first; repeat an option for each value"));
+                }
+                _ => binding.add_host(part)?,
+            }
+        }
+        Ok(binding)
+    }
+}
+
+impl fmt::Display for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+serde_as_text!(Binding);

@@ -1,0 +1,80 @@
+//! Path rules. The proxy forwards a path byte for byte, so it must judge every way that a server may read it.
+
+use percent_encoding::percent_decode;
+
+use crate::Error;
+
+/// Some stacks decode a path again at each layer. A path that still changes after this many rounds is refused.
+const MAX_DECODINGS: usize = 3;
+
+/// The two readings of a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Path {
+    /// Split at `/`, then decoded once: what the standard says.
+    strict: Vec<Vec<u8>>,
+    /// Decoded to the end, then split, in lower case, without `;parameters` and empty segments: the laxest server.
+    lax: Vec<Vec<u8>>,
+}
+
+impl Path {
+    /// `None` for a path that could climb out of a prefix: dot segments, backslashes or controls, however encoded.
+    pub(crate) fn read(path: &str) -> Option<Self> {
+        let decode = |bytes: &[u8]| percent_decode(bytes).collect::<Vec<u8>>();
+        let path = path.strip_prefix('/')?.as_bytes();
+        let decoded = (1..MAX_DECODINGS).fold(decode(path), |bytes, _| decode(&bytes));
+        if decode(&decoded) != decoded || decoded.iter().any(|&b| b == b'\\' || b.is_ascii_control()) {
+            return None;
+        }
+        let lax: Vec<_> = decoded
+            .split(|&b| b == b'/')
+            .filter_map(|segment| segment.split(|&b| b == b';').next())
+            .map(|segment| segment.trim_ascii().to_ascii_lowercase())
+            .filter(|segment| !segment.is_empty())
+            .collect();
+        if lax.iter().any(|segment| segment == b"." || segment == b"..") {
+            return None;
+        }
+        Some(Self { strict: path.split(|&b| b == b'/').map(decode).collect(), lax })
+    }
+}
+
+/// A path and everything below it. `*` stands for any characters within one segment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Prefix(Path);
+
+impl Prefix {
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+        // What is below a prefix is always covered, so a last `/` or `/*` adds nothing.
+        let trimmed = text.strip_suffix("/*").or(text.strip_suffix("/**")).unwrap_or(text).trim_end_matches('/');
+        if trimmed.is_empty() && text.starts_with('/') {
+            return Ok(Self(Path { strict: Vec::new(), lax: Vec::new() }));
+        }
+        let path = Path::read(trimmed).filter(|_| !text.contains(['?', '#', ' ']));
+        path.map(Self).ok_or_else(|| Error::syntax(text, "a path starts with / and has no query, space or dot segment"))
+    }
+
+    /// Whether every server reads `path` as covered: the test for allowing.
+    pub(crate) fn surely_covers(&self, path: &Path) -> bool {
+        covers(&self.0.strict, &path.strict) && covers(&self.0.lax, &path.lax)
+    }
+
+    /// Whether some server may read `path` as covered: the test for denying.
+    pub(crate) fn may_cover(&self, path: &Path) -> bool {
+        covers(&self.0.strict, &path.strict) || covers(&self.0.lax, &path.lax)
+    }
+}
+
+fn covers(prefix: &[Vec<u8>], path: &[Vec<u8>]) -> bool {
+    prefix.len() <= path.len() && prefix.iter().zip(path).all(|(pattern, segment)| glob(pattern, segment))
+}
+
+fn glob(pattern: &[u8], text: &[u8]) -> bool {
+    let mut pieces = pattern.split(|&b| b == b'*');
+    let Some(mut rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    for piece in pieces {
+        let Some(at) = memchr::memmem::find(rest, piece) else { return false };
+        rest = &rest[at + piece.len()..];
+    }
+    rest.ends_with(last)
+}

@@ -1,0 +1,155 @@
+//! The proxy and its builder.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+
+use crate::authority::Authority;
+use crate::events::{Journal, Sink};
+use crate::secrets::Vault;
+use crate::upstream::{Dialer, Pool, Routes};
+use crate::wire::Wire;
+use crate::{Credential, Error, Event, Host, Limits, Parent, Policy, Roots, Summary, relay};
+
+/// Every critical section leaves its data whole, so a panic in one task need not stop the others.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One policy, one CA and one set of placeholders. Clones share them.
+///
+/// Connections must be served on a tokio runtime with I/O and time enabled.
+#[derive(Clone)]
+pub struct Proxy(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) policy: Policy,
+    pub(crate) limits: Limits,
+    pub(crate) authority: Authority,
+    pub(crate) vault: Vault,
+    pub(crate) journal: Journal,
+    pub(crate) dialer: Dialer,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) connections: Arc<Semaphore>,
+}
+
+impl Proxy {
+    /// Starts to build a proxy that enforces `policy`.
+    pub fn builder(policy: Policy) -> Builder {
+        Builder {
+            policy,
+            credentials: BTreeMap::new(),
+            limits: Limits::default(),
+            sink: None,
+            routes: Routes::default(),
+        }
+    }
+
+    /// The certificate that clients must trust, as PEM.
+    pub fn ca_pem(&self) -> &str {
+        &self.0.authority.pem
+    }
+
+    /// The environment for clients: each variable and its placeholder.
+    ///
+    /// A token's variable is its name. AWS keys have `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`.
+    pub fn placeholders(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.vault.placeholders()
+    }
+
+    /// Gives the secret `name` a new value. Its placeholder stays, and the last few values are still masked.
+    pub fn replace_secret(&self, name: &str, credential: Credential) -> Result<(), Error> {
+        self.0.vault.replace(name, credential)
+    }
+
+    /// Serves one connection that a client opened to `host` and `port`, until it ends.
+    ///
+    /// The stream may carry TLS, plain HTTP or, where a `tcp://` rule names the destination, anything. `host` is not
+    /// trusted. The outcome is told to the client and to the event sink.
+    pub async fn serve(&self, host: &str, port: u16, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        relay::serve(&self.0, host, port, Wire::new(Box::new(stream), self.0.limits.idle)).await;
+    }
+
+    /// Serves a client that has this as its HTTP proxy: one `CONNECT`, or plain requests for absolute URLs.
+    pub async fn serve_proxy_client(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        relay::serve_proxy_client(&self.0, Wire::new(Box::new(stream), self.0.limits.idle)).await;
+    }
+
+    /// The origins that were reached and refused so far.
+    pub fn summary(&self) -> Summary {
+        self.0.journal.summary()
+    }
+}
+
+/// The settings of a [`Proxy`].
+#[must_use]
+pub struct Builder {
+    policy: Policy,
+    credentials: BTreeMap<String, Credential>,
+    limits: Limits,
+    sink: Option<Sink>,
+    routes: Routes,
+}
+
+impl Builder {
+    /// Gives the value of a secret that the policy binds.
+    pub fn secret(mut self, name: &str, credential: Credential) -> Self {
+        self.credentials.insert(name.to_owned(), credential);
+        self
+    }
+
+    /// Trusts `roots` for upstreams, beside the system's.
+    pub fn roots(mut self, roots: Roots) -> Self {
+        self.routes.roots.push(roots);
+        self
+    }
+
+    /// Reaches upstreams through another proxy.
+    pub fn parent(mut self, parent: Parent) -> Self {
+        self.routes.parent = Some(parent);
+        self
+    }
+
+    /// Dials `address` for `host`, with no resolver and no parent proxy. The policy still judges the address.
+    pub fn pin(mut self, host: Host, address: IpAddr) -> Self {
+        self.routes.pins.push((host, address));
+        self
+    }
+
+    /// Resolves names with `resolver` instead of the system's. It may block.
+    pub fn resolver(mut self, resolver: impl Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync + 'static) -> Self {
+        self.routes.resolver = Some(Arc::new(resolver));
+        self
+    }
+
+    /// Calls `sink` with each event that the limits admit. It runs on the runtime, so it should be quick.
+    pub fn events(mut self, sink: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        self.sink = Some(Box::new(sink));
+        self
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Makes the CA and the placeholders. It needs no runtime, and reads no file and no environment variable.
+    pub fn build(self) -> Result<Proxy, Error> {
+        let connections = self.limits.connections.min(Semaphore::MAX_PERMITS / 2);
+        Ok(Proxy(Arc::new(Shared {
+            authority: Authority::new(self.limits.certificates)?,
+            vault: Vault::new(&self.policy.bindings, self.credentials)?,
+            journal: Journal::new(self.sink, &self.limits),
+            dialer: Dialer::new(self.routes, 2 * connections),
+            pool: Arc::new(Pool::new(connections)),
+            connections: Arc::new(Semaphore::new(connections)),
+            policy: self.policy,
+            limits: self.limits,
+        })))
+    }
+}

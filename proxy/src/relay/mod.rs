@@ -1,0 +1,23 @@
+//! The side that faces clients: from a connection's first bytes to each request and its response.
+
+mod accept;
+mod exchange;
+mod framing;
+mod headers;
+mod response;
+mod session;
+mod websocket;
+
+pub(crate) use accept::{serve, serve_proxy_client};
+
+/// The most that is buffered for one direction of an HTTP/1 connection or of an HTTP/2 stream.
+pub(crate) const MAX_BUFFER: usize = 128 << 10;
+/// HTTP/2 flow control towards a client, which is near. An upstream is further away, and gets multiples of these.
+pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
+pub(crate) const CONNECTION_WINDOW: u32 = 1 << 20;
+
+/// An error of hyper's with its cause, which hyper does not print.
+pub(crate) fn describe(error: &hyper::Error) -> String {
+    let cause = std::error::Error::source(error).map(|cause| format!(": {cause}"));
+    crate::events::excerpt(&format!("{error}{}", cause.unwrap_or_default()))
+}
