@@ -1,1 +1,122 @@
-//! Builds and finds the guest kernel, the root image and scratch disks.
+//! Builds, caches and finds what a colony boots: the kernel, root images and scratch disks.
+//!
+//! ```no_run
+//! use skep_assets::{Assets, BASE_IMAGE, Recipe};
+//!
+//! let assets = Assets::new("/var/cache/skep");
+//! assets.ensure(&Recipe::kernel(), |progress| eprintln!("{}% {}", progress.percent, progress.step))?;
+//! assets.ensure(&Recipe::image(BASE_IMAGE)?, |_| ())?;
+//!
+//! let (kernel, root) = (assets.kernel()?, assets.image(BASE_IMAGE)?);
+//! assets.create_scratch("scratch.ext4".as_ref(), 8 << 30)?;
+//! # Ok::<(), skep_assets::Error>(())
+//! ```
+
+mod build;
+mod manifest;
+mod recipe;
+mod scratch;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use build::Progress;
+use manifest::{Depth, Manifest};
+pub use recipe::{BASE_IMAGE, Recipe};
+
+/// Why an asset could not be found or made. Each message names the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("the {title} is not built; run `{command}`")]
+    NotBuilt { title: String, command: String },
+    #[error("the {title} in {} is damaged ({reason}); run `{command}` to repair it", folder.display())]
+    Damaged { title: String, folder: PathBuf, reason: String, command: String },
+    #[error("there is no image called {name:?}; the images are: {known}")]
+    UnknownImage { name: String, known: String },
+    #[error("building the {title} needs more programs; run `apt-get install {packages}`, or install their equals")]
+    MissingPackages { title: String, packages: String },
+    #[error("cannot build the {title} (the whole log is {}): {cause}", log.display())]
+    Build { title: String, log: PathBuf, cause: String },
+    #[error("a scratch disk cannot have {0} bytes; give it 16 MiB to 1 TiB")]
+    ScratchSize(u64),
+    #[error("cannot format a scratch disk, which needs e2fsprogs 1.47 or later: {0}")]
+    Format(String),
+    #[error("cannot write {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+/// The assets in one cache folder.
+#[derive(Clone, Debug)]
+pub struct Assets {
+    root: PathBuf,
+}
+
+/// An asset whose every byte matches its manifest.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Verified {
+    /// Where its files are.
+    pub folder: PathBuf,
+    /// The Debian packages that went into it, with their versions.
+    pub packages: BTreeMap<String, String>,
+}
+
+impl Assets {
+    /// The assets under skep's cache folder `cache`, which need not exist.
+    pub fn new(cache: impl AsRef<Path>) -> Self {
+        Self { root: cache.as_ref().join("assets") }
+    }
+
+    /// The guest kernel: an ELF file with a PVH entry. Unless it was written to since it was built, it is not read.
+    pub fn kernel(&self) -> Result<PathBuf, Error> {
+        Ok(self.find(&Recipe::kernel())?.join(recipe::KERNEL_FILE))
+    }
+
+    /// The erofs root image called `name`, checked like the [`kernel`](Self::kernel).
+    pub fn image(&self, name: &str) -> Result<PathBuf, Error> {
+        Ok(self.find(&Recipe::image(name)?)?.join(recipe::IMAGE_FILE))
+    }
+
+    /// The lab's kernel, and a cpio archive of `/bin/busybox` and the modules that `/modules/order` lists.
+    pub fn lab_kernel(&self) -> Result<(PathBuf, PathBuf), Error> {
+        let folder = self.find(&Recipe::lab_kernel())?;
+        Ok((folder.join(recipe::KERNEL_FILE), folder.join(recipe::INITRD_FILE)))
+    }
+
+    /// Checks the SHA-256 of each of the asset's files.
+    pub fn verify(&self, recipe: &Recipe) -> Result<Verified, Error> {
+        self.check(recipe, Depth::Full).map(|(folder, manifest)| Verified { folder, packages: manifest.packages })
+    }
+
+    fn find(&self, recipe: &Recipe) -> Result<PathBuf, Error> {
+        self.check(recipe, Depth::Quick).map(|(folder, _)| folder)
+    }
+
+    fn check(&self, recipe: &Recipe, depth: Depth) -> Result<(PathBuf, Manifest), Error> {
+        let (folder, title, command) = (self.folder(recipe), recipe.title.clone(), recipe.command.clone());
+        match Manifest::check(&folder, recipe.products, depth) {
+            Ok(manifest) => Ok((folder, manifest)),
+            Err(reason) if folder.exists() => Err(Error::Damaged { title, folder, reason, command }),
+            Err(_) => Err(Error::NotBuilt { title, command }),
+        }
+    }
+
+    fn folder(&self, recipe: &Recipe) -> PathBuf {
+        self.root.join(recipe.folder())
+    }
+}
+
+/// The caller's `PATH`, then the system folders that Debian leaves out of an ordinary user's.
+fn tool_path() -> OsString {
+    let mut path = std::env::var_os("PATH").filter(|path| !path.is_empty()).unwrap_or_else(|| "/usr/local/bin".into());
+    path.push(":/usr/bin:/bin:/usr/sbin:/sbin");
+    path
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Io { path: path.into(), cause }
+}
