@@ -11,7 +11,7 @@ use crate::git::Git;
 use crate::operator::Operator;
 use crate::rules::{Dropped, Rules};
 use crate::store::Store;
-use crate::tree::{Files, Format, Id, LINK, SUBMODULE, parse_listing};
+use crate::tree::{Files, Format, Id, parse_listing};
 
 /// The folders that are shared with the guest.
 pub(crate) const WORKTREE: &str = "worktree";
@@ -127,12 +127,6 @@ impl Checkout {
     /// What the colony was not given.
     pub fn withheld(&self) -> &[Dropped] {
         &self.withheld
-    }
-
-    /// The regular file at `path` in the base commit, whatever the worktree now holds.
-    pub fn base_file(&self, git: &Git, path: &str) -> Result<Option<Vec<u8>>> {
-        let entry = self.base_files()?.remove(path.as_bytes()).filter(|entry| ![LINK, SUBMODULE].contains(&entry.mode));
-        entry.map(|entry| self.store(git).reader().get(&entry.id)).transpose()
     }
 
     pub(crate) fn store(&self, git: &Git) -> Store {

@@ -34,6 +34,7 @@ pub(crate) fn overlay(
         }
     }
 
+    let is_hidden = |entry: &Entry| hidden.stand_ins.contains_key(&entry.id);
     let (mut files, mut added) = (base.clone(), Vec::new());
     let (mut reader, mut writer) = (store.reader(), store.writer());
     for path in open {
@@ -49,7 +50,9 @@ pub(crate) fn overlay(
                 return Err(refusal(path, "it is larger than `max_file_bytes`; ignore it, or raise that"));
             }
             Found::Blob(file) if git_refuses(path, file.mode == LINK) => withheld.push(Reason::GitName.of(path)),
-            Found::Blob(file) if secrets.contains(&file.data) => withheld.push(Reason::MaskedCopy.of(path)),
+            Found::Blob(file) if secrets.contains(&file.data) || was.is_some_and(is_hidden) => {
+                withheld.push(Reason::MaskedCopy.of(path))
+            }
             Found::Blob(file) => {
                 if let Some(attribute) = attributes.foreign(path, &source.operator) {
                     return Err(refusal(
@@ -68,7 +71,7 @@ pub(crate) fn overlay(
     }
     writer.finish()?;
     for (path, entry) in added {
-        if hidden.stand_ins.contains_key(&entry.id) {
+        if is_hidden(&entry) {
             withheld.push(Reason::MaskedCopy.of(path));
         } else if below(&files, path).next().is_some() || folders(path).any(|folder| files.contains_key(folder)) {
             withheld.push(Reason::InTheWay.of(path));

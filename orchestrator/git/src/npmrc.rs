@@ -3,7 +3,12 @@
 /// Keeps the settings that an install needs. Comments go, since one may be an old token; so does a line that is not a
 /// setting, such as part of a pasted key.
 pub(crate) fn without_credentials(file: &[u8]) -> Vec<u8> {
-    crate::text::decode(file).split_inclusive(['\n', '\r']).filter_map(clean).collect::<String>().into_bytes()
+    let text = crate::text::decode(file);
+    let lines = text.split_inclusive('\n').flat_map(|line| {
+        let has_lone_cr = line.trim_end().contains('\r');
+        line.split_inclusive(move |c| c == '\r' && has_lone_cr)
+    });
+    lines.filter_map(clean).collect::<String>().into_bytes()
 }
 
 fn clean(line: &str) -> Option<String> {

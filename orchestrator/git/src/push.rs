@@ -192,7 +192,7 @@ impl Commit {
             let why = "skep does not let a repository's .lfsconfig say where files go; set `lfs.url` with `git config`";
             return Err(ErrorKind::Setup.because(why));
         }
-        let mut settings = vec![setting("lfs.storage", lfs_dir.to_string_lossy())];
+        let mut settings = vec![setting("lfs.storage", "lfs")];
         settings.extend(remote.local().map(|folder| setting("lfs.url", format!("file://{}", folder.display()))));
         for oids in oids.chunks(1000) {
             // Git LFS looks for an .lfsconfig in the current folder's checkout, so it runs in the store.

@@ -85,6 +85,19 @@ impl Remote {
         self.login.as_ref()
     }
 
+    /// `host/path`, the same for every way to spell one repository's URL.
+    pub fn host_and_path(&self) -> Option<String> {
+        let (host, path) = match self.url.split_once("://") {
+            Some((_, rest)) => rest.split_once('/')?,
+            None => self.url.split_once(':').filter(|_| is_url(&self.url))?,
+        };
+        let host = host.rsplit('@').next()?;
+        let host = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(host, |(host, _)| host);
+        let path = path.trim_matches('/');
+        let path = path.strip_suffix(".git").unwrap_or(path);
+        (!host.is_empty()).then(|| format!("{}/{path}", host.trim_end_matches('.').to_lowercase()))
+    }
+
     /// Its folder, if it is on this host.
     pub fn local(&self) -> Option<&Path> {
         Some(Path::new(self.url.strip_prefix("file://").unwrap_or(&self.url))).filter(|path| path.is_absolute())
@@ -114,6 +127,15 @@ fn unescape(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::Remote;
+
+    #[test]
+    fn every_spelling_of_a_repository_has_one_name() {
+        for url in ["https://u:p@H.example:8443/Org/r.git/", "git@h.example:Org/r.git", "ssh://git@h.example.:22/Org/r"]
+        {
+            assert_eq!(Remote::parse(url).host_and_path().as_deref(), Some("h.example/Org/r"), "{url}");
+        }
+        assert_eq!(["/srv/a:b", "file:///srv/r"].map(|url| Remote::parse(url).host_and_path()), [None, None]);
+    }
 
     #[test]
     fn a_login_never_stays_in_a_url() {

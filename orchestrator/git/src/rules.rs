@@ -32,8 +32,8 @@ pub struct Rules {
     pub max_changed_bytes: u64,
 }
 
-/// Three times the files of the Linux kernel.
-const MAX_NEW_FILES: u64 = 250_000;
+/// Twice the files of Chromium.
+const MAX_NEW_FILES: u64 = 1_000_000;
 /// A changed file is held in memory. GitHub takes none over 100 MiB.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 /// GitHub takes no larger push.

@@ -11,8 +11,14 @@ use crate::folder::as_path;
 use crate::git::{Git, setting};
 use crate::operator::Operator;
 use crate::remote::{Remote, is_url};
+use crate::rules::Rules;
+use crate::store::{Store, create_private};
 use crate::text::{records, shown};
-use crate::tree::{Format, Id};
+use crate::tree::{EXECUTABLE, FILE, Format, Id, parse_listing};
+use crate::view::View;
+
+/// What is read from the base before a colony exists is config, a thousand times smaller than this.
+const MAX_BASE_FILE: usize = 1 << 20;
 
 /// A repository and a base commit in it, from which colonies are [prepared](Self::prepare).
 pub struct Source {
@@ -88,7 +94,9 @@ impl Source {
             name: url.map_or_else(|| top.as_ref().unwrap_or(&git_dir).display().to_string(), str::to_owned),
             operator: Operator::read(git, top.as_ref().unwrap_or(&git_dir), &git_dir)?,
             common_dir: as_path(common_dir).to_owned(),
-            base: output.status.success().then(|| String::from_utf8_lossy(commit).into_owned()),
+            // git also verifies `^main`, which names no commit.
+            base: (output.status.success() && !commit.starts_with(b"^"))
+                .then(|| String::from_utf8_lossy(commit).into_owned()),
             branch: None,
             base_is_named: base.is_some(),
             top,
@@ -130,7 +138,7 @@ impl Source {
             ["refs/heads/", "refs/remotes/origin/"].iter().find_map(|p| name.strip_prefix(p).map(str::to_owned))
         };
         self.branch = full_name.and_then(short);
-        if self.base.is_none() {
+        if self.base.is_none() && self.top.is_none() {
             let branch =
                 self.git("for-each-ref").args(["--count=1", "--format=%(refname:short)", "refs/heads"]).run()?.text();
             if !branch.is_empty() {
@@ -152,6 +160,49 @@ impl Source {
     /// The top folder of its checkout, its own folder if it is bare, or its URL without any login.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its `origin` as `host/owner/name`: the host in lower case, with no scheme, login, port or `.git`. `None` if it has
+    /// no origin, or one on this host's file system.
+    pub fn origin(&self) -> Option<String> {
+        let url = self.operator.all().find(|&(key, _)| key == "remote.origin.url")?.1;
+        Remote::for_fetch(&self.operator, url).host_and_path()
+    }
+
+    /// The file at `path`, from the top, in the base commit. It must be a regular file of at most 1 MiB.
+    pub fn base_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let Some(base) = &self.base else { return Ok(None) };
+        if self.promisor().is_none() {
+            return self.file_in(|subcommand| self.git(subcommand), base, path);
+        }
+        // A partial clone may lack the file, and nothing is fetched into the user's repository.
+        create_private(&self.cache)?;
+        let scratch = tempfile::tempdir_in(&self.cache).cannot("write in", &self.cache)?;
+        let store = Store::create(&self.operator.git, scratch.path().to_owned(), self.format)?;
+        View::import(self, &Rules::default(), &store)?;
+        self.file_in(|subcommand| store.git(subcommand), base, path)
+    }
+
+    fn file_in(&self, git: impl Fn(&str) -> Command, base: &str, path: &str) -> Result<Option<Vec<u8>>> {
+        let listing = git("ls-tree").args(["--full-tree", "-z", base, "--", path]).run()?.stdout;
+        let Some(entry) = parse_listing(&listing)?.remove(path.as_bytes()) else { return Ok(None) };
+        let refusal = || {
+            let rule = format!("must be a regular file of at most {} KiB", MAX_BASE_FILE >> 10);
+            Err(ErrorKind::Invalid.because(format!("{path} in the base of {} {rule}", self.name)))
+        };
+        if ![FILE, EXECUTABLE].contains(&entry.mode) {
+            return refusal();
+        }
+        match git("cat-file").args(["blob", &entry.id]).stdout_limit(MAX_BASE_FILE).run() {
+            Err(skep_runner::Error::TooMuchOutput { .. }) => refusal(),
+            output => Ok(Some(output?.stdout)),
+        }
+    }
+
+    /// The remote that has promised the objects which a partial clone lacks.
+    pub(crate) fn promisor(&self) -> Option<&str> {
+        let named = self.operator.all().find_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".promisor"));
+        named.or(self.operator.get("extensions.partialclone"))
     }
 
     /// Where in the checkout the folder that was named lies; empty at the top.

@@ -75,7 +75,7 @@ impl Store {
     }
 
     pub fn writer(&self) -> Writer<'_> {
-        Writer { store: self, process: None }
+        Writer { store: self, process: None, lock: None }
     }
 }
 
@@ -114,6 +114,8 @@ impl Reader<'_> {
 pub(crate) struct Writer<'a> {
     store: &'a Store,
     process: Option<Running>,
+    /// Two imports of the same blobs would collide on their pack's `.keep` file.
+    lock: Option<File>,
 }
 
 impl Writer<'_> {
@@ -125,7 +127,11 @@ impl Writer<'_> {
         }
         let process = match &mut self.process {
             Some(process) => process,
-            none => none.insert(self.store.git("fast-import").args(["--quiet", "--depth=0"]).spawn()?),
+            none => {
+                self.lock = Some(lock(&self.store.dir)?);
+                remove_leftovers(&self.store.dir.join("objects/pack"));
+                none.insert(self.store.git("fast-import").args(["--quiet", "--depth=0"]).spawn()?)
+            }
         };
         match writeln!(process, "blob\ndata {}", data.len()).and_then(|()| process.write_all(data)) {
             Ok(()) => Ok(id),
@@ -136,6 +142,15 @@ impl Writer<'_> {
     pub fn finish(self) -> Result<()> {
         self.process.map(|process| process.finish()?.success()).transpose()?;
         Ok(())
+    }
+}
+
+/// Removes what an import that was killed has left.
+fn remove_leftovers(packs: &Path) {
+    for file in fs::read_dir(packs).into_iter().flatten().flatten() {
+        if file.file_name().to_str().is_some_and(|name| name.starts_with("tmp_") || name.ends_with(".keep")) {
+            let _ = fs::remove_file(file.path());
+        }
     }
 }
 

@@ -179,8 +179,7 @@ fn nearest(store: &Store, base: &str, bases: &[Id]) -> Result<Option<Id>> {
 /// Fetches into `store` what a partial clone lacks of `revisions`.
 fn fetch_promised(source: &Source, store: &Store, revisions: &str) -> Result<()> {
     let operator = &source.operator;
-    let promisor = operator.all().find_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".promisor"));
-    let Some(name) = promisor.or(operator.get("extensions.partialclone")) else { return Ok(()) };
+    let Some(name) = source.promisor() else { return Ok(()) };
     let list = store.git("rev-list").args(["--objects", "--quiet", "--missing=print", "--stdin"]).stdin(revisions);
     let missing = lines("", list.run()?.text().lines().filter_map(|line| line.strip_prefix('?')));
     if missing.is_empty() {

@@ -1,0 +1,9 @@
+//! The crate's promises, on real repositories. Each test runs once with every `git` on `PATH`.
+
+mod apply;
+mod credentials;
+mod masks;
+mod prepare;
+mod publish;
+mod read;
+mod world;
