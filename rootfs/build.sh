@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # Builds a root image that holds Debian's essential packages, apt, and those in the file `packages`.
 # `skep setup` runs this after orchestrator/assets/recipes/prelude.sh.
 
@@ -27,6 +27,7 @@ pack() {
     mkdir root
     tar --extract --file root.tar --directory root --same-owner --same-permissions --numeric-owner --exclude './dev/*'
     rm -f root/etc/apt/apt.conf.d/99mmdebstrap root/etc/apt/sources.list.d/* root/etc/{resolv.conf,hostname}
+    mkdir -p root/dev
     cp guest-sources.list root/etc/apt/sources.list
     echo colony > root/etc/hostname
     echo 'nameserver 127.0.0.1' > root/etc/resolv.conf

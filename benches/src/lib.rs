@@ -1,1 +1,44 @@
 //! skep's benchmarks, each beside its peers.
+//!
+//! Subjects take turns within each round, so that a machine's moods fall on all alike, and the first round is dropped.
+//!
+//! ```
+//! use skep_bench::{Better, Measure, Report};
+//!
+//! let boot = Measure { name: "cold-boot", unit: "ms", better: Better::Lower };
+//! let mut report = Report::of_this_host();
+//! report.record(boot, "skep", 50.0);
+//! report.record(boot, "qemu", 100.0);
+//! assert!(report.to_string().contains("0.50×"));
+//! ```
+
+pub mod boot;
+mod report;
+
+use std::path::PathBuf;
+
+pub use report::{Better, Measure, Report, SKEP};
+
+/// Why a benchmark could not finish.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// What every benchmark is told.
+pub struct Options {
+    /// The `skep` executable.
+    pub skep: PathBuf,
+    /// skep's cache folder.
+    pub cache: PathBuf,
+    /// How many rounds count. One more runs first, and is dropped.
+    pub rounds: usize,
+    /// Firecracker's executable, if it is to be a peer.
+    pub firecracker: Option<PathBuf>,
+    /// Told what is being measured.
+    pub on_progress: fn(&str),
+}
+
+impl Options {
+    /// Says what is being measured.
+    pub fn progress(&self, doing: &str) {
+        (self.on_progress)(doing);
+    }
+}

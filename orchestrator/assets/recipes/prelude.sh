@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2016
 # The start of every recipe. A recipe runs in an empty folder that holds its input files, and leaves
 # its products in out/, with the packages that went into them in out/packages ("name version").
 

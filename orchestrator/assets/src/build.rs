@@ -10,7 +10,7 @@ use std::time::Duration;
 use skep_runner::Runner;
 
 use crate::manifest::{Depth, Manifest};
-use crate::{Assets, Error, Recipe, at, tool_path};
+use crate::{Assets, Error, Recipe, at, is_installed, tool_path};
 
 /// A kernel takes six minutes on two cores; this only ends a build that hangs.
 const BUILD_TIME_LIMIT: Duration = Duration::from_secs(3 * 3600);
@@ -71,10 +71,7 @@ impl Assets {
 impl Recipe {
     /// Fails, naming the packages to install, if this host lacks a program that the build needs.
     pub fn check_host(&self) -> Result<(), Error> {
-        let search = tool_path();
-        // Joining an absolute path gives that path.
-        let present = |need: &str| std::env::split_paths(&search).any(|folder| folder.join(need).exists());
-        let missing: BTreeSet<_> = self.needs.iter().filter(|need| !present(need.0)).map(|need| need.1).collect();
+        let missing: BTreeSet<_> = self.needs.iter().filter(|need| !is_installed(need.0)).map(|need| need.1).collect();
         if missing.is_empty() {
             return Ok(());
         }

@@ -117,6 +117,11 @@ fn tool_path() -> OsString {
     path
 }
 
+/// Whether the host has `need`, which is a program's name or a file's absolute path.
+fn is_installed(need: &str) -> bool {
+    std::env::split_paths(&tool_path()).any(|folder| folder.join(need).exists())
+}
+
 fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Io { path: path.into(), cause }
 }

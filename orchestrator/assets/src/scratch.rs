@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use skep_runner::Runner;
 use tempfile::NamedTempFile;
 
-use crate::{Assets, Error, at, tool_path};
+use crate::{Assets, Error, at, is_installed, tool_path};
 
 /// Below this an overlay has no room to work in; above it the template is no longer small.
 const SIZES: RangeInclusive<u64> = 16 << 20..=1 << 40;
@@ -46,6 +46,14 @@ impl Assets {
         stamped.inspect_err(|_| drop(fs::remove_file(path))).map_err(at(path))
     }
 
+    /// Fails if this host lacks the program that formats scratch disks.
+    pub fn check_scratch() -> Result<(), Error> {
+        if is_installed("mkfs.ext4") {
+            return Ok(());
+        }
+        Err(Error::MissingPackages { title: "scratch disk".into(), packages: "e2fsprogs".into() })
+    }
+
     fn template(&self, size: u64) -> Result<Vec<u8>, Error> {
         let path = self.root.join(format!("scratch-v{TEMPLATE_VERSION}-{size}"));
         if let Ok(cached) = fs::read(&path)
@@ -54,6 +62,7 @@ impl Assets {
         {
             return Ok(records.to_vec());
         }
+        Self::check_scratch()?;
         let draft = || fs::create_dir_all(&self.root).and_then(|()| NamedTempFile::new_in(&self.root));
         let disk = draft().and_then(|disk| disk.as_file().set_len(size).map(|()| disk)).map_err(at(&self.root))?;
         let runner = Runner::new().allow("mkfs.ext4");

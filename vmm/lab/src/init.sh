@@ -45,7 +45,7 @@ if [ "$network" = true ]; then
     ip route add default via 10.0.2.2
     echo 'nameserver 10.0.2.3' > run/resolv.conf
     # The host's file is often a link to one under /run, which the lab does not see.
-    resolver=$(chroot . readlink -m /etc/resolv.conf)
+    resolver=$(chroot . /usr/bin/readlink -m /etc/resolv.conf)
     if [ ! -e ".$resolver" ]; then
         mkdir -p ".${resolver%/*}"
         touch ".$resolver"

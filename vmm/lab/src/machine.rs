@@ -30,9 +30,10 @@ pub(crate) const FILE_VALIDITY: Duration = Duration::from_millis(200);
 const DISK_BYTES: u64 = 64 << 30;
 
 /// With one-shot timers, QEMU 7.2 now and then leaves the CPU halted with the timer's interrupt pending; hence `nohz`
-/// and `highres`. The rest spares the emulator work, or keeps the kernel from taking a slow host for a fault.
+/// and `highres`. With random addresses, QEMU translates a program anew each time that it runs, which doubles its cost.
+/// The rest spares the emulator other work, or keeps the kernel from taking a slow host for a fault.
 const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 nohz=off highres=off mitigations=off no_timer_check \
-                           nowatchdog cryptomgr.notests init_on_alloc=0 audit=0 lsm=landlock,yama";
+                           nowatchdog norandmaps cryptomgr.notests init_on_alloc=0 audit=0 lsm=landlock,yama";
 
 /// A running QEMU, which ends with the thread that started it.
 pub(crate) struct Machine {
@@ -62,8 +63,8 @@ impl Machine {
         // With two emulated CPUs the lab's kernel panics while it patches its own code.
         qemu.args("-accel tcg -cpu max -smp 1 -nodefaults -no-user-config -no-reboot -display none".split(' '));
         qemu.args(["-serial", "stdio", "-M", "q35,sata=off,smbus=off,i8042=off,memory-backend=ram"]);
-        qemu.args(["-m", &spec.memory_mib.to_string()]);
-        qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={}M,share=on", spec.memory_mib)]);
+        qemu.args(["-m", &spec.memory().to_string()]);
+        qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={}M,share=on", spec.memory())]);
         qemu.arg("-kernel").arg(kernel).args(["-append", KERNEL_ARGS]);
         qemu.args(["-initrd", &hold(initramfs(&modules, &init_script(spec, agent, folders, root_is_writable))?)]);
         qemu.args(["-drive", &format!("if=virtio,format=raw,cache=unsafe,discard=unmap,file={}", hold(disk(spec)?))]);

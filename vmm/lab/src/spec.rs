@@ -18,7 +18,7 @@ const MIN_MEMORY_MIB: u32 = 256;
 pub struct LabSpec {
     pub(crate) cache: PathBuf,
     pub(crate) writable: Vec<PathBuf>,
-    pub(crate) memory_mib: u32,
+    memory_mib: Option<u32>,
     pub(crate) network: bool,
     /// Pairs of the port that listens and the port that it leads to.
     pub(crate) into_lab: Vec<(u16, u16)>,
@@ -32,7 +32,7 @@ impl LabSpec {
         Self {
             cache: cache.into(),
             writable: Vec::new(),
-            memory_mib: 4096,
+            memory_mib: None,
             network: false,
             into_lab: Vec::new(),
             into_host: Vec::new(),
@@ -49,7 +49,7 @@ impl LabSpec {
 
     /// Sets the lab's memory, which the host backs on demand.
     pub fn memory_mib(mut self, mib: u32) -> Self {
-        self.memory_mib = mib;
+        self.memory_mib = Some(mib);
         self
     }
 
@@ -77,6 +77,11 @@ impl LabSpec {
         self
     }
 
+    /// In MiB.
+    pub(crate) fn memory(&self) -> u32 {
+        self.memory_mib.unwrap_or(4096)
+    }
+
     /// Checks the spec, and reduces the writable folders to real paths of which none holds another.
     pub(crate) fn resolved(mut self) -> Result<Self, Error> {
         let mut folders = self.writable.iter().map(|folder| real_folder(folder)).collect::<Result<Vec<_>, _>>()?;
@@ -85,7 +90,7 @@ impl LabSpec {
         if folders.len() > MAX_WRITABLE {
             return Err(Error::Spec(format!("a lab can write to {MAX_WRITABLE} folders; name one that holds several")));
         }
-        if self.memory_mib < MIN_MEMORY_MIB {
+        if self.memory() < MIN_MEMORY_MIB {
             return Err(Error::Spec(format!("a lab needs at least {MIN_MEMORY_MIB} MiB of memory")));
         }
         self.writable = folders;
@@ -101,7 +106,7 @@ impl LabSpec {
         };
         (folder.map(|folder| format!("write access to {}", folder.display())))
             .or_else(|| (wanted.network && !self.network).then(|| "a network card".into()))
-            .or_else(|| (wanted.memory_mib > self.memory_mib).then(|| format!("{} MiB of memory", wanted.memory_mib)))
+            .or_else(|| (wanted.memory_mib > Some(self.memory())).then(|| format!("{} MiB of memory", wanted.memory())))
             .or_else(|| port(&self.into_lab, &wanted.into_lab))
             .or_else(|| port(&self.into_host, &wanted.into_host))
     }

@@ -1,0 +1,22 @@
+# From a fresh clone, each target sets up all that it needs.
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: demo test
+.NOTPARALLEL:
+
+# A scripted agent fixes a sample repository in a colony, and its branch is published.
+demo:
+	scripts/install-packages demo
+	cargo build --locked --release --package skep
+	"$(TARGET)/release/skep" setup
+	"$(TARGET)/release/skep" demo
+
+# Every test. On a host without KVM, those that need it share one lab.
+test:
+	scripts/install-packages test
+	cargo build --locked --workspace --all-targets
+	"$(TARGET)/debug/skep" setup --lab --image test-clients
+	export SKEP_CACHE="$${SKEP_CACHE:-$${XDG_CACHE_HOME:-$$HOME/.cache}/skep}" \
+	    SKEP_LAB_PROGRAM="$$(realpath "$(TARGET)/debug/skep-lab")"; \
+	"$$SKEP_LAB_PROGRAM" around cargo test --locked --workspace --no-fail-fast
