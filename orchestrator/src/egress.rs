@@ -8,7 +8,7 @@ mod values;
 use std::fs::File;
 use std::io::Read;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ const MAX_CA_FILE: u64 = 1 << 20;
 const DEFAULT_TTL: Duration = Duration::from_secs(15 * 60);
 
 // The values are plain strings because clap repeats one that it rejects, and a mistaken --secret may be the secret.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "egress")]
 pub(crate) struct Flags {
     /// Allow an origin: example.com, '*.example.com', @npm, 'GET example.com/path', http://HOST or tcp://HOST:PORT
@@ -35,23 +35,23 @@ pub(crate) struct Flags {
     /// The form is [METHODS ][SCHEME://]HOST[:PORT][/PATH]. '*' is all public HTTPS. A private address is reached only
     /// by a rule with a scheme or a port. The presets are @npm, @pypi, @crates, @go, @debian and @github-read.
     #[arg(long, value_name = "ORIGIN")]
-    allow: Vec<String>,
+    pub(crate) allow: Vec<String>,
     /// Deny an origin, method or path, whatever allows it; the same form as --allow
     #[arg(long, value_name = "ORIGIN")]
-    deny: Vec<String>,
+    pub(crate) deny: Vec<String>,
     /// Put a placeholder in the variable NAME, and swap it for the real value in requests to HOST
     ///
     /// The value comes from `skep secret`, else from the variable NAME. More hosts, then options, follow after commas:
     /// header=NAME, query=NAME or sign=aws; user=NAME; method=METHOD; path=/PREFIX; ttl=15m; and last of all
     /// from=store[:NAME], from=env[:VARIABLE], from=systemd[:CREDENTIAL] or from=command:LINE.
     #[arg(long, value_name = "NAME@HOST")]
-    secret: Vec<String>,
+    pub(crate) secret: Vec<String>,
     /// Trust the certificates in a PEM file for upstreams, beside the system's
     #[arg(long, value_name = "FILE")]
-    upstream_ca: Vec<PathBuf>,
+    pub(crate) upstream_ca: Vec<String>,
     /// Dial ADDRESS for NAME, without DNS or a parent proxy; this allows nothing by itself
     #[arg(long, value_name = "NAME=ADDRESS")]
-    resolve: Vec<String>,
+    pub(crate) resolve: Vec<String>,
 }
 
 impl Flags {
@@ -66,7 +66,7 @@ impl Flags {
             allow: each("--allow", &self.allow)?,
             deny: each("--deny", &self.deny)?,
             secrets: each("--secret", &self.secret)?,
-            upstream_ca: self.upstream_ca.iter().map(|path| read_roots(path)).collect::<Result<_>>()?,
+            upstream_ca: self.upstream_ca.iter().map(|path| read_roots(path.as_ref())).collect::<Result<_>>()?,
             resolve: self.resolve.iter().map(|text| parse_pin(text)).collect::<Result<_>>()?,
             reserved_ports: Vec::new(),
         };
@@ -108,6 +108,18 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// What these settings permit, one plain line each.
+    pub(crate) fn authority(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.allow.iter().map(|rule| format!("may reach {rule}")).collect();
+        lines.extend(self.secrets.iter().map(|secret| format!("may use the secret {}", secret.binding)));
+        if lines.is_empty() {
+            lines.push("may reach nothing".to_owned());
+        }
+        lines.extend(self.deny.iter().map(|rule| format!("may never reach {rule}")));
+        lines.extend(self.resolve.iter().map(|(name, address)| format!("finds {name} at {address}")));
+        lines
+    }
+
     fn policy(&self) -> Result<Policy> {
         let allowing = self.allow.iter().cloned().try_fold(Policy::default(), Policy::allow);
         let policy = allowing.map_err(|cause| Error::usage(format_args!("--allow: {cause}")))?;

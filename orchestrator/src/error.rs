@@ -58,6 +58,30 @@ impl Error {
     }
 }
 
+impl From<skep_git::Error> for Error {
+    fn from(error: skep_git::Error) -> Self {
+        let fault = match error.fault() {
+            skep_git::Fault::User => Fault::Usage,
+            skep_git::Fault::Policy => Fault::Policy,
+            skep_git::Fault::Host => Fault::Failed,
+        };
+        Self::new(fault, error)
+    }
+}
+
+impl From<skep_vmm::Error> for Error {
+    fn from(error: skep_vmm::Error) -> Self {
+        match error {
+            skep_vmm::Error::Spec(_) => Self::usage(error),
+            skep_vmm::Error::Kernel(_) => Self::failed(format_args!("{error}; `skep setup` repairs it")),
+            skep_vmm::Error::Jail { layer, .. } => Self::failed(format_args!(
+                "{error}\nTo run without that layer, put `jail.without = [\"{layer}\"]` in config.toml."
+            )),
+            _ => Self::failed(error),
+        }
+    }
+}
+
 /// Turns a host failure into an [`Error`] that says what skep was doing.
 pub(crate) trait Context<T> {
     /// `doing` completes "cannot …", as in `"write the log"`.

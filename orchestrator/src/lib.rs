@@ -1,8 +1,19 @@
 //! The library behind the `skep` command. Its interface is the command line; see the manual in `docs/`.
 
 mod cli;
+mod colony;
+mod config;
+mod demo;
+mod egress;
 mod error;
 mod folders;
+mod keeper;
+mod link;
+mod proxy;
+mod publish;
+mod run;
+mod settings;
 mod text;
+mod trial;
 
 pub use cli::main;

@@ -1,20 +1,28 @@
-//! Keeps text that came from a guest, a repository or a remote from acting on the user's terminal.
+//! What skep prints. Text that came from a guest, a repository or a remote never acts on the user's terminal.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::error::{Context, Result};
 
 /// `text` with every control and direction-changing character spelled out, but for line breaks and tabs.
 pub(crate) fn inert(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || character.is_control() && !matches!(character, '\n' | '\t') {
+        if acts(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
         }
     }
     shown
+}
+
+fn acts(character: char) -> bool {
+    let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || character.is_control() && !matches!(character, '\n' | '\t')
 }
 
 /// Prints one of skep's own lines. They go to stderr, because stdout belongs to the colony's command.
@@ -24,9 +32,58 @@ pub(crate) fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
+/// Prints a command's result to stdout, and returns its exit code.
+pub(crate) fn print(text: impl Display) -> Result<u8> {
+    written(writeln!(io::stdout(), "{}", inert(&text.to_string())))
+}
+
+/// The exit code after writing to stdout. A reader that has seen enough, such as `head`, is no failure.
+pub(crate) fn written(outcome: io::Result<()>) -> Result<u8> {
+    match outcome {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).cannot("write to stdout"),
+        _ => Ok(0),
+    }
+}
+
+/// One line of JSON that is safe on a terminal too: what JSON lets stand and [`inert`] does not is escaped.
+pub(crate) fn json(value: &impl Serialize) -> String {
+    let escape = |c: char| if acts(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    serde_json::json!(value).to_string().chars().map(escape).collect()
+}
+
+/// `text` on one line, cut to `width` characters.
+pub(crate) fn shortened(text: &str, width: usize) -> String {
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if line.chars().count() <= width { line } else { line.chars().take(width - 1).chain(['…']).collect() }
+}
+
+/// A heading and the first of `items`, a line each.
+pub(crate) fn listed(heading: &str, items: &[impl Display]) -> String {
+    const SHOWN: usize = 10;
+    let mut lines = vec![format!("{heading}:")];
+    lines.extend(items.iter().take(SHOWN).map(|item| format!("  {}", item.to_string().replace('\n', "\\n"))));
+    lines.extend((items.len() > SHOWN).then(|| format!("  and {} more", items.len() - SHOWN)));
+    lines.join("\n")
+}
+
+/// Columns that line up under their headings.
+pub(crate) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [headings.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
 #[cfg(test)]
 mod tests {
-    use super::inert;
+    use super::{inert, json};
+
+    #[test]
+    fn json_stays_valid_and_holds_nothing_that_acts_on_a_terminal() {
+        let text = "\x1b\x7f\u{9b}\u{202e}é";
+        assert_eq!(inert(&json(&text)), json(&text));
+        assert_eq!(serde_json::from_str::<String>(&json(&text)).unwrap(), text);
+    }
 
     #[test]
     fn escape_codes_and_direction_marks_are_spelled_out() {

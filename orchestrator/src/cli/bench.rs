@@ -64,7 +64,7 @@ pub(super) fn run(mut args: Args) -> Result<u8> {
     for suite in args.suites {
         let measure = match suite {
             Suite::Boot => boot::run,
-            Suite::Proxy => return Err(Error::failed("not written yet")),
+            Suite::Proxy => skep_bench::proxy::run,
         };
         measure(&options, &mut report).map_err(Error::failed)?;
     }

@@ -10,6 +10,7 @@ use skep_assets::{Assets, BASE_IMAGE, Recipe};
 use skep_runner::Runner;
 use skep_vmm::Layer;
 
+use crate::config::Config;
 use crate::error::{Context, Result};
 use crate::folders::Folders;
 use crate::text::inert;
@@ -103,7 +104,9 @@ fn examine(folders: &Folders) -> Vec<Check> {
         let lab = skep_lab::check_host().map(|()| "`skep lab -- CMD` runs a command with an emulated KVM");
         checks.push(Check::explained("lab", lab, Status::Warn));
     }
-    checks.extend(Layer::ALL.iter().copied().map(layer));
+    let waived = Config::load(folders, Vec::new()).and_then(|all| all.for_subject(&Default::default())?.jail_without());
+    checks.push(Check::new("config", waived.as_ref().map(|_| "valid"), Status::Fail, "correct that setting"));
+    checks.extend(Layer::ALL.iter().map(|&one| layer(one, waived.as_ref().is_ok_and(|waived| waived.contains(&one)))));
 
     let assets = Assets::new(&folders.cache);
     let asset = |name: &str, recipe: Result<Recipe, skep_assets::Error>, bad| {
@@ -125,7 +128,7 @@ fn examine(folders: &Folders) -> Vec<Check> {
     checks
 }
 
-fn layer(layer: Layer) -> Check {
+fn layer(layer: Layer, waived: bool) -> Check {
     let fix = match layer {
         Layer::Namespaces => {
             "allow unprivileged user namespaces: see the sysctls user.max_user_namespaces, \
@@ -135,6 +138,14 @@ fn layer(layer: Layer) -> Check {
         _ => "boot a kernel built with this feature, outside any container that blocks it",
     };
     let name = format!("jail-{}", layer.to_string().to_lowercase().replace(' ', "-"));
+    if waived {
+        return Check::enough(
+            &name,
+            false,
+            "left out by the setting jail.without".into(),
+            "remove it from that setting",
+        );
+    }
     Check::new(name, layer.probe().map(|()| "a helper process can enter it"), Status::Fail, fix)
 }
 

@@ -64,6 +64,12 @@ impl Values {
         Ok(Some(Self { secrets: secrets.collect(), parent: frame.parent.map(Secret::new) }))
     }
 
+    /// The name of a secret whose real value occurs in `text`.
+    pub(crate) fn find_in(&self, text: &[u8]) -> Option<&str> {
+        let occurs = |part: &Secret| text.windows(part.expose().len().max(1)).any(|at| at == part.expose().as_bytes());
+        self.secrets.iter().find(|(_, parts)| parts.iter().any(occurs)).map(|(name, _)| &**name)
+    }
+
     /// Gives a running proxy these values.
     pub(crate) fn apply(self, proxy: &Proxy) -> Result<()> {
         self.credentials()?

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::{env, panic};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::set_name;
 
 use super::{MARKER, Order, Report};
 use crate::channel::Channel;
@@ -43,6 +44,7 @@ fn obey(jail: Jail, reporter: Reporter) -> Result<(), Error> {
     let (order, mut fds) = reporter.0.receive().cannot("receive the helper's order")?;
     match order {
         Order::Run(blueprint) => {
+            set_name(c"skep-vmm").cannot("name the process")?;
             jail.seal(&[])?;
             machine::run(blueprint, fds, &jail, reporter)
         }
@@ -58,6 +60,7 @@ fn obey(jail: Jail, reporter: Reporter) -> Result<(), Error> {
 
 fn serve(shares: Vec<Share>, socket: Option<OwnedFd>, jail: &Jail, reporter: Reporter) -> Result<(), Error> {
     let socket = socket.ok_or("it is missing").cannot("take the vhost-user socket")?;
+    set_name(c"skep-shares").cannot("name the process")?;
     let folders = jail.seal(&shares)?;
     // The share server picks the mode of each file that it makes.
     rustix::process::umask(rustix::fs::Mode::empty());

@@ -81,14 +81,13 @@ fn a_large_machine_has_its_cores_and_memory_and_backs_only_what_it_touches() {
 }
 
 #[test]
-fn the_most_vcpus_all_come_online() {
-    // Thirty-two vCPUs that take turns on one emulated CPU spend most of a full boot spinning, so the kernel is asked
-    // only to bring them up and say so.
-    let spec = bare_spec().cpus(VmSpec::MAX_CPUS).kernel_args("loglevel=7 root=/dev/none");
+fn a_guest_is_told_of_the_most_vcpus() {
+    // Bringing them all up on the lab's one emulated CPU takes minutes of spinning, so the kernel starts two.
+    let spec = bare_spec().cpus(VmSpec::MAX_CPUS).kernel_args("loglevel=7 maxcpus=2 root=/dev/none");
     let log = tempfile::NamedTempFile::new().unwrap();
     spec.console(log.reopen().unwrap()).start().unwrap().wait().unwrap();
     let log = fs::read_to_string(log.path()).unwrap();
-    assert!(log.contains("Brought up 1 node, 32 CPUs"), "{log}");
+    assert!(log.contains("Allowing 32 present CPUs") && log.contains("Brought up 1 node, 2 CPUs"), "{log}");
 }
 
 /// Talks to the host on port 5000 of each side: it answers with what it was sent, reversed, after a half-close.

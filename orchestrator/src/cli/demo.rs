@@ -1,0 +1,21 @@
+//! `skep demo`.
+
+use skep_assets::{BASE_IMAGE, Recipe};
+
+use crate::error::Result;
+use crate::folders::Folders;
+use crate::text::say;
+
+pub(super) fn run() -> Result<u8> {
+    let folders = Folders::from_env()?;
+    if !skep_lab::inside() {
+        super::setup::ensure(&folders, &[Recipe::kernel(), Recipe::image(BASE_IMAGE)?])?;
+    }
+    match skep_vmm::check_kvm() {
+        Err(cause) if !skep_lab::inside() => {
+            say(format_args!("{cause}\nSo the demo runs in the lab, an emulated host, where all is many times slower."));
+            super::lab::run_in_lab(&folders, vec!["skep".into(), "demo".into()])
+        }
+        _ => crate::demo::run(&folders),
+    }
+}

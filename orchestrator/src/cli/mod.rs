@@ -1,0 +1,129 @@
+//! The command line: one module per command. Exit codes are picked here and nowhere else.
+
+mod bench;
+mod colonies;
+mod config;
+mod demo;
+mod doctor;
+mod lab;
+mod proxy;
+mod run;
+mod secret;
+mod setup;
+mod work;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::colonies::{Format, Which};
+use crate::error::Result;
+use crate::text::say;
+
+/// Run a coding agent unattended in a microVM that holds no credential and has no network card.
+#[derive(Parser)]
+#[command(name = "skep", version)]
+enum Command {
+    /// Run a command in a new colony, on its own copy of a repository
+    Run(Box<run::Args>),
+    /// List the colonies, the newest first
+    List(Format),
+    /// Show how a colony is doing, or how it ended
+    Status {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print what a colony's command has printed
+    Logs {
+        #[command(flatten)]
+        which: Which,
+        /// Print what the colony reached and what it was refused instead
+        #[arg(long)]
+        events: bool,
+        /// Print each event as JSON
+        #[arg(long, requires = "events")]
+        json: bool,
+    },
+    /// Show a colony's work as a patch
+    Diff(work::Diff),
+    /// Bring a colony's work into your checkout
+    Apply(work::Apply),
+    /// Commit a colony's work and push it as the branch skep/<colony>
+    Publish(work::Publish),
+    /// Stop a colony, and keep its work
+    Stop {
+        /// A colony's id, or the start of it
+        colony: String,
+    },
+    /// Remove colonies that have ended, with all their files
+    Rm {
+        /// Their ids, or the starts of them
+        #[arg(required = true)]
+        colonies: Vec<String>,
+        /// Remove them even if they hold changes that were not published
+        #[arg(long, short)]
+        force: bool,
+    },
+    /// Show the settings
+    #[command(subcommand)]
+    Config(config::Args),
+    /// Show a whole run on a sample repository; it needs no account
+    Demo,
+    /// Build the guest kernel and the root image
+    Setup(setup::Args),
+    /// Check that this host can run colonies
+    Doctor(doctor::Args),
+    /// Run a command on an emulated host that has true KVM
+    Lab(lab::Args),
+    /// Serve the colony's proxy on loopback, as an HTTP CONNECT proxy
+    Proxy(proxy::Args),
+    /// Store, list and remove secrets
+    Secret(secret::Args),
+    /// Measure skep beside its peers
+    Bench(bench::Args),
+    #[command(hide = true)]
+    Keeper { spec: PathBuf },
+    #[command(hide = true)]
+    ColonyProxy,
+}
+
+impl Command {
+    /// Returns the exit code.
+    fn run(self) -> Result<u8> {
+        match self {
+            Self::Run(args) => run::run(*args),
+            Self::List(format) => colonies::list(format),
+            Self::Status { which, format } => colonies::status(which, format),
+            Self::Logs { which, events, json } => colonies::logs(which, events, Format { json }),
+            Self::Diff(args) => work::diff(args),
+            Self::Apply(args) => work::apply(args),
+            Self::Publish(args) => work::publish(args),
+            Self::Stop { colony } => colonies::stop(&colony),
+            Self::Rm { colonies, force } => colonies::remove(&colonies, force),
+            Self::Config(args) => config::run(args),
+            Self::Demo => demo::run(),
+            Self::Setup(args) => setup::run(args),
+            Self::Doctor(args) => doctor::run(args),
+            Self::Lab(args) => lab::run(args),
+            Self::Proxy(args) => proxy::run(args),
+            Self::Secret(args) => secret::run(args),
+            Self::Bench(args) => bench::run(args),
+            Self::Keeper { spec } => crate::keeper::run(&spec).map(|()| 0),
+            Self::ColonyProxy => crate::proxy::run().map(|()| 0),
+        }
+    }
+}
+
+/// Runs the `skep` command with this process's arguments. Call it first in `main`: skep starts its helper processes
+/// by running the same executable again.
+pub fn main() -> ExitCode {
+    skep_vmm::run_helper_if_asked();
+    skep_lab::run_helper_if_asked();
+    ExitCode::from(Command::parse().run().unwrap_or_else(|error| {
+        say(&error);
+        error.fault.exit_code()
+    }))
+}

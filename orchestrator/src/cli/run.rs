@@ -1,0 +1,122 @@
+//! `skep run`.
+
+use std::ffi::OsString;
+
+use serde_json::json;
+
+use crate::config::Config;
+use crate::error::Result;
+use crate::folders::Folders;
+use crate::run::{Attendant, Order, Style};
+use crate::{egress, text};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    colony: ColonyFlags,
+    /// Take uncommitted changes along
+    #[arg(long, conflicts_with = "no_repo")]
+    dirty: bool,
+    /// If the command succeeds, commit its work and push the branch skep/<colony>
+    #[arg(long, conflicts_with = "no_repo")]
+    publish: bool,
+    /// Print the colony's id once it runs, and leave it running
+    #[arg(long, short)]
+    detach: bool,
+    /// Print skep's own lines as JSON, the colony's record last
+    #[arg(long)]
+    json: bool,
+    /// Give the command pipes even when skep runs on a terminal
+    #[arg(long, short = 'T')]
+    no_tty: bool,
+    /// Print how long each phase of the start took
+    #[arg(long)]
+    timings: bool,
+    /// Run as the guest's true root with every in-guest control off, as `skep verify` does
+    #[arg(long, hide = true)]
+    hostile_guest: bool,
+    /// The command to run in /workspace
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+/// The flags that decide what a colony is and may do. `skep config effective` takes them too.
+#[derive(clap::Args)]
+pub(super) struct ColonyFlags {
+    /// The repository to work on [default: that of the current folder]
+    #[arg(long, value_name = "PATH|URL")]
+    pub(super) repo: Option<OsString>,
+    /// Start with an empty workspace
+    #[arg(long, conflicts_with_all = ["repo", "base"])]
+    pub(super) no_repo: bool,
+    /// The branch, tag or commit to start from [default: HEAD]
+    #[arg(long, value_name = "BRANCH")]
+    pub(super) base: Option<String>,
+    /// The root image [default: base]
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    /// The number of vCPUs [default: the host's, up to 4]
+    #[arg(long, value_name = "N")]
+    cpus: Option<String>,
+    /// The guest's memory, which the host backs as it is used [default: 2G]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// Stop the command after this long [default: 2h]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<String>,
+    /// Set a variable, or pass on the host's; use --secret for credentials
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Share a folder of the host, read-only unless :rw follows
+    #[arg(long, value_name = "HOST:GUEST[:rw]")]
+    mount: Vec<String>,
+    #[command(flatten)]
+    network: egress::Flags,
+}
+
+impl ColonyFlags {
+    /// The user's config, with these flags as its last layer.
+    pub(super) fn config(&self, folders: &Folders) -> Result<Config> {
+        let layers: [(_, _, &[String]); 11] = [
+            ("colony.image", "--image", self.image.as_slice()),
+            ("colony.cpus", "--cpus", self.cpus.as_slice()),
+            ("colony.memory", "--memory", self.memory.as_slice()),
+            ("limits.timeout", "--timeout", self.timeout.as_slice()),
+            ("colony.env", "--env", &self.env),
+            ("colony.mounts", "--mount", &self.mount),
+            ("network.allow", "--allow", &self.network.allow),
+            ("network.deny", "--deny", &self.network.deny),
+            ("network.secrets", "--secret", &self.network.secret),
+            ("network.upstream-ca", "--upstream-ca", &self.network.upstream_ca),
+            ("network.resolve", "--resolve", &self.network.resolve),
+        ];
+        let flags = layers.iter().flat_map(|&(key, flag, values)| values.iter().map(move |value| (key, flag, value.clone())));
+        Config::load(folders, flags.collect())
+    }
+}
+
+pub(super) fn run(args: Args) -> Result<u8> {
+    let json = args.json;
+    match start(args) {
+        Err(error) if json => {
+            eprintln!("{}", text::json(&json!({ "error": error })));
+            Ok(error.fault.exit_code())
+        }
+        outcome => outcome,
+    }
+}
+
+fn start(args: Args) -> Result<u8> {
+    let folders = Folders::from_env()?;
+    let config = args.colony.config(&folders)?;
+    let order = Order {
+        repository: (!args.colony.no_repo).then(|| args.colony.repo.unwrap_or_else(|| ".".into())),
+        base: args.colony.base,
+        dirty: args.dirty,
+        command: args.command,
+        terminal: Attendant::terminal().filter(|_| !args.detach && !args.no_tty),
+        publish: args.publish,
+        hostile_guest: args.hostile_guest,
+    };
+    Attendant::new(Style { detach: args.detach, json: args.json, timings: args.timings })?.run(order, folders, &config)
+}

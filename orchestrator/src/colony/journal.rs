@@ -1,0 +1,113 @@
+//! `events.jsonl`: what happened at a colony's boundaries, one JSON object a line.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use skep_vmm::ShareEvent;
+
+use super::Colony;
+use crate::error::{Context, Result};
+
+const VERSION: u32 = 1;
+/// The proxy and the share server each limit their rate; this bounds the total. It holds about 300,000 entries.
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Entry {
+    /// A decision of the proxy.
+    Network(skep_proxy::Event),
+    /// The guest hit a wall in a share.
+    Share(ShareEvent),
+    /// The guest defeated a control; the text says which.
+    Defeated(String),
+    /// The journal is full, and takes only defeats from here on.
+    Full,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Line {
+    version: u32,
+    /// Milliseconds since the Unix epoch.
+    time: u64,
+    pub(crate) event: Entry,
+}
+
+pub(crate) struct Journal {
+    file: File,
+    room: u64,
+}
+
+impl Journal {
+    pub(crate) fn create(colony: &Colony) -> Result<Self> {
+        let file = File::options().append(true).create(true).open(colony.journal());
+        Ok(Self { file: file.cannot("create the colony's event log")?, room: MAX_BYTES })
+    }
+
+    pub(crate) fn add(&mut self, event: Entry) -> Result<()> {
+        if self.room == 0 && !matches!(event, Entry::Defeated(_)) {
+            return Ok(());
+        }
+        let had_room = self.room > 0;
+        self.room = self.room.saturating_sub(self.write(event)?);
+        if had_room && self.room == 0 {
+            self.write(Entry::Full)?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, event: Entry) -> Result<u64> {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let line = format!("{}\n", serde_json::json!(Line { version: VERSION, time, event }));
+        self.file.write_all(line.as_bytes()).cannot("write the colony's event log")?;
+        Ok(line.len() as u64)
+    }
+
+    /// A line that was cut short by a crash is passed over.
+    pub(crate) fn read(colony: &Colony) -> Result<impl Iterator<Item = Line>> {
+        let file = File::open(colony.journal()).cannot("open the colony's event log")?;
+        Ok(BufReader::new(file).lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok()))
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Network(event) => event.fmt(f),
+            Self::Share(ShareEvent::ReadOnly { share, path }) => {
+                write!(f, "refused a write to {path:?} in the read-only share {share}; a --mount needs :rw for that")
+            }
+            Self::Share(ShareEvent::Pinned { share, path }) => {
+                write!(f, "refused a change to {path:?} in {share}, which is pinned; `files.unpin` lifts a pin")
+            }
+            Self::Share(ShareEvent::Masked { share, path }) => {
+                write!(f, "hid {path:?} in {share}, which is masked; `files.unmask` lifts a mask")
+            }
+            Self::Share(ShareEvent::QuotaReached { share }) => {
+                write!(f, "{share} is at its quota; raise `limits.disk` or `limits.files`")
+            }
+            Self::Share(other) => write!(f, "{other:?}"),
+            Self::Defeated(control) => write!(f, "DEFEATED A CONTROL: {control}"),
+            Self::Full => f.write_str("the event log is full; later events are left out"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_journal_says_so_and_still_takes_a_defeat() {
+        let folder = tempfile::tempdir().unwrap();
+        let colony = Colony { id: String::new(), folder: folder.path().into() };
+        let mut journal = Journal { room: 200, ..Journal::create(&colony).unwrap() };
+        (0..50).for_each(|_| journal.add(Entry::Share(ShareEvent::QuotaReached { share: "out".into() })).unwrap());
+        journal.add(Entry::Defeated("a pin".into())).unwrap();
+        let entries: Vec<_> = Journal::read(&colony).unwrap().map(|line| line.event).collect();
+        assert!(matches!(entries[..], [_, _, _, Entry::Full, Entry::Defeated(_)]), "{entries:?}");
+    }
+}

@@ -1,0 +1,96 @@
+//! A colony as it is kept on disk: its folder, its spec and its record in the store.
+
+mod journal;
+mod record;
+mod spec;
+mod store;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+pub(crate) use self::journal::{Entry, Journal};
+pub(crate) use self::record::{Keeper, Publication, Record, Status};
+pub(crate) use self::spec::{Spec, Terminal};
+pub(crate) use self::store::Store;
+use crate::error::{Context, Result};
+use crate::folders::{Folders, create_private};
+
+/// A colony's folder. All of its work is here, and nothing else refers to it but its row in the store.
+#[derive(Clone, Debug)]
+pub(crate) struct Colony {
+    pub(crate) id: String,
+    pub(crate) folder: PathBuf,
+}
+
+impl Colony {
+    pub(crate) fn at(folders: &Folders, id: &str) -> Self {
+        Self { id: id.to_owned(), folder: folders.state.join("colonies").join(id) }
+    }
+
+    /// Makes the folder of a colony with a new id.
+    pub(crate) fn create(folders: &Folders) -> Result<Self> {
+        create_private(&folders.state.join("colonies"))?;
+        loop {
+            let mut random = [0; 4];
+            getrandom(&mut random, GetRandomFlags::empty()).cannot("draw a colony id")?;
+            let colony = Self::at(folders, &format!("{:08x}", u32::from_le_bytes(random)));
+            match fs::create_dir(&colony.folder) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
+                created => created.cannot(format_args!("create {}", colony.folder.display()))?,
+            }
+            create_private(&colony.out())?;
+            return Ok(colony);
+        }
+    }
+
+    pub(crate) fn remove(&self) -> Result<()> {
+        match fs::remove_dir_all(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.cannot(format_args!("remove {}", self.folder.display())),
+        }
+    }
+
+    pub(crate) fn spec_file(&self) -> PathBuf {
+        self.folder.join("spec.json")
+    }
+
+    /// The worktree and the git objects; `skep-git` lays this folder out.
+    pub(crate) fn repository(&self) -> PathBuf {
+        self.folder.join("repo")
+    }
+
+    /// What the guest sees as `/workspace` when there is no repository.
+    pub(crate) fn plain_workspace(&self) -> PathBuf {
+        self.folder.join("workspace")
+    }
+
+    /// What the guest sees as `/harness/out`.
+    pub(crate) fn out(&self) -> PathBuf {
+        self.folder.join("out")
+    }
+
+    pub(crate) fn scratch_disk(&self) -> PathBuf {
+        self.folder.join("scratch.ext4")
+    }
+
+    /// The command's standard output and error, in the order in which they came.
+    pub(crate) fn output_log(&self) -> PathBuf {
+        self.folder.join("output.log")
+    }
+
+    pub(crate) fn console_log(&self) -> PathBuf {
+        self.folder.join("console.log")
+    }
+
+    /// What the keeper and the proxy process print if they crash.
+    pub(crate) fn keeper_log(&self) -> PathBuf {
+        self.folder.join("keeper.log")
+    }
+
+    pub(crate) fn journal(&self) -> PathBuf {
+        self.folder.join("events.jsonl")
+    }
+}

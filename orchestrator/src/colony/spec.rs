@@ -1,0 +1,77 @@
+//! The spec file: all that a keeper needs to run a colony. It holds no secret.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use skep_git::Checkout;
+
+use super::Colony;
+use crate::error::{Context, Error, Result};
+use crate::folders::Folders;
+use crate::settings::Settings;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    version: u32,
+    pub(crate) id: String,
+    pub(crate) folders: Folders,
+    pub(crate) settings: Settings,
+    /// The program and its arguments. They need not be UTF-8.
+    pub(crate) command: Vec<OsString>,
+    pub(crate) checkout: Option<Checkout>,
+    pub(crate) terminal: Option<Terminal>,
+    pub(crate) publish: bool,
+    /// Runs the command as the guest's true root, with no in-guest control. Only `skep verify` sets it.
+    pub(crate) hostile_guest: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Terminal {
+    pub(crate) rows: u16,
+    pub(crate) columns: u16,
+}
+
+impl Spec {
+    pub(crate) fn new(colony: &Colony, folders: Folders, settings: Settings, command: Vec<OsString>) -> Self {
+        let id = colony.id.clone();
+        let (checkout, terminal, publish, hostile_guest) = Default::default();
+        Self { version: VERSION, id, folders, settings, command, checkout, terminal, publish, hostile_guest }
+    }
+
+    pub(crate) fn colony(&self) -> Colony {
+        Colony::at(&self.folders, &self.id)
+    }
+
+    pub(crate) fn save(&self) -> Result<()> {
+        let path = self.colony().spec_file();
+        let bytes = serde_json::to_vec(self).cannot("encode the colony's spec")?;
+        fs::write(&path, bytes).cannot(format_args!("write {}", path.display()))
+    }
+
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let reading = format!("read {}", path.display());
+        let bytes = fs::read(path).cannot(&reading)?;
+        if serde_json::from_slice::<Versioned>(&bytes).cannot(&reading)?.version > VERSION {
+            return Err(Error::usage(format_args!("{} is from a newer skep; upgrade this one", path.display())));
+        }
+        serde_json::from_slice(&bytes).cannot(&reading)
+    }
+
+    /// The command as one line that a shell would read back the same.
+    pub(crate) fn task(&self) -> String {
+        let quoted = self.command.iter().map(|word| {
+            let word = word.to_string_lossy();
+            let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./=:,+@%".contains(c));
+            if plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        });
+        quoted.collect::<Vec<_>>().join(" ")
+    }
+}

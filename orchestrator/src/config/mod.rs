@@ -1,0 +1,229 @@
+//! The layered config: defaults, the user's `config.toml` with its organisation and repository sections, the
+//! repository's own `.skep/config.toml`, and flags.
+
+mod file;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use self::file::{Found, Scope};
+use self::schema::{KEYS, Key, Kind, Say};
+use crate::egress::Flags;
+use crate::error::{Error, Result};
+use crate::folders::Folders;
+use crate::settings::{Mount, Settings};
+
+pub(crate) const REPOSITORY_FILE: &str = ".skep/config.toml";
+
+/// The repository that a colony is for, as far as the config cares.
+#[derive(Default)]
+pub(crate) struct Subject {
+    /// Its folder, and its origin as `host/owner/name`.
+    pub(crate) names: Vec<String>,
+    /// [`REPOSITORY_FILE`] in its base commit.
+    pub(crate) own_file: Option<Vec<u8>>,
+}
+
+/// One value of a setting, or one item of a list.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Value {
+    pub(crate) key: &'static str,
+    pub(crate) value: String,
+    pub(crate) from: String,
+}
+
+pub(crate) struct Config {
+    folders: Folders,
+    user: Vec<Found>,
+    flags: Vec<Found>,
+}
+
+/// The config for one repository.
+pub(crate) struct Effective {
+    pub(crate) values: Vec<Value>,
+    /// What the repository asked for and did not get.
+    pub(crate) ignored: Vec<String>,
+    folders: Folders,
+}
+
+impl Config {
+    /// Reads the user's file, and checks it and `flags`: each is a key, the flag's spelling and its value.
+    pub(crate) fn load(folders: &Folders, flags: Vec<(&str, &str, String)>) -> Result<Self> {
+        let path = folders.config.join("config.toml");
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(&path).and_then(|file| file.take(file::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+        if let Some(error) = read.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+            return Err(Error::usage(format_args!("cannot read {}: {error}", path.display())));
+        }
+        let mut user = file::parse(&path.to_string_lossy(), &bytes)?;
+        for found in &mut user {
+            if matches!(found.key.name, "colony.mounts" | "network.upstream-ca") {
+                found.text = folders.config.join(expand_home(&found.text)).to_string_lossy().into_owned();
+            }
+        }
+        user.sort_by(|a, b| a.scope.cmp(&b.scope));
+
+        let flag = |(name, spelling, text): (&str, &str, String)| {
+            let key = key(name);
+            (key.check)(&text).map_err(|cause| Error::usage(named(spelling, cause)))?;
+            Ok(Found { scope: Scope::All, key, text, place: spelling.to_owned() })
+        };
+        Ok(Self { folders: folders.clone(), user, flags: flags.into_iter().map(flag).collect::<Result<_>>()? })
+    }
+
+    pub(crate) fn for_subject(&self, subject: &Subject) -> Result<Effective> {
+        let mut effective = Effective { values: Vec::new(), ignored: Vec::new(), folders: self.folders.clone() };
+        for key in KEYS {
+            if let Kind::One(default) = key.kind {
+                effective.values.push(Value { key: key.name, value: default.to_owned(), from: "default".to_owned() });
+            }
+        }
+        self.user.iter().filter(|found| covers(&found.scope, subject)).for_each(|found| effective.set(found));
+        for found in file::parse(REPOSITORY_FILE, subject.own_file.as_deref().unwrap_or_default())? {
+            let amount = |text: &str| (found.key.check)(text).ok();
+            let narrows = match found.key.in_repository {
+                Say::Add => true,
+                Say::Lower => amount(&found.text) <= effective.all(found.key.name).last().and_then(amount),
+                Say::Nothing => false,
+            };
+            if narrows && found.scope == Scope::All {
+                effective.set(&found);
+            } else {
+                let (place, key) = (found.place, found.key.name);
+                effective.ignored.push(format!(
+                    "{place}: `{key}` is ignored, as a repository cannot widen its own authority; to grant it, set it \
+                     in your config.toml"
+                ));
+            }
+        }
+        self.flags.iter().for_each(|found| effective.set(found));
+        effective.values.sort_by_key(|value| KEYS.iter().position(|key| key.name == value.key));
+        Ok(effective)
+    }
+}
+
+impl Effective {
+    fn set(&mut self, found: &Found) {
+        if found.key.kind != Kind::List {
+            self.values.retain(|value| value.key != found.key.name);
+        }
+        self.values.push(Value { key: found.key.name, value: found.text.clone(), from: found.place.clone() });
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        let name = key(name).name;
+        self.values.iter().filter(move |value| value.key == name).map(|value| &*value.value)
+    }
+
+    fn list<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Vec<T>> {
+        self.all(name).map(|text| text.parse().map_err(|cause| Error::usage(named(name, cause)))).collect()
+    }
+
+    fn one<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
+        Ok(self.list(name)?.pop().expect("the key has a default"))
+    }
+
+    pub(crate) fn jail_without(&self) -> Result<Vec<skep_vmm::Layer>> {
+        self.all("jail.without").map(|text| schema::layer(text).map_err(Error::usage)).collect()
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let network = Flags {
+            allow: self.list("network.allow")?,
+            deny: self.list("network.deny")?,
+            secret: self.list("network.secrets")?,
+            upstream_ca: self.list("network.upstream-ca")?,
+            resolve: self.list("network.resolve")?,
+        };
+        Ok(Settings {
+            image: self.one("colony.image")?,
+            cpus: schema::cpus(&self.one::<String>("colony.cpus")?).map_err(Error::usage)?,
+            memory: self.one("colony.memory")?,
+            environment: self.list("colony.env")?,
+            mounts: self.list("colony.mounts")?.into_iter().map(|mount| self.ground(mount)).collect::<Result<_>>()?,
+            programs: Some(self.list("colony.programs")?).filter(|programs| !programs.is_empty()),
+            timeout: self.one("limits.timeout")?,
+            disk: self.one("limits.disk")?,
+            files: self.one("limits.files")?,
+            processes: self.one("limits.processes")?,
+            output: self.one("limits.output")?,
+            egress: network.settings()?,
+            rules: self.rules()?,
+            jail_without: self.jail_without()?,
+        })
+    }
+
+    /// Lifting applies to the defaults alone, so that what any layer adds stays.
+    fn rules(&self) -> Result<skep_git::Rules> {
+        let mut rules = skep_git::Rules::default();
+        let same = |a: &str, b: &str| a.trim_matches('/').eq_ignore_ascii_case(b.trim_matches('/'));
+        for (list, add, lift) in [(&mut rules.pins, "files.pin", "files.unpin"), (&mut rules.denied, "files.deny", "files.undeny")] {
+            if let Some(stray) = self.all(lift).find(|name| same(name, ".git") || !list.iter().any(|item| same(item, name))) {
+                let liftable: Vec<_> = list.iter().map(String::as_str).filter(|item| *item != ".git").collect();
+                return Err(Error::usage(format_args!("{lift}: {stray:?} is not one of {}", liftable.join(", "))));
+            }
+            list.retain(|item| !self.all(lift).any(|name| same(item, name)));
+            list.extend(self.list(add)?);
+        }
+        rules.masks.extend(self.list("files.mask")?);
+        rules.unmasks.extend(self.list("files.unmask")?);
+        rules.allow_missing = self.one("files.allow-missing")?;
+        Ok(rules)
+    }
+
+    /// Finds the folder that a mount really names, and refuses one that overlaps skep's own: those hold secrets, other
+    /// colonies and the kernel that the next colony boots.
+    fn ground(&self, mount: Mount) -> Result<Mount> {
+        let refuse = |cause: &dyn Display| Error::usage(format_args!("cannot mount {}: {cause}", mount.host.display()));
+        let host = mount.host.canonicalize().map_err(|cause| refuse(&cause))?;
+        if !host.is_dir() {
+            return Err(refuse(&"it is not a folder; mount the folder that holds it"));
+        }
+        if let Some(own) = self.folders.all().into_iter().map(real).find(|own| own.starts_with(&host) || host.starts_with(own)) {
+            return Err(refuse(&format_args!("it overlaps skep's own {}; mount a folder apart from it", own.display())));
+        }
+        if let Some(kernel) = ["/proc", "/sys"].iter().find(|kernel| host.starts_with(kernel)) {
+            return Err(refuse(&format_args!("{kernel} is the host's kernel, not files")));
+        }
+        Ok(Mount { host, ..mount })
+    }
+}
+
+fn key(name: &str) -> &'static Key {
+    KEYS.iter().find(|key| key.name == name).expect("the schema has the key")
+}
+
+/// The proxy's errors name their flag already.
+fn named(place: &str, cause: impl Display) -> String {
+    let cause = cause.to_string();
+    if cause.starts_with(place) { cause } else { format!("{place}: {cause}") }
+}
+
+/// An organisation is a leading part of a repository's name: `github.com/acme`, or a folder that holds checkouts.
+fn covers(scope: &Scope, subject: &Subject) -> bool {
+    let (Scope::Organisation(written) | Scope::Repository(written)) = scope else { return true };
+    let written = expand_home(written);
+    // Forges ignore letter case; file systems do not.
+    let normal = |name: &Path| if name.is_absolute() { real(name) } else { name.to_string_lossy().to_lowercase().into() };
+    subject.names.iter().map(|name| normal(Path::new(name))).any(|name| match scope {
+        Scope::Organisation(_) => !written.as_os_str().is_empty() && name.starts_with(normal(&written)),
+        _ => name == normal(&written),
+    })
+}
+
+fn expand_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/").zip(std::env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+}
+
+/// `path` without symbolic links, as far as it exists.
+fn real(path: &Path) -> PathBuf {
+    let resolved = path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
+    resolved.unwrap_or_else(|| path.to_owned())
+}

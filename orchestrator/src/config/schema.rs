@@ -1,0 +1,108 @@
+//! Every key of the config: its type, its default, and what a repository may do with it.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use skep_vmm::{Layer, VmSpec};
+
+use crate::egress::Flags;
+use crate::settings::{Mount, Size, Span, Variable};
+
+/// A guest's kernel, its init and a shell need about half of this.
+const MIN_MEMORY: Size = Size(128 << 20);
+const MAX_MEMORY: Size = Size((VmSpec::MAX_MEMORY_MIB as u64) << 20);
+
+pub(super) struct Key {
+    pub(super) name: &'static str,
+    pub(super) kind: Kind,
+    pub(super) in_repository: Say,
+    /// Checks one value, or one item of a list. For a quantity it returns the amount, to compare it by.
+    pub(super) check: fn(&str) -> Result<u64, String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// The last layer that sets it wins. This is its default.
+    One(&'static str),
+    /// Each layer adds to it.
+    List,
+}
+
+/// What a repository's own `.skep/config.toml` may do with a key.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Say {
+    Nothing,
+    /// Every item narrows the colony's authority.
+    Add,
+    Lower,
+}
+
+const fn key(name: &'static str, kind: Kind, in_repository: Say, check: fn(&str) -> Result<u64, String>) -> Key {
+    Key { name, kind, in_repository, check }
+}
+
+#[rustfmt::skip]
+pub(super) const KEYS: &[Key] = {
+    use {Kind::*, Say::*};
+    &[
+        key("colony.image", One(skep_assets::BASE_IMAGE), Nothing, |_| Ok(0)),
+        key("colony.cpus", One("auto"), Lower, |text| cpus(text).map(u64::from)),
+        key("colony.memory", One("2G"), Lower, |text| size(text, MIN_MEMORY, MAX_MEMORY)),
+        key("colony.env", List, Nothing, valid::<Variable>),
+        key("colony.mounts", List, Nothing, valid::<Mount>),
+        key("colony.programs", List, Nothing, |_| Ok(0)),
+        key("limits.timeout", One("2h"), Lower, |text| text.parse().map(|span: Span| span.0.as_millis() as u64)),
+        key("limits.disk", One("32G"), Lower, |text| size(text, Size(16 << 20), Size(1 << 40))),
+        key("limits.files", One("2000000"), Lower, |text| number(text, 1, 1 << 32)),
+        key("limits.processes", One("4096"), Lower, |text| number(text, 8, 32768)),
+        key("limits.output", One("1G"), Lower, |text| size(text, Size(1), Size(1 << 40))),
+        key("network.allow", List, Nothing, |text| network(Flags { allow: vec![text.into()], ..Flags::default() })),
+        key("network.deny", List, Add, |text| network(Flags { deny: vec![text.into()], ..Flags::default() })),
+        key("network.secrets", List, Nothing, |text| network(Flags { secret: vec![text.into()], ..Flags::default() })),
+        key("network.resolve", List, Nothing, |text| network(Flags { resolve: vec![text.into()], ..Flags::default() })),
+        key("network.upstream-ca", List, Nothing, |_| Ok(0)),
+        key("files.mask", List, Add, |_| Ok(0)),
+        key("files.unmask", List, Nothing, |_| Ok(0)),
+        key("files.pin", List, Add, |_| Ok(0)),
+        key("files.unpin", List, Nothing, |_| Ok(0)),
+        key("files.deny", List, Add, |_| Ok(0)),
+        key("files.undeny", List, Nothing, |_| Ok(0)),
+        key("files.allow-missing", One("false"), Nothing, valid::<bool>),
+        key("jail.without", List, Nothing, |text| layer(text).map(|_| 0)),
+    ]
+};
+
+/// `auto` is as many as the host has, up to four: more seldom speeds an agent up, and each slows the boot.
+pub(super) fn cpus(text: &str) -> Result<u8, String> {
+    match text {
+        "auto" => Ok(std::thread::available_parallelism().map_or(1, |count| count.get().min(4) as u8)),
+        _ => number(text, 1, VmSpec::MAX_CPUS.into()).map(|count| count as u8),
+    }
+}
+
+pub(super) fn layer(text: &str) -> Result<Layer, String> {
+    let layer = Layer::ALL.iter().find(|layer| layer.to_string().eq_ignore_ascii_case(text));
+    let names = || Layer::ALL.iter().map(Layer::to_string).collect::<Vec<_>>().join(", ");
+    layer.copied().ok_or_else(|| format!("{text:?} is not a layer of the jail; they are {}", names()))
+}
+
+fn valid<T: FromStr<Err: Display>>(text: &str) -> Result<u64, String> {
+    text.parse::<T>().map(|_| 0).map_err(|error| error.to_string())
+}
+
+fn number(text: &str, least: u64, most: u64) -> Result<u64, String> {
+    let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+    number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {most}"))
+}
+
+fn size(text: &str, least: Size, most: Size) -> Result<u64, String> {
+    match text.parse::<Size>()? {
+        size if size < least => Err(format!("{size} is too little; give at least {least}")),
+        size if size > most => Err(format!("{size} is too much; give at most {most}")),
+        size => Ok(size.0),
+    }
+}
+
+fn network(flags: Flags) -> Result<u64, String> {
+    flags.settings().map(|_| 0).map_err(|error| error.message)
+}

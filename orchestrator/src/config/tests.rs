@@ -1,0 +1,105 @@
+use std::fs;
+
+use super::*;
+use crate::settings::Size;
+
+struct Home(tempfile::TempDir);
+
+impl Home {
+    fn with(config: impl AsRef<[u8]>) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        fs::create_dir(home.path().join("skep")).unwrap();
+        fs::write(home.path().join("skep/config.toml"), config).unwrap();
+        Self(home)
+    }
+
+    fn effective(&self, own_file: &str, flags: &[(&'static str, &str)]) -> Result<Effective> {
+        let own = self.0.path().join("skep");
+        let folders = Folders { config: own.clone(), state: own.join("state"), cache: self.0.path().join("far/cache") };
+        let flags = flags.iter().map(|(key, text)| (*key, "--flag", text.to_string())).collect();
+        let names = vec!["/work/app".to_owned(), "github.com/Acme/app".to_owned()];
+        Config::load(&folders, flags)?.for_subject(&Subject { names, own_file: Some(own_file.into()) })
+    }
+
+    fn error(&self) -> String {
+        self.effective("", &[]).and_then(|effective| effective.settings()).unwrap_err().message
+    }
+}
+
+#[test]
+fn later_layers_win_lists_add_up_and_each_value_knows_its_line() {
+    let home = Home::with(
+        "[repo.'github.com/acme/app'.colony]\ncpus = 3\n\
+         [org.'github.com/acme']\ncolony = { cpus = 2, memory = '1G' }\nnetwork.allow = ['b.example']\n\
+         [org.'github.com/ac'.network]\nallow = ['other.example']\n\
+         [repo.'/work'.network]\nallow = ['other.example']\n\
+         [colony]\ncpus = 1\nmemory = '512M'\n[network]\nallow = 'a.example'\n",
+    );
+    let effective = home.effective("", &[("network.allow", "c.example")]).unwrap();
+    let settings = effective.settings().unwrap();
+    assert_eq!((settings.cpus, settings.memory), (3, Size(1 << 30)));
+    let allowed = effective.values.iter().filter(|value| value.key == "network.allow");
+    let allowed: Vec<_> = allowed.map(|value| (&*value.value, value.from.rsplit('/').next().unwrap())).collect();
+    assert_eq!(allowed, [("a.example", "config.toml:14"), ("b.example", "config.toml:5"), ("c.example", "--flag")]);
+}
+
+#[test]
+fn a_repository_can_narrow_its_authority_and_never_widen_it() {
+    let home = Home::with("");
+    let before = home.effective("", &[]).unwrap().settings().unwrap();
+    let greedy = "colony = { image = 'x', memory = '64G', env = ['HOME'], mounts = ['/:/mnt:rw'], programs = ['sh'] }\n\
+                  limits.timeout = '9d'\n\
+                  network = { allow = ['*'], secrets = ['KEY@x.example'], resolve = ['x.example=10.0.0.1'], upstream-ca = ['ca'] }\n\
+                  files = { unmask = ['.env'], unpin = ['.skep'], undeny = ['CODEOWNERS'], allow-missing = true }\n\
+                  jail.without = ['seccomp']\n\
+                  repo.'/work/app'.files.mask = ['x']\n";
+    let effective = home.effective(greedy, &[]).unwrap();
+    assert_eq!(format!("{:?}", effective.settings().unwrap()), format!("{before:?}"));
+    assert_eq!(effective.ignored.len(), 16);
+
+    let modest = home.effective("colony.memory = '1G'\nfiles.mask = ['*.pem']\nnetwork.deny = ['x.example']", &[]).unwrap();
+    let settings = modest.settings().unwrap();
+    assert!(modest.ignored.is_empty() && settings.memory == Size(1 << 30) && settings.rules.masks.contains(&"*.pem".into()));
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_and_its_fix() {
+    let cases = [
+        ("[colony]\n\nmemroy = '1G'", "config.toml:3: unknown key `colony.memroy`; the nearest is `colony.memory`"),
+        ("[colony]\ntimeout = '1h'", "config.toml:2: unknown key `colony.timeout`; the nearest is `limits.timeout`"),
+        ("cpus = 2", "config.toml:1: unknown key `cpus`; the nearest is `colony.cpus`"),
+        ("[org.elsewhere.netwrk]\nallow = []", "config.toml:2: unknown key `netwrk.allow`; the nearest is `network.allow`"),
+        ("[colony]\nmemory = '16M'", "config.toml:2: colony.memory: 16 MiB is too little; give at least 128 MiB"),
+        ("[colony]\ncpus = [1]", "config.toml:2: colony.cpus: write one string or number here"),
+        ("[colony]\nenv = ['A=hunter2']", "config.toml:2: colony.env: the config holds the names of variables"),
+        ("[colony]\nenv = hunter2", "config.toml:2: "),
+        ("files.unpin = ['.git']", "files.unpin: \".git\" is not one of .gitmodules"),
+        ("version = 2", "config.toml:1: this skep reads version 1"),
+        (&"#".repeat(file::MAX_BYTES + 1), "larger than 1 MiB"),
+        (&format!("a = {}", "[".repeat(100_000)), "config.toml:1: "),
+    ];
+    for (config, expected) in cases {
+        let message = Home::with(config).error();
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
+    let home = Home::with("\u{feff}version = 1\r\n[Colony]\r\nCPUs = 3\r\n[files]\r\nallow_missing = true\r\n");
+    let settings = home.effective("", &[]).unwrap().settings().unwrap();
+    assert!(settings.cpus == 3 && settings.rules.allow_missing);
+}
+
+#[test]
+fn a_mount_that_overlaps_skeps_own_folders_is_refused() {
+    let home = Home::with("");
+    let at = |name| home.0.path().join(name);
+    ["skep/state/colonies", "far", "data"].iter().for_each(|folder| fs::create_dir_all(at(folder)).unwrap());
+    std::os::unix::fs::symlink(at("skep/state"), at("data/link")).unwrap();
+    let mount = |name| home.effective("", &[("colony.mounts", &format!("{}:/mnt", at(name).display()))])?.settings();
+    for name in ["", "skep", "skep/state/colonies", "far", "data/link", "data/../skep"] {
+        assert!(mount(name).unwrap_err().message.contains("overlaps skep's own"), "{name}");
+    }
+    assert_eq!(mount("data").unwrap().mounts[0].host, at("data").canonicalize().unwrap());
+}

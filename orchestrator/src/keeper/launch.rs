@@ -1,0 +1,151 @@
+//! Starts a colony's three processes from its spec.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Stdio};
+use std::time::Instant;
+
+use skep_assets::Assets;
+use skep_guest::{BOOT_PORT, EGRESS_PORT};
+use skep_vmm::{Share, Vm, VmSpec};
+
+use super::pins::Pins;
+use super::watch::Inbox;
+use crate::colony::Spec;
+use crate::egress::{Supply, Values};
+use crate::error::{Context, Error, Result};
+use crate::folders::create_private;
+use crate::link;
+use crate::proxy::{Brief, Mount};
+
+/// The quota of `/harness/out` and of the git index: room for reports and screenshots, and for a million index entries.
+const SMALL_QUOTA: (u64, u64) = (512 << 20, 10_000);
+
+pub(super) struct Running {
+    pub(super) vm: Vm,
+    pub(super) proxy: ProxyProcess,
+    pub(super) pins: Pins,
+    /// When the keeper began, and when the vCPUs did.
+    pub(super) marks: [Instant; 2],
+}
+
+/// It is killed and reaped on drop.
+pub(super) struct ProxyProcess {
+    pub(super) child: Child,
+    pub(super) socket: UnixStream,
+}
+
+impl Drop for ProxyProcess {
+    fn drop(&mut self) {
+        // Both fail only if it has been reaped already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub(super) fn start(spec: &Spec, attachment: UnixStream, inbox: &Inbox) -> Result<Running> {
+    let began = Instant::now();
+    let (supply, values) = Supply::start(&spec.settings.egress, &spec.folders)?;
+    let environment = environment(spec, &values)?;
+    let (shares, mounts): (Vec<_>, Vec<_>) = shares(spec)?.into_iter().unzip();
+    let pins = Pins::record(spec, inbox)?;
+    let proxy = spawn_proxy()?;
+    let mut vm = start_vm(spec, shares)?;
+    let marks = [began, Instant::now()];
+
+    let (settings, command) = (spec.settings.clone(), spec.command.clone());
+    let brief = Brief { settings, command, environment, mounts, terminal: spec.terminal, hostile_guest: spec.hostile_guest };
+    let connector = vm.connector().cannot("hand the VM to the proxy")?;
+    let [boot, egress] = [BOOT_PORT, EGRESS_PORT].map(|port| vm.take_listener(port).expect("the spec listens on it"));
+    let log = File::create(spec.colony().output_log()).cannot("create the colony's output log")?;
+    let (mut secrets, far_secrets) = UnixStream::pair().cannot("create a socket pair")?;
+    let fds = [boot.into(), egress.into(), connector.into(), log.into(), attachment.into(), far_secrets.into()];
+    link::send(&proxy.socket, &brief).and_then(|()| link::send_descriptors(&proxy.socket, fds)).cannot("brief the proxy")?;
+    // If the proxy has failed to confine itself, its report says so.
+    let _ = values.send(&mut secrets);
+    inbox.keep_fresh(supply, secrets);
+    Ok(Running { vm, proxy, pins, marks })
+}
+
+/// The command's variables. A real secret among them, or in the command line, stops the run.
+fn environment(spec: &Spec, secrets: &Values) -> Result<Vec<(String, OsString)>> {
+    if let Some(name) = spec.command.iter().find_map(|word| secrets.find_in(word.as_bytes())) {
+        return Err(Error::usage(format_args!(
+            "the command line holds the real value of {name}; have the colony's shell expand it instead, as in: \
+             sh -c 'curl -H \"Authorization: Bearer ${name}\" …'"
+        )));
+    }
+    let mut environment = vec![("SKEP_COLONY".to_owned(), spec.id.clone().into())];
+    environment.extend(std::env::var_os("TERM").filter(|_| spec.terminal.is_some()).map(|term| ("TERM".to_owned(), term)));
+    for variable in &spec.settings.environment {
+        let name = &variable.name;
+        let value = variable.value.clone().map(OsString::from).or_else(|| std::env::var_os(name));
+        let value = value.ok_or_else(|| Error::usage(format_args!("--env {name}: it is not set here; export it, or give {name}=VALUE")))?;
+        if let Some(secret) = secrets.find_in(value.as_bytes()) {
+            return Err(Error::usage(format_args!(
+                "--env {name} would hand the colony the real value of {secret}; leave it out, as --secret sets {secret} \
+                 to a placeholder"
+            )));
+        }
+        environment.push((name.clone(), value));
+    }
+    Ok(environment)
+}
+
+fn shares(spec: &Spec) -> Result<Vec<(Share, Mount)>> {
+    let (colony, settings) = (spec.colony(), &spec.settings);
+    let large_quota = (settings.disk.0, settings.files);
+    let share = |name: &str, host, guest: &str, writable| {
+        let (bytes, files) = if guest.starts_with("/harness/") { SMALL_QUOTA } else { large_quota };
+        let share = if writable { Share::read_write(name, host).quota(bytes, files) } else { Share::read_only(name, host) };
+        (share, Mount { share: name.to_owned(), path: guest.to_owned(), writable })
+    };
+
+    let mut own = vec![share("out", colony.out(), "/harness/out", true)];
+    match &spec.checkout {
+        Some(checkout) => own.extend(checkout.shares().into_iter().map(|part| {
+            let (share, mount) = share(part.name, part.host, part.guest, part.writable);
+            (part.pins.iter().fold(share, Share::pin), mount)
+        })),
+        None => {
+            create_private(&colony.plain_workspace())?;
+            own.push(share("workspace", colony.plain_workspace(), "/workspace", true));
+        }
+    }
+    let mut shares: Vec<_> = own.into_iter().map(|(share, mount)| (share.exclusive(), mount)).collect();
+
+    // The user goes on to work in a mounted folder, so its pinned paths (git hooks, editor tasks) matter there too.
+    let rules = &settings.rules;
+    for (index, mount) in settings.mounts.iter().enumerate() {
+        let (share, mount) = share(&format!("mount-{index}"), mount.host.clone(), &mount.guest, mount.writable);
+        let share = rules.unmasks.iter().filter(|name| !name.contains('/')).fold(share, Share::unmask);
+        shares.push((rules.pins.iter().fold(rules.mask_names().fold(share, Share::mask), Share::pin), mount));
+    }
+    // An outer mount must come before one inside it.
+    shares.sort_by(|a, b| a.1.path.cmp(&b.1.path));
+    Ok(shares)
+}
+
+fn start_vm(spec: &Spec, shares: Vec<Share>) -> Result<Vm> {
+    let (colony, settings, assets) = (spec.colony(), &spec.settings, Assets::new(&spec.folders.cache));
+    assets.create_scratch(&colony.scratch_disk(), settings.disk.0)?;
+    let vm = VmSpec::new(assets.kernel()?, assets.image(&settings.image)?)
+        .cpus(settings.cpus)
+        .memory_mib((settings.memory.0 >> 20) as u32)
+        .initramfs(skep_guest::initramfs())
+        .disk(colony.scratch_disk())
+        .listen(BOOT_PORT)
+        .listen(EGRESS_PORT)
+        .console(File::create(colony.console_log()).cannot("create the colony's console log")?);
+    let vm = shares.into_iter().fold(vm, VmSpec::share);
+    Ok(settings.jail_without.iter().copied().fold(vm, VmSpec::danger_without).start()?)
+}
+
+fn spawn_proxy() -> Result<ProxyProcess> {
+    let (socket, far) = UnixStream::pair().cannot("create a socket pair")?;
+    let child = link::this_program("colony-proxy").env_clear().stdin(OwnedFd::from(far)).stdout(Stdio::null()).spawn();
+    Ok(ProxyProcess { child: child.cannot("start the proxy")?, socket })
+}

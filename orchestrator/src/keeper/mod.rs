@@ -1,0 +1,81 @@
+//! The keeper: one trusted process for each colony. It starts the VM and the proxy process, watches them, records how
+//! the colony ended, and publishes once they are gone. It parses no byte from the guest.
+
+mod launch;
+mod pins;
+mod watch;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::DumpableBehavior;
+use serde::{Deserialize, Serialize};
+
+use crate::colony::{Spec, Store};
+use crate::error::{Context, Error, Result};
+use crate::{link, publish};
+
+/// What a keeper tells the CLI that started it, for as long as that listens.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Notice {
+    /// The command runs. Each phase of the start comes with its length.
+    Running(Vec<(String, Duration)>),
+    /// The guest is gone, and its output is complete.
+    Ended,
+    Say(String),
+    /// The last notice: the code for `skep run` to exit with.
+    Finished(Result<u8>),
+}
+
+/// The process's `main`. Its standard output is a socket for notices and requests, and its standard input a socket for
+/// the command's own streams. It needs neither to stay open.
+pub(crate) fn run(spec_file: &Path) -> Result<()> {
+    let attachment = link::inherited(io::stdin().as_fd(), rustix::stdio::dup2_stdin).cannot("take the attachment")?;
+    let cli = link::inherited(io::stdout().as_fd(), rustix::stdio::dup2_stdout).cannot("take the CLI's socket")?;
+    // Signals from the terminal are for the CLI to interpret. This fails only for a process that leads a group already.
+    let _ = rustix::process::setsid();
+    let outcome = keep(spec_file, attachment, &cli);
+    notify(&cli, &Notice::Finished(outcome.clone()));
+    outcome.map(drop)
+}
+
+fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8> {
+    guard_memory()?;
+    rustix::thread::set_name(c"skep-keeper").cannot("name the process")?;
+    let spec = Spec::load(spec_file)?;
+    let store = Store::open(&spec.folders)?;
+    let inbox = watch::Inbox::open(cli)?;
+    store.take_over(&spec.id)?;
+    let outcome = launch::start(&spec, attachment, &inbox).and_then(|running| watch::until_end(&spec, &store, running, inbox, cli));
+    let outcome = outcome.inspect_err(|error| {
+        // If even this fails, the colony shows as lost, which is true.
+        let _ = store.set_ended(&spec.id, crate::colony::Status::Error, error.fault.exit_code(), Some(&error.message), false);
+    })?;
+
+    let watch::Outcome { ending, synced, network } = outcome;
+    store.set_ended(&spec.id, ending.status, ending.code, ending.reason.as_deref(), synced)?;
+    notify(cli, &Notice::Ended);
+    let mut say = |text: String| notify(cli, &Notice::Say(text));
+    network.filter(|summary| !summary.is_empty()).map(|summary| summary.to_string()).into_iter().for_each(&mut say);
+    ending.reason.into_iter().for_each(&mut say);
+    if spec.publish && ending.code == 0 {
+        let kept = |error: Error| Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id)));
+        publish::publish(&spec, &store, false, &mut say).map_err(kept)?;
+    } else if spec.publish && store.find(&spec.id).is_ok_and(|record| publish::may(&record, true).is_ok()) {
+        say(format!("not published, as the command did not succeed; `skep publish {}` would", spec.id));
+    }
+    Ok(ending.code)
+}
+
+fn notify(cli: &UnixStream, notice: &Notice) {
+    // The colony goes on without a CLI.
+    let _ = link::send(cli, notice);
+}
+
+/// For a process that holds secrets: no core file, and no look at its memory by the user's other processes.
+pub(crate) fn guard_memory() -> Result<()> {
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("protect this process's memory")
+}

@@ -1,0 +1,282 @@
+//! The keeper's loop: one inbox of events, a deadline, and the decision of how the colony ended.
+
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGSYS, SIGTERM};
+use signal_hook::iterator::Signals;
+use skep_vmm::{Exit, ExitReason, ShareEvent};
+
+use super::launch::Running;
+use super::{Notice, notify};
+use crate::colony::{Entry, Journal, Spec, Status, Store};
+use crate::egress::Supply;
+use crate::error::{Context, Error, Fault, Result};
+use crate::link::{self, Request};
+use crate::proxy::{Ending, Report};
+
+/// A boot takes well under a second on real hardware, and up to a minute in a lab whose host is busy.
+const BOOT_DEADLINE: Duration = Duration::from_secs(300);
+/// How long the guest has to end its processes and write out its dirty pages.
+const STOP_DEADLINE: Duration = Duration::from_secs(60);
+/// When this many events wait, their senders wait too.
+const INBOX_SIZE: usize = 256;
+/// How many lines of the console go into the message about a guest that died.
+const CONSOLE_LINES: usize = 12;
+
+pub(super) enum Event {
+    Request(Request),
+    Proxy(Report),
+    ProxyGone,
+    Share(ShareEvent),
+    VmEnded,
+    PinTouched,
+    Warning(String),
+}
+
+pub(super) struct Inbox {
+    sender: SyncSender<Event>,
+    receiver: Receiver<Event>,
+}
+
+impl Inbox {
+    /// Starts to take the CLI's requests, and signals: `skep stop` sends SIGTERM.
+    pub(super) fn open(cli: &UnixStream) -> Result<Self> {
+        let (sender, receiver) = sync_channel(INBOX_SIZE);
+        let inbox = Self { sender, receiver };
+        let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).cannot("handle signals")?;
+        let post = inbox.post();
+        thread::spawn(move || signals.forever().for_each(|signal| post(Event::Request(Request::Stop(signal)))));
+        let (cli, post) = (cli.try_clone().cannot("copy the CLI's socket")?, inbox.post());
+        thread::spawn(move || std::iter::from_fn(|| link::receive(&cli).ok()).map(Event::Request).for_each(post));
+        Ok(inbox)
+    }
+
+    /// A way for another thread to add events. Once the colony has ended, they are dropped.
+    pub(super) fn post(&self) -> impl Fn(Event) + Send + use<> {
+        let sender = self.sender.clone();
+        move |event| drop(sender.send(event))
+    }
+
+    /// Fetches secrets again as they run out. It has a thread, as a slow host command must not hold up a deadline.
+    pub(super) fn keep_fresh(&self, mut supply: Supply, mut proxy: UnixStream) {
+        let post = self.post();
+        thread::spawn(move || {
+            while let Some(due) = supply.due() {
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                match supply.refresh() {
+                    Ok(values) if values.send(&mut proxy).is_err() => return,
+                    Ok(_) => {}
+                    Err(error) => post(Event::Warning(error.message)),
+                }
+            }
+        });
+    }
+}
+
+pub(super) struct Outcome {
+    pub(super) ending: Ending,
+    pub(super) synced: bool,
+    pub(super) network: Option<skep_proxy::Summary>,
+}
+
+/// Returns once the VM and the proxy process are reaped.
+pub(super) fn until_end(spec: &Spec, store: &Store, running: Running, inbox: Inbox, cli: &UnixStream) -> Result<Outcome> {
+    let Running { vm, mut proxy, pins, marks } = running;
+    let vm = Arc::new(vm);
+    let (watched, post) = (vm.clone(), inbox.post());
+    let watcher = thread::spawn(move || {
+        let _ = watched.watch(|event| post(Event::Share(event)));
+        post(Event::VmEnded);
+    });
+    let (reports, post) = (proxy.socket.try_clone().cannot("copy the proxy's socket")?, inbox.post());
+    thread::spawn(move || {
+        std::iter::from_fn(|| link::receive(&reports).ok()).map(Event::Proxy).chain([Event::ProxyGone]).for_each(post);
+    });
+
+    let mut watch = Watch {
+        spec,
+        store,
+        cli,
+        proxy: &proxy.socket,
+        journal: Journal::create(&spec.colony())?,
+        marks,
+        deadline: Instant::now() + BOOT_DEADLINE,
+        running: false,
+        ending: None,
+        finished: None,
+        quota_reached: false,
+    };
+    let mut over = Ok(false);
+    while let Ok(false) = over {
+        over = match inbox.receiver.recv_timeout(watch.deadline.saturating_duration_since(Instant::now())) {
+            // A steady flow of events must not put a deadline off.
+            Ok(event) if Instant::now() < watch.deadline || matches!(event, Event::ProxyGone) => watch.take(event, &pins),
+            _ => Ok(watch.deadline_passed()),
+        };
+    }
+
+    // The watcher may be waiting for room in the inbox, with share events that still count.
+    let stopper = thread::spawn(move || vm.stop());
+    while !watcher.is_finished() {
+        match inbox.receiver.recv_timeout(STOP_DEADLINE) {
+            Ok(event @ Event::Share(_)) => over = over.and(watch.take(event, &pins)),
+            Ok(Event::VmEnded) | Err(_) => break,
+            Ok(_) => {}
+        }
+    }
+    let exit = stopper.join().map_err(|_| "it panicked").cannot("stop the VM")??;
+    over?;
+    watch.take(Event::PinTouched, &pins)?;
+    let _ = proxy.child.kill();
+    let proxy_end = proxy.child.wait().cannot("reap the proxy")?;
+    if proxy_end.signal() == Some(SIGSYS) {
+        watch.defeated("the proxy made a forbidden system call and was killed".to_owned())?;
+    }
+    watch.conclude(exit, &format!("the proxy ended unexpectedly ({proxy_end})"))
+}
+
+struct Watch<'a> {
+    spec: &'a Spec,
+    store: &'a Store,
+    cli: &'a UnixStream,
+    proxy: &'a UnixStream,
+    journal: Journal,
+    marks: [Instant; 2],
+    deadline: Instant,
+    running: bool,
+    /// The first cause stands, but a defeat overrides any other.
+    ending: Option<Ending>,
+    finished: Option<(bool, skep_proxy::Summary)>,
+    quota_reached: bool,
+}
+
+impl Watch<'_> {
+    /// Returns whether the VM is to be stopped now.
+    fn take(&mut self, event: Event, pins: &super::pins::Pins) -> Result<bool> {
+        match event {
+            Event::Request(Request::Stop(signal)) => {
+                let reason = if signal == SIGINT { "interrupted" } else { "stopped" };
+                let ending = Ending { status: Status::Stopped, code: 128 + signal as u8, reason: Some(reason.to_owned()) };
+                return Ok(self.stop(ending, signal));
+            }
+            Event::Request(request) => self.ask(request),
+            Event::Proxy(Report::Running(guest_phases)) if !self.running => {
+                (self.running, self.deadline) = (true, Instant::now() + self.spec.settings.timeout.0);
+                notify(self.cli, &Notice::Running(timeline(self.marks, guest_phases)));
+                self.store.set_running(&self.spec.id)?;
+            }
+            Event::Proxy(Report::Running(_)) | Event::VmEnded => {}
+            Event::Proxy(Report::Network(decision)) => self.journal.add(Entry::Network(decision))?,
+            Event::Proxy(Report::Ended(Ending { status: Status::Flagged, reason, .. })) => {
+                return self.defeated(reason.unwrap_or_default());
+            }
+            Event::Proxy(Report::Ended(ending)) => self.end(ending),
+            Event::Proxy(Report::Finished { synced, network }) => {
+                self.finished = Some((synced, network));
+                return Ok(true);
+            }
+            Event::ProxyGone => return Ok(true),
+            Event::Share(ShareEvent::Malformed { reason }) => {
+                return self.defeated(format!("the guest forged a file-system request: {reason}"));
+            }
+            Event::Share(event) => {
+                self.quota_reached |= matches!(event, ShareEvent::QuotaReached { .. });
+                self.journal.add(Entry::Share(event))?;
+            }
+            Event::PinTouched => {
+                if let Some(path) = pins.changed() {
+                    return self.defeated(format!("the pinned path {} changed on the host", path.display()));
+                }
+            }
+            Event::Warning(text) => notify(self.cli, &Notice::Say(text)),
+        }
+        Ok(false)
+    }
+
+    fn deadline_passed(&mut self) -> bool {
+        let ending = if self.running {
+            let timeout = self.spec.settings.timeout;
+            let reason = format_args!("the command was stopped after {timeout}; give it longer with --timeout");
+            Ending::new(Status::TimedOut, Error::new(Fault::Timeout, reason))
+        } else {
+            let log = self.spec.colony().console_log();
+            Ending::new(Status::Error, Error::failed(format_args!("the guest did not boot; see {}", log.display())))
+        };
+        self.stop(ending, SIGTERM)
+    }
+
+    /// Stops the colony in good order. Returns true if there is nothing to be orderly about, or this is the second ask.
+    fn stop(&mut self, ending: Ending, signal: i32) -> bool {
+        let at_once = !self.running || self.ending.is_some();
+        self.end(ending);
+        self.ask(Request::Stop(signal));
+        at_once
+    }
+
+    fn end(&mut self, ending: Ending) {
+        if self.ending.is_none() {
+            (self.ending, self.deadline) = (Some(ending), Instant::now() + STOP_DEADLINE);
+        }
+    }
+
+    fn defeated(&mut self, control: String) -> Result<bool> {
+        if self.ending.as_ref().is_none_or(|ending| ending.status != Status::Flagged) {
+            let reason = format_args!("colony {} was stopped and flagged, and will not be published: {control}", self.spec.id);
+            self.ending = Some(Ending::defeat(reason));
+            self.journal.add(Entry::Defeated(control))?;
+        }
+        Ok(true)
+    }
+
+    fn ask(&self, request: Request) {
+        // A proxy that is gone is an event of its own, and one that does not read must not block the keeper.
+        let _ = self.proxy.set_write_timeout(Some(Duration::from_secs(1))).and_then(|()| link::send(self.proxy, &request));
+    }
+
+    fn conclude(mut self, exit: Exit, proxy_failure: &str) -> Result<Outcome> {
+        let (synced, network) = self.finished.take().unzip();
+        let synced = synced == Some(true);
+        if let ExitReason::SeccompKill(_) = exit.reason {
+            self.defeated(exit.reason.to_string())?;
+        }
+        let failure = |cause: String| Ending::new(Status::Error, Error::failed(cause));
+        let died = !synced && exit.reason != ExitReason::Stopped;
+        let mut ending = match self.ending {
+            // The proxy sees only that the guest went silent; the VMM knows why.
+            None | Some(Ending { status: Status::Error, .. }) if died => {
+                let lines: Vec<_> = exit.console.lines().collect();
+                let tail = &lines[lines.len().saturating_sub(CONSOLE_LINES)..];
+                failure([&[&*exit.reason.to_string()], tail].concat().join("\n"))
+            }
+            Some(ending) => ending,
+            None => failure(proxy_failure.to_owned()),
+        };
+        // ext4 keeps a few hundredths of a disk for itself.
+        let scratch = std::fs::metadata(self.spec.colony().scratch_disk());
+        let scratch_full = scratch.is_ok_and(|disk| disk.blocks() * 512 >= disk.size() / 100 * 85);
+        if ending.status == Status::Failed && (self.quota_reached || scratch_full) {
+            let reason = "the colony ran out of disk; raise `limits.disk` or `limits.files`".to_owned();
+            (ending.status, ending.reason) = (Status::DiskLimit, Some(reason));
+        }
+        Ok(Outcome { ending, synced, network })
+    }
+}
+
+/// The length of each phase from the keeper's start to the command's. The guest's clock starts when its kernel has set
+/// it up, so what is left over goes to the first of its phases.
+fn timeline([began, started]: [Instant; 2], guest: Vec<(String, Duration)>) -> Vec<(String, Duration)> {
+    let unseen = started.elapsed().saturating_sub(guest.last().map(|(_, end)| *end).unwrap_or_default());
+    let mut phases = vec![("keeper: secrets, disk, jail, VM".to_owned(), started - began)];
+    let mut previous = Duration::ZERO;
+    for (name, end) in guest {
+        phases.push((format!("guest: {name}"), (end + unseen).saturating_sub(previous)));
+        previous = end + unseen;
+    }
+    phases
+}

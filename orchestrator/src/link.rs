@@ -1,0 +1,113 @@
+//! How the CLI, a keeper and its proxy process talk: bounded frames, and descriptors, over unix sockets.
+//!
+//! All three are the same executable, started together, so these messages need no version.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::colony::Terminal;
+
+/// The largest frame is the proxy's brief, with the command line; Linux passes a program at most 2 MiB, and JSON takes
+/// up to four bytes for each.
+const MAX_FRAME: usize = 16 << 20;
+const MAX_DESCRIPTORS: usize = 8;
+
+/// The tags of frames. The command's output travels as it is; all else is JSON.
+const MESSAGE: u8 = 0;
+pub(crate) const STDOUT: u8 = 1;
+pub(crate) const STDERR: u8 = 2;
+
+/// What the CLI asks of a keeper, and a keeper of its proxy process.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Send the command this signal, give it a moment, and stop the colony.
+    Stop(i32),
+    Signal(i32),
+    Resize(Terminal),
+}
+
+/// This executable again, to run one of its hidden commands. It works even if the file has been replaced meanwhile.
+pub(crate) fn this_program(command: &str) -> Command {
+    let mut program = Command::new("/proc/self/exe");
+    program.arg0("skep").arg(command);
+    program
+}
+
+/// Takes over a socket that this process got as standard input or output. `/dev/null` takes its place, so that
+/// dropping the socket really closes it.
+pub(crate) fn inherited(standard: BorrowedFd, replace: fn(std::fs::File) -> rustix::io::Result<()>) -> io::Result<UnixStream> {
+    let socket = standard.try_clone_to_owned()?;
+    replace(std::fs::File::options().read(true).write(true).open("/dev/null")?)?;
+    Ok(socket.into())
+}
+
+pub(crate) fn send_frame(mut socket: impl Write, tag: u8, bytes: &[u8]) -> io::Result<()> {
+    socket.write_all(&[&[tag][..], &(bytes.len() as u32).to_le_bytes(), bytes].concat())
+}
+
+/// Reads the next frame into `bytes`, and returns its tag.
+pub(crate) fn receive_frame(mut socket: impl Read, bytes: &mut Vec<u8>) -> io::Result<u8> {
+    let mut head = [0; 5];
+    socket.read_exact(&mut head)?;
+    let [tag, length @ ..] = head;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > MAX_FRAME {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "a frame is too large"));
+    }
+    bytes.resize(length, 0);
+    socket.read_exact(bytes)?;
+    Ok(tag)
+}
+
+pub(crate) fn send(socket: impl Write, message: &impl Serialize) -> io::Result<()> {
+    send_frame(socket, MESSAGE, &serde_json::to_vec(message)?)
+}
+
+pub(crate) fn receive<T: DeserializeOwned>(socket: impl Read) -> io::Result<T> {
+    let mut bytes = Vec::new();
+    receive_frame(socket, &mut bytes)?;
+    serde_json::from_slice(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+pub(crate) fn send_descriptors<const N: usize>(socket: &UnixStream, fds: [OwnedFd; N]) -> io::Result<()> {
+    let fds = fds.each_ref().map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&fds));
+    rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+pub(crate) fn receive_descriptors<const N: usize>(socket: &UnixStream) -> io::Result<[OwnedFd; N]> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let fds = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(rights)) => rights.collect(),
+        _ => Vec::new(),
+    };
+    fds.try_into().map_err(|_| io::Error::other("some descriptors are missing"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_past_the_limit_is_refused_before_memory_is_spent_on_it() {
+        let head = [&[STDOUT][..], &(MAX_FRAME as u32 + 1).to_le_bytes()].concat();
+        let mut bytes = Vec::new();
+        assert_eq!(receive_frame(&head[..], &mut bytes).unwrap_err().kind(), io::ErrorKind::InvalidData);
+        assert_eq!(bytes.capacity(), 0);
+    }
+}

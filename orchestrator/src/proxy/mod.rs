@@ -1,0 +1,123 @@
+//! A colony's proxy process: all that speaks to the guest. It holds the colony's secrets and its CA's key, and is
+//! confined before it reads the first byte from the guest.
+
+mod confine;
+mod network;
+mod session;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::session::{Session, Wake};
+use crate::colony::{Status, Terminal};
+use crate::egress;
+use crate::error::{Context, Error, Result};
+use crate::link;
+use crate::settings::Settings;
+
+/// What the keeper tells the proxy process first. These descriptors follow: the boot listener, the egress listener,
+/// the connector, the output log, the CLI's attachment, and the socket that brings the secrets' values.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Brief {
+    pub(crate) settings: Settings,
+    pub(crate) command: Vec<OsString>,
+    pub(crate) environment: Vec<(String, OsString)>,
+    pub(crate) mounts: Vec<Mount>,
+    pub(crate) terminal: Option<Terminal>,
+    pub(crate) hostile_guest: bool,
+}
+
+/// Where in the guest a share goes.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Mount {
+    pub(crate) share: String,
+    pub(crate) path: String,
+    pub(crate) writable: bool,
+}
+
+/// What the proxy process tells the keeper.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// The guest is up and has the command. Each phase of its boot comes with when it ended, by the guest's clock.
+    Running(Vec<(String, Duration)>),
+    Network(skep_proxy::Event),
+    /// The command is over, or can no longer be followed.
+    Ended(Ending),
+    /// The last report.
+    Finished { synced: bool, network: skep_proxy::Summary },
+}
+
+/// Why a colony ends, and with what code `skep run` exits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub(crate) status: Status,
+    pub(crate) code: u8,
+    pub(crate) reason: Option<String>,
+}
+
+impl Ending {
+    pub(crate) fn new(status: Status, error: Error) -> Self {
+        Self { status, code: error.fault.exit_code(), reason: Some(error.message) }
+    }
+
+    pub(crate) fn defeat(control: impl std::fmt::Display) -> Self {
+        Self::new(Status::Flagged, Error::new(crate::error::Fault::Policy, control))
+    }
+}
+
+/// The socket to the keeper, for any thread to report on.
+#[derive(Clone)]
+struct Reporter(Arc<Mutex<UnixStream>>);
+
+impl Reporter {
+    fn send(&self, report: &Report) {
+        // If the keeper is gone, the thread that reads its requests ends the process.
+        if let Ok(socket) = self.0.lock() {
+            let _ = link::send(&*socket, report);
+        }
+    }
+}
+
+/// The process's `main`. Its standard input is a socket to the keeper.
+pub(crate) fn run() -> Result<()> {
+    let keeper = link::inherited(io::stdin().as_fd(), rustix::stdio::dup2_stdin).cannot("take the keeper's socket")?;
+    let reporter = Reporter(Arc::new(Mutex::new(keeper.try_clone().cannot("copy the keeper's socket")?)));
+    serve(keeper, &reporter).inspect_err(|error| reporter.send(&Report::Ended(Ending::new(Status::Error, error.clone()))))
+}
+
+fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
+    let brief: Brief = link::receive(&keeper).cannot("read the proxy's brief")?;
+    let [boot, egress, connector, log, attachment, supply] =
+        link::receive_descriptors(&keeper).cannot("receive the proxy's descriptors")?;
+    rustix::thread::set_name(c"skep-proxy").cannot("name the process")?;
+    egress::raise_open_file_limit();
+    confine::apply(&brief.settings.jail_without)?;
+
+    let mut supply = UnixStream::from(supply);
+    let values = egress::Values::receive(&mut supply).cannot("receive the secrets")?;
+    let values = values.ok_or("the keeper is gone").cannot("receive the secrets")?;
+    let events = reporter.clone();
+    let proxy = egress::build(&brief.settings.egress, values, move |event| events.send(&Report::Network(event)))?;
+
+    let (wake, woken) = mpsc::channel();
+    network::start(proxy.clone(), egress.into(), supply, reporter.clone())?;
+    let requests = wake.clone();
+    std::thread::spawn(move || {
+        while let Ok(request) = link::receive(&keeper) {
+            let _ = requests.send(Wake::Request(request));
+        }
+        // A colony does not outlive its keeper.
+        std::process::exit(1)
+    });
+
+    let session = Session { brief, connector: connector.into(), reporter: reporter.clone(), wake, woken };
+    let synced = session.run(boot.into(), &proxy, log.into(), attachment.into());
+    reporter.send(&Report::Finished { synced, network: proxy.summary() });
+    Ok(())
+}

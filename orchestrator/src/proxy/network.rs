@@ -1,0 +1,75 @@
+//! Hands each connection from the guest's network shim to the proxy.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use skep_guest::egress::{self, Destination, Host};
+use skep_proxy::Proxy;
+use skep_vmm::Listener;
+use tokio::io::AsyncReadExt;
+
+use super::{Ending, Report, Reporter};
+use crate::egress::Values;
+use crate::error::{Context, Result};
+
+/// The shim sends its header at once. This is long so that it also holds for a guest that is badly overloaded.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Serves the guest's connections on one thread, and takes refreshed secrets from `supply` on another.
+pub(super) fn start(proxy: Proxy, listener: Listener, mut supply: UnixStream, reporter: Reporter) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the proxy")?;
+    rustix::io::ioctl_fionbio(&listener, true).cannot("start the proxy")?;
+    let refreshed = proxy.clone();
+    std::thread::spawn(move || {
+        while let Ok(Some(values)) = Values::receive(&mut supply) {
+            if let Err(error) = values.apply(&refreshed) {
+                crate::text::say(error);
+            }
+        }
+    });
+    std::thread::spawn(move || runtime.block_on(accept(proxy, listener, reporter)));
+    Ok(())
+}
+
+/// Returns once the VM is gone.
+async fn accept(proxy: Proxy, listener: Listener, reporter: Reporter) -> io::Result<()> {
+    // A copy of the descriptor tells tokio when the listener is ready; nothing is read through it.
+    let readiness = tokio::net::UnixDatagram::from_std(listener.as_fd().try_clone_to_owned()?.into())?;
+    loop {
+        match readiness.async_io(tokio::io::Interest::READABLE, || listener.accept()).await {
+            Ok(stream) => drop(tokio::spawn(serve(proxy.clone(), stream, reporter.clone()))),
+            // That connection is lost, but later ones may find a descriptor free.
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+async fn serve(proxy: Proxy, stream: UnixStream, reporter: Reporter) -> io::Result<()> {
+    stream.set_nonblocking(true)?;
+    let mut stream = tokio::net::UnixStream::from_std(stream)?;
+    match tokio::time::timeout(HEADER_TIMEOUT, destination(&mut stream)).await? {
+        Ok(Destination { host: Host::Name(name), port, .. }) => proxy.serve(&name, port, stream).await,
+        Ok(Destination { host: Host::Address(address), port, .. }) => {
+            proxy.serve(&address.to_string(), port, stream).await;
+        }
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            reporter.send(&Report::Ended(Ending::defeat(format_args!("the guest forged a network header: {error}"))));
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+async fn destination(stream: &mut tokio::net::UnixStream) -> io::Result<Destination> {
+    let forged = |violation| io::Error::new(ErrorKind::InvalidData, violation);
+    let mut prefix = [0; egress::PREFIX_LEN];
+    stream.read_exact(&mut prefix).await?;
+    let mut header = prefix.to_vec();
+    header.resize(egress::header_len(&prefix).map_err(forged)?, 0);
+    stream.read_exact(&mut header[egress::PREFIX_LEN..]).await?;
+    let parsed = egress::parse(&header).map_err(forged)?;
+    parsed.map(|(destination, _)| destination).ok_or_else(|| ErrorKind::UnexpectedEof.into())
+}
