@@ -124,8 +124,9 @@ impl Attributes {
         } else if self.crlf(path, &file.data).is_some() && has_crlf(&file.data) {
             // One that was committed with CRLF keeps it, or touching it would change every line.
             if !was.map(|was| reader.get(&was.id)).transpose()?.is_some_and(|data| has_crlf(&data)) {
-                let mut next = file.data[1..].to_vec().into_iter();
-                file.data.retain(|&byte| (byte, next.next()) != (b'\r', Some(b'\n')));
+                let lines = file.data.split_inclusive(|&byte| byte == b'\n');
+                let parts = lines.flat_map(|line| line.strip_suffix(b"\r\n").map_or([line, b""], |text| [text, b"\n"]));
+                file.data = parts.flatten().copied().collect();
             }
         }
         Ok(file)

@@ -47,7 +47,7 @@ pub(crate) fn overlay(
         match checkout.read(path, rules.max_file_bytes)? {
             Found::Nothing | Found::Folder | Found::Special => drop(files.remove(path)),
             Found::TooLarge => {
-                return Err(refusal(path, "it is larger than `max_file_bytes`; ignore it, or raise that"));
+                return Err(refusal(path, &format!("it is over {} bytes; ignore or commit it", rules.max_file_bytes)));
             }
             Found::Blob(file) if git_refuses(path, file.mode == LINK) => withheld.push(Reason::GitName.of(path)),
             Found::Blob(file) if secrets.contains(&file.data) || was.is_some_and(is_hidden) => {

@@ -16,7 +16,7 @@ fn clean(line: &str) -> Option<String> {
         return None;
     }
     let Some((key, value)) = line.split_once('=') else {
-        return line.trim().bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-').then(|| line.to_owned());
+        return is_name(line).then(|| line.to_owned());
     };
     let name =
         key.rsplit(':').next().unwrap_or(key).trim().trim_matches(['"', '\'']).trim_end_matches("[]").to_lowercase();
@@ -24,13 +24,19 @@ fn clean(line: &str) -> Option<String> {
         || ["auth", "token", "pass", "secret", "_key", "-key", "apikey"].iter().any(|word| name.contains(word))
             && !matches!(&*name, "always-auth" | "auth-type");
     let plain = value.trim().trim_matches(['"', '\'']);
-    if plain.is_empty() || plain.starts_with('=') || secret && !is_variable(plain) {
+    let is_padding = plain.bytes().all(|byte| byte == b'=') && !is_name(key);
+    if is_padding || secret && !is_variable(plain) {
         return None;
     }
     let ending = &line[line.trim_end_matches(['\r', '\n']).len()..];
     let value = without_login(&value[..value.len() - ending.len()]);
     let comment = [" #", " ;", "\t#", "\t;"].iter().filter_map(|mark| value.find(mark)).min();
     Some(format!("{}={}{ending}", without_login(key), &value[..comment.unwrap_or(value.len())]))
+}
+
+/// Whether `text` is spelled as npm's settings are, which a line of Base64 is not.
+fn is_name(text: &str) -> bool {
+    text.trim().bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-')
 }
 
 /// `${NAME}` holds no secret, and is how a placeholder reaches npm.
@@ -51,7 +57,7 @@ mod tests {
     use super::without_credentials;
 
     const KEPT: &str = "registry=https://r.example/\n@a:registry = https://r.example/@a/\nalways-auth=true\n\
-                        //r.example/:_authToken=${NPM_TOKEN}\n\nsave-exact\n";
+                        //r.example/:_authToken=${NPM_TOKEN}\n\nsave-exact\nsave-prefix=''\n";
 
     #[test]
     fn settings_stay_and_every_form_of_credential_goes() {

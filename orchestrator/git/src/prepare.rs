@@ -215,7 +215,7 @@ fn refuse_missing(withheld: &[Dropped], rules: &Rules, name: &str) -> Result<()>
         let missing: Vec<_> = withheld.iter().filter(|dropped| dropped.reason == reason).collect();
         if !missing.is_empty() && !rules.allow_missing {
             return Err(ErrorKind::Invalid.because(format!(
-                "{name} does not hold all of the base:{}\nRun `{fix}` in a clone and use that, or set `allow_missing` to go \
+                "{name} does not hold all of the base:{}\nRun `{fix}` in a clone and use that, or set `files.allow-missing` to go \
                  on without.",
                 listed(&missing)
             )));

@@ -13,7 +13,7 @@ use crate::mirror::CONNECT_TIMEOUT;
 use crate::operator::{Operator, REMOTE};
 use crate::publish::commit_tree;
 use crate::remote::Remote;
-use crate::store::Store;
+use crate::store::{Store, lock};
 use crate::text::lines;
 use crate::tree::{Change, Id};
 
@@ -158,6 +158,8 @@ impl Commit {
                 why.trim()
             ))
         };
+        // Of two pushes that create one branch at once, the remote would refuse the second.
+        let _lock = lock(&self.store.dir.join("skep-pushing"))?;
         self.upload_large_files(&remote).map_err(|cause| rejected(cause.to_string()))?;
         let output = push(&self.operator, &self.store, &remote, &self.id, &branch, true).output();
         let output = output.map_err(|cause| rejected(cause.to_string()))?;

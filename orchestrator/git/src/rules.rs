@@ -146,14 +146,19 @@ fn matches_whole(pattern: &[u8], path: &[u8]) -> bool {
         && names.next().is_none()
 }
 
+/// Takes each run between two `*` where it first fits, so no pattern makes it backtrack.
 fn matches_name(pattern: &[u8], name: &[u8]) -> bool {
-    match pattern.split_first() {
-        None => name.is_empty(),
-        Some((b'*', rest)) => (0..=name.len()).any(|skipped| matches_name(rest, &name[skipped..])),
-        Some((first, rest)) => {
-            name.first().is_some_and(|c| c.eq_ignore_ascii_case(first)) && matches_name(rest, &name[1..])
-        }
-    }
+    let mut runs = pattern.split(|&byte| byte == b'*');
+    let (first, last) = (runs.next().unwrap_or_default(), runs.next_back());
+    let Some((_, rest)) = name.split_at_checked(first.len()).filter(|(start, _)| start.eq_ignore_ascii_case(first))
+    else {
+        return false;
+    };
+    let Some(last) = last else { return rest.is_empty() };
+    let rest = runs.filter(|run| !run.is_empty()).try_fold(rest, |rest, run| {
+        Some(&rest[rest.windows(run.len()).position(|window| window.eq_ignore_ascii_case(run))? + run.len()..])
+    });
+    rest.is_some_and(|rest| rest.len() >= last.len() && rest[rest.len() - last.len()..].eq_ignore_ascii_case(last))
 }
 
 /// A path that was kept from a colony, or whose change was left out of its work.
@@ -237,6 +242,14 @@ mod tests {
         assert_eq!(["config/a.yml", "top", "a/keys/b"].map(masked), [true; 3]);
         assert_eq!(["a/config/a.yml", "config/a/b.yml", "a/top"].map(masked), [false; 3]);
         assert_eq!(rules.mask_names().collect::<Vec<_>>(), ["keys"]);
+    }
+
+    #[test]
+    fn a_star_stands_for_any_run_and_many_do_not_stall() {
+        let matches = |(pattern, name): (&str, &str)| matches_name(pattern.as_bytes(), name.as_bytes());
+        assert_eq!([("*", ""), ("a*", "A"), ("*b*b", "abab"), ("a*b*c", "abcbc")].map(matches), [true; 4]);
+        assert_eq!([("a*a", "a"), ("*b*b", "ab"), ("a", "ab"), ("a*c", "acb")].map(matches), [false; 4]);
+        assert!(!matches((&("*a".repeat(50) + "b"), &"a".repeat(255))));
     }
 
     #[test]

@@ -137,7 +137,7 @@ impl Walk<'_> {
         self.new_names += 1;
         let most = self.checkout.rules.max_new_files;
         let why = if self.new_names > most {
-            format!("is one of more than {most} new files (`max_new_files`)")
+            format!("is one of more than {most} new files")
         } else if !ignored && (folders(path).count() >= MAX_DEPTH || path.len() > MAX_PATH_BYTES) {
             format!("is more than {MAX_DEPTH} folders deep or {MAX_PATH_BYTES} bytes long")
         } else if self.started.elapsed() > MAX_WALK_TIME {
@@ -181,10 +181,7 @@ impl Walk<'_> {
                     continue;
                 }
                 Found::TooLarge => {
-                    return Err(over_limit(
-                        &path,
-                        &format!("is larger than {} bytes (`max_file_bytes`)", rules.max_file_bytes),
-                    ));
+                    return Err(over_limit(&path, &format!("is larger than {} bytes", rules.max_file_bytes)));
                 }
             };
             let size = file.data.len() as u64;
@@ -192,8 +189,7 @@ impl Walk<'_> {
             let id = writer.put(&stored.data, was)?;
             total += if was.is_some_and(|was| was.id == id) { 0 } else { size };
             if total > rules.max_changed_bytes {
-                let why =
-                    format!("brings the changed files over {} bytes (`max_changed_bytes`)", rules.max_changed_bytes);
+                let why = format!("brings the changed files over {} bytes", rules.max_changed_bytes);
                 return Err(over_limit(&path, &why));
             }
             files.insert(path, Entry { mode: stored.mode, id });

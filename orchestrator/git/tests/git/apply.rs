@@ -16,7 +16,7 @@ fn every_kind_of_change_arrives_unstaged_and_a_second_apply_does_nothing() {
         let checkout = world.prepare();
         let candidate = world.work(
             &checkout,
-            r"mv src/lib moved; rmdir src; chmod +x README; printf '\0\377' >binary; rm -r old file link; ln -s /etc old
+            r"mv src/lib moved; rmdir src; chmod +x README; printf '\0\377' >binary; rm -r old file link; ln -s $ROOT/out old
               mkdir -p file/deep; echo new >file/deep/a; echo was-a-link >link; echo more >>private",
         );
         let git_folder = world.fingerprint("repo/.git");

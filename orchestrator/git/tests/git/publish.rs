@@ -39,7 +39,11 @@ fn publishing_twice_or_at_once_gives_the_same_one_commit() {
         let ids = std::thread::scope(|scope| {
             [1, 2, 3].map(|n| scope.spawn(move || commit(n))).map(|run| run.join().unwrap())
         });
-        assert_eq!([4, 5, 6].map(|n| push(&read(n)).commit), ids);
+        let publish = |n| push(&read(n)).commit;
+        let pushed = std::thread::scope(|scope| {
+            [4, 5, 6].map(|n| scope.spawn(move || publish(n))).map(|run| run.join().unwrap())
+        });
+        assert_eq!((pushed, publish(7)), (ids.clone(), ids[0].clone()));
         assert_eq!(world.origin("git rev-list main..skep/c"), ids[0]);
         let later = push(&world.work(&checkout, "echo y >x"));
         assert_eq!(world.origin("git rev-list main..skep/c"), format!("{}\n{}", later.commit, ids[0]));

@@ -169,9 +169,9 @@ fn a_worktree_over_a_limit_is_refused_with_the_path_and_the_limit() {
         let (source, mut rules) = (world.resolve("repo", None).unwrap(), Rules::default());
         (rules.max_new_files, rules.max_file_bytes, rules.max_changed_bytes) = (200, 1000, 1500);
         for (script, limit) in [
-            ("seq 201 | xargs touch", "max_new_files"),
+            ("seq 201 | xargs touch", "more than 200 new files"),
             ("truncate -s 1T big", "big is larger than 1000 bytes"),
-            ("truncate -s 800 a b", "max_changed_bytes"),
+            ("truncate -s 800 a b", "changed files over 1500 bytes"),
             ("mkdir -p $(printf 'd/%.0s' $(seq 129))", "128 folders deep"),
             ("mkdir -p $(printf '%0250d/' $(seq 13))", "3072 bytes long"),
             ("truncate -s 2M .gitignore", ".gitignore is larger"),
