@@ -8,9 +8,19 @@ unpack linux-source-6.12 package
 
 step "unpacking the source"
 mkdir linux
-# The two folders left out are a third of the tree's bytes, and hold nothing that is configured.
-tar --extract --file package/usr/src/linux-source-6.12.tar.xz --directory linux --strip-components 1 \
-    --exclude '*/drivers/gpu/drm/amd/include' --exclude '*/arch/*/boot/dts'
+# Most of the tree's files are for hardware that no colony has, and on some disks writing and deleting
+# them takes minutes. Their Kconfig files and Makefiles stay, since the build reads those.
+unused=(
+    arch/{alpha,arc,arm,arm64,csky,loongarch,m68k,mips,parisc,powerpc,riscv,s390,sh,sparc,um,xtensa}
+    drivers/{accel,acpi,clk,crypto,gpu,hwmon,iio,infiniband,input,media,mfd,mtd,'net/*',phy,pinctrl,scsi,staging,usb}
+    Documentation sound
+)
+{
+    printf '*/%s\n' 'arch/*/boot/dts' Documentation/{ABI,devicetree} tools/{perf,testing}
+    printf 'linux-source-6.12/%s/*.[chS]\n' "${unused[@]}"
+    echo '*.rst'
+} > unused
+tar --extract --file package/usr/src/linux-source-6.12.tar.xz --directory linux --strip-components 1 --exclude-from unused
 
 # The same source and compiler give the same bytes, whoever builds them and when.
 export KBUILD_BUILD_USER=skep KBUILD_BUILD_HOST=skep KBUILD_BUILD_VERSION=1 KBUILD_BUILD_TIMESTAMP=1970-01-01
