@@ -32,7 +32,7 @@ const BOOT_TIME_LIMIT: Duration = Duration::from_secs(180);
 
 /// Measures skep's VMM and each peer that is present. `options.skep` must answer `bench --one-vm` with [`one_vm`].
 pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
-    skep_vmm::check_kvm()?;
+    skep_vmm::check_kvm().map_err(|cause| format!("{cause}, or run `skep lab -- skep bench boot`"))?;
     let scratch = tempfile::tempdir()?;
     let mut subjects = subjects(options, scratch.path(), report)?;
     let mut whole_run = Command::new(&options.skep);
