@@ -37,8 +37,8 @@ impl Candidate {
         };
         let folder = into.or(self.checkout.top.as_deref().filter(|top| top.join(".git").exists()));
         let folder = folder.ok_or_else(|| no_checkout(&self.checkout.source))?;
-        let target =
-            Source::resolve(&self.store.git, folder.canonicalize().cannot("open", folder)?, None, &self.store.dir)?;
+        let folder = folder.canonicalize().map_err(|_| no_checkout(&folder.to_string_lossy()))?;
+        let target = Source::resolve(&self.store.git, folder, None, &self.store.dir)?;
         let top = target.top.as_ref().ok_or_else(|| no_checkout(&target.name))?;
         let checkout = Folder::open(top)?;
 
@@ -95,8 +95,8 @@ impl Candidate {
 
 fn conflict(top: &Path, conflicts: &[String]) -> Error {
     ErrorKind::Conflict.because(format!(
-        "nothing was applied, because the change conflicts with {}:{}\nSet your own edits aside and apply again, or merge \
-         by hand with `skep diff | git apply --3way`",
+        "nothing was applied, because the change conflicts with {}:{}\nSet your own edits aside and apply again, or commit \
+         them and pipe this colony's `skep diff` to `git apply --3way`",
         top.display(),
         listed(conflicts)
     ))

@@ -39,6 +39,7 @@ fn a_change_merges_into_a_checkout_that_has_moved_on() {
             "new\ncommitted\nedited\ncolony"
         );
         assert_eq!(candidate.apply(Some(&world.root.join("other/src"))).unwrap().folder, world.root.join("other"));
+        assert_fails(candidate.apply(Some(&world.root.join("nowhere"))), ErrorKind::Invalid, "no checkout");
         assert_eq!(world.user("grep [a-z] ../other/lib"), "committed\ncolony");
     });
 }
