@@ -44,8 +44,8 @@ fn a_missing_program_is_named_and_never_sought_in_a_relative_folder() {
 
 #[test]
 fn the_environment_holds_only_what_was_named() {
-    let command = Runner::new().allow("env").command("env").env("A", "1").inherit(["CARGO_PKG_NAME", "NOT_SET"]);
-    assert_eq!(command.run().unwrap().text(), "A=1\nCARGO_PKG_NAME=skep-runner");
+    let command = Runner::new().allow("env").command("env").env("A", "1").inherit(["PATH", "NOT_SET"]);
+    assert_eq!(command.run().unwrap().text(), format!("A=1\nPATH={}", std::env::var("PATH").unwrap()));
 }
 
 #[test]
