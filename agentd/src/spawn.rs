@@ -10,7 +10,7 @@ use std::path::Path;
 use std::ptr;
 use std::sync::PoisonError;
 
-use rustix::fs::{Access, Mode, OFlags};
+use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
@@ -133,7 +133,10 @@ impl Plan {
         if let Err(error) = self.attach(streams).and_then(|()| confinement.map_or(Ok(()), Confinement::enter)) {
             return (CONFINE, error);
         }
-        if let Err(error) = rustix::process::chdir(&*self.cwd) {
+        // Until `execve`, /proc/self/fd leads to agentd's descriptors, and the agent may have left a symlink to there.
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let folder = rustix::fs::openat2(CWD, &*self.cwd, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS);
+        if let Err(error) = folder.and_then(rustix::process::fchdir) {
             return (ENTER_FOLDER, error);
         }
         let mut failure = (EXECUTE, Errno::NOENT);

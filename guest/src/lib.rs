@@ -22,6 +22,8 @@
 mod client;
 pub mod egress;
 mod error;
+#[cfg(any(test, fuzzing))]
+mod hostile;
 // These two are public for `skep-agentd` alone, which is always built with the same version of this crate.
 #[doc(hidden)]
 pub mod init;
@@ -30,6 +32,8 @@ pub mod protocol;
 
 pub use client::{Boot, Event, Execution, Guest, Input, Output};
 pub use error::{Error, Violation};
+#[cfg(fuzzing)]
+pub use hostile::fuzz_protocol;
 pub use protocol::{Command, Outcome, Phase, Token};
 
 /// The host's vsock port that the guest dials for its [`Boot`] message.

@@ -43,6 +43,8 @@ pub use exit::{Exit, ExitReason, Helper};
 pub use helper::run_helper_if_asked;
 pub use jail::Layer;
 pub use kvm::{KvmError, check_kvm};
+#[cfg(fuzzing)]
+pub use share::hostile::requests as fuzz_share;
 pub use share::{Share, ShareEvent};
 pub use socket::{Connector, Listener};
 pub use spec::VmSpec;

@@ -12,6 +12,8 @@ use crate::{Error, Token, egress};
 
 /// The kernel's limit on a host name.
 const MAX_HOSTNAME: usize = 64;
+/// With less, not even a shell starts.
+const MIN_MEMORY: u64 = 4 << 20;
 
 /// What a parked guest needs to finish booting. The time, a random seed and a token are added when it is sent.
 #[derive(Clone, Debug)]
@@ -98,7 +100,10 @@ impl Boot {
     }
 
     fn validate(&self) -> Result<(), String> {
-        let Setup { hostname, mounts, .. } = &self.0;
+        let Setup { hostname, mounts, controls, .. } = &self.0;
+        if controls.processes == Some(0) || controls.memory.is_some_and(|bytes| bytes < MIN_MEMORY) {
+            return Err(format!("nothing can run with no process, or with less than {} MiB", MIN_MEMORY >> 20));
+        }
         if hostname.len() > MAX_HOSTNAME || !egress::is_name(hostname.as_bytes()) {
             return Err(format!(
                 "the host name {hostname:?} must be 1 to {MAX_HOSTNAME} letters, digits, `.`, `_` or `-`"

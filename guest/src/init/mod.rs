@@ -16,6 +16,9 @@ use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, WaitOptions};
 use rustix::system::{RebootCommand, reboot};
 use rustix::time::{ClockId, clock_gettime, clock_settime};
 
+pub use self::root::{mount, set_read_only};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::shim::resolver::Resolver;
 use crate::protocol::{BootReply, Frame, MAX_REQUEST, Setup};
 use crate::{BOOT_PORT, Error, Phase};
 
@@ -84,8 +87,6 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
 pub fn checked<T: From<i8> + PartialEq>(result: T) -> io::Result<T> {
     if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
-
-pub use root::{mount, set_read_only};
 
 /// Boots the guest and runs `agentd` in a child process. When that returns, the guest powers off.
 pub fn run(agentd: impl FnOnce(Handover)) -> ! {

@@ -1,7 +1,8 @@
 //! The files that tell programs the guest's name, its resolver, and whom to trust.
 
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
-use std::{fs, io};
 
 use super::shim::RESOLVER;
 use super::{Context, root};
@@ -27,13 +28,14 @@ pub(super) fn apply(setup: &Setup) -> io::Result<Vec<(&'static str, &'static str
         return Ok(Vec::new());
     }
     let bundle = BUNDLES.into_iter().find(|path| Path::new(path).is_file()).unwrap_or(BUNDLES[0]);
-    let mut trusted = read(bundle);
     // A scratch disk that was used before still holds the CA of that run.
-    if !earlier.trim().is_empty() {
-        trusted = trusted.replace(earlier.trim(), "");
+    if !earlier.trim().is_empty() || !Path::new(bundle).is_file() {
+        replace(bundle, read(bundle).replace(earlier.trim(), "").trim_end())?;
     }
     let ca = format!("{}\n", setup.ca_pem.trim());
-    replace(bundle, &format!("{}\n{ca}", trusted.trim_end()))?;
+    let appended =
+        File::options().append(true).open(bundle).and_then(|mut file| file.write_all(format!("\n{ca}").as_bytes()));
+    appended.context(format_args!("add the CA to {bundle}"))?;
     replace(CA_FILE, &ca)?;
     let variables = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].map(|name| (name, bundle));
     Ok(variables.into_iter().chain([("NODE_EXTRA_CA_CERTS", CA_FILE)]).collect())

@@ -7,12 +7,16 @@
 mod backend;
 mod changes;
 mod events;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod hostile;
 mod nodes;
 mod protocol;
 mod quota;
 mod reads;
 mod rules;
 mod spec;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -14,7 +14,7 @@ use rustix::io::{Errno, Result};
 /// The node of the first share's root. Node 1 is the device's own root, which is not in the table.
 pub(super) const FIRST_SHARE: u64 = 2;
 /// About 500 MiB of table, and more files than a guest of several GiB can cache.
-pub(super) const MAX_NODES: usize = if cfg!(test) { 1 << 13 } else { 1 << 21 };
+pub(super) const MAX_NODES: usize = if cfg!(test) { 1 << 19 } else { 1 << 21 };
 /// Descriptors held for files that are removed but still in use. With the cache, this fits a limit of 1,024.
 pub(super) const MAX_KEPT: usize = 512;
 const CACHE_SLOTS: u64 = 256;

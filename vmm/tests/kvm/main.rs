@@ -1,6 +1,10 @@
 //! Tests on real guests. Cargo's runner sends this binary to the lab where the host has no usable KVM.
 
+mod guest;
+mod guest_controls;
+mod guest_network;
 mod machine;
+mod share;
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@
 //! One thread serves all of it, and sleeps in `epoll` when there is nothing to do.
 
 mod relay;
-mod resolver;
+pub(super) mod resolver;
 mod routes;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -20,7 +20,7 @@ const TYPE_A_CLASS_IN: [u8; 4] = [0, 1, 0, 1];
 const NO_SUCH_NAME: u8 = 3;
 
 #[derive(Default)]
-pub(super) struct Resolver {
+pub(crate) struct Resolver {
     addresses: BTreeMap<String, Ipv4Addr>,
     names: BTreeMap<Ipv4Addr, String>,
     next: u32,
@@ -77,5 +77,53 @@ impl Resolver {
         self.addresses.insert(name.into(), address);
         self.names.insert(address, name.into());
         address
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn query(labels: &[&str], kind: u8) -> Vec<u8> {
+        let name = labels.iter().flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()));
+        [0xab, 0xcd, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0].into_iter().chain(name).chain([0, 0, kind, 0, 1]).collect()
+    }
+
+    #[test]
+    fn a_name_keeps_one_address_in_any_letter_case() {
+        let mut resolver = Resolver::default();
+        let first = resolver.answer(&query(&["Example", "TEST"], 1)).unwrap();
+        assert_eq!(first[..8], [0xab, 0xcd, 0x85, 0x80, 0, 1, 0, 1]);
+        assert!(first.ends_with(&[198, 18, 0, 2]));
+        assert!(resolver.answer(&query(&["example", "test"], 1)).unwrap().ends_with(&[198, 18, 0, 2]));
+        assert_eq!(resolver.host([198, 18, 0, 2].into()), Host::Name("example.test".into()));
+        assert_eq!(resolver.host([198, 18, 0, 3].into()), Host::Address([198, 18, 0, 3].into()));
+    }
+
+    #[test]
+    fn other_types_have_no_records_and_impossible_names_do_not_exist() {
+        let code_and_records = |labels: &[&str], kind| {
+            Resolver::default().answer(&query(labels, kind)).map(|answer| (answer[3] & 0xf, answer[7]))
+        };
+        assert_eq!(code_and_records(&["example", "test"], 28), Some((0, 0)));
+        let long = "x".repeat(63);
+        for labels in [&["a b"][..], &["a.b"], &["a\0"], &[], &[long.as_str(); 4]] {
+            assert_eq!(code_and_records(labels, 1), Some((NO_SUCH_NAME, 0)), "{labels:?}");
+        }
+        assert_eq!(code_and_records(&[&"x".repeat(64)], 1), None);
+    }
+
+    #[test]
+    fn old_names_are_forgotten_and_addresses_stay_in_their_range() {
+        let mut resolver = Resolver::default();
+        let first = resolver.address("first.test");
+        for index in 1..ADDRESSES + 10 {
+            let address = resolver.address(&format!("{index}.test"));
+            assert!((Ipv4Addr::new(198, 18, 0, 2)..Ipv4Addr::new(198, 19, 255, 255)).contains(&address));
+            if index == MAX_NAMES {
+                assert_eq!(resolver.host(first.into()), Host::Address(first.into()));
+            }
+        }
+        assert_eq!([resolver.names.len(), resolver.addresses.len()], [MAX_NAMES as usize; 2]);
     }
 }

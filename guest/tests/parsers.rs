@@ -1,0 +1,64 @@
+//! Seeded properties of the parsers: what is encoded comes back, and an egress header is always clean.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use skep_guest::egress::{self, Host, MAX_HEADER_LEN};
+use skep_guest::protocol::{Controls, Frame, MAX_REQUEST, Mount, Request, Setup};
+use skep_guest::{Command, Token};
+
+fn read(bytes: &[u8]) -> Frame {
+    let mut frame = Frame::default();
+    frame.read(bytes, MAX_REQUEST).unwrap();
+    frame
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_command_comes_back_as_it_was_sent(words in vec(vec(any::<u8>(), 0..20), 4..8), terminal: Option<(u16, u16)>) {
+        let word = |index: usize| OsStr::from_bytes(&words[index]);
+        let command = Command::new(word(0)).env(word(1), word(2)).cwd(word(3)).args((4..words.len()).map(word));
+        let request = Request::Exec(terminal.into_iter().fold(command, |command, size| command.terminal(size.0, size.1)));
+        let frame = read(&request.encode());
+        prop_assert_eq!(Request::decode(&frame), Ok(request));
+    }
+
+    #[test]
+    fn a_boot_message_comes_back_as_it_was_sent(
+        (nanos, seed, token) in any::<(u64, [u8; 32], [u8; 32])>(),
+        (hostname, ca_pem, share, path, writable) in any::<(String, String, String, String, bool)>(),
+        (dangerously_disabled, processes, memory) in any::<(bool, Option<u64>, Option<u64>)>(),
+        programs in prop::option::of(vec(any::<String>(), 0..3)),
+    ) {
+        let (time, token, mounts) = (Duration::from_nanos(nanos), Token::from_bytes(token), vec![Mount { share, path, writable }]);
+        let controls = Controls { dangerously_disabled, processes, memory, programs };
+        let setup = Setup { time, seed, token, hostname, ca_pem, mounts, controls };
+        prop_assert_eq!(Setup::decode(&read(&setup.encode())), Ok(setup));
+    }
+
+    #[test]
+    fn an_egress_header_is_bounded_clean_and_the_same_however_it_is_split(
+        (version, kind) in (prop_oneof![9 => Just(1u8), 1 => any::<u8>()], prop::sample::select(vec![0u8, 0, 4, 6, 9])),
+        (port, len) in (any::<u16>(), prop_oneof![Just(4u8), Just(16u8), any::<u8>()]),
+        host in vec(prop_oneof![200 => b'a'..=b'z', 1 => any::<u8>()], 260),
+    ) {
+        let bytes = [&[version, kind][..], &port.to_be_bytes(), &[len], &host].concat();
+        if let Ok((destination, used)) = egress::parse(&bytes).transpose().expect("no header is this long") {
+            prop_assert!(version == 1 && used <= MAX_HEADER_LEN && destination.port == port);
+            prop_assert!((0..used).all(|cut| egress::parse(&bytes[..cut]) == Ok(None)));
+            match destination.host {
+                Host::Name(name) => {
+                    prop_assert_eq!(name.as_bytes(), &host[..len.into()]);
+                    prop_assert!(kind == 0 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-' | '_')));
+                }
+                Host::Address(address) => prop_assert_eq!((kind, len), if address.is_ipv4() { (4, 4) } else { (6, 16) }),
+            }
+        }
+    }
+}
