@@ -19,6 +19,9 @@ const SKEP: &str = env!("CARGO_BIN_EXE_skep");
 const SERVER_IN_LAB: u16 = 8001;
 const WAY_TO_HOST: u16 = 8002;
 
+/// The kept lab's limit: the lowest that `skep doctor` accepts.
+const OPEN_FILES: usize = 4096;
+
 /// A folder with `home`, `work` (the current folder), one to share and `unshared`.
 struct Site(PathBuf);
 
@@ -70,7 +73,9 @@ static KEPT: LazyLock<Kept> = LazyLock::new(|| {
     let forward = format!("--forward={into_lab}:{SERVER_IN_LAB}");
     let reverse = format!("--reverse={WAY_TO_HOST}:{}", on_host.local_addr().unwrap().port());
     let kept = Kept { _janitor: site.janitor(), site, into_lab, on_host };
-    succeeds(&mut kept.site.skep(&["lab", "--keep", "--rw", "../it's, shared", &forward, &reverse]));
+    let mut start = kept.site.command("prlimit");
+    start.args([&format!("--nofile={OPEN_FILES}"), SKEP]);
+    succeeds(start.args(["lab", "--keep", "--rw", "../it's, shared", &forward, &reverse]));
     kept
 });
 
@@ -196,6 +201,15 @@ with open('sparse', 'wb') as sparse: sparse.seek(1 << 30); sparse.write(b'x')""#
     assert_eq!(database.query_row("select x from t", [], |row| row.get::<_, u8>(0)).unwrap(), 7);
     let sparse = files.join("sparse").metadata().unwrap();
     assert!(sparse.len() > 1 << 30 && sparse.blocks() < 1000);
+}
+
+#[test]
+fn the_lab_can_visit_more_files_than_the_host_may_open() {
+    let many = KEPT.site.0.join("unshared/many");
+    fs::create_dir(&many).unwrap();
+    (0..3 * OPEN_FILES).for_each(|name| fs::write(many.join(name.to_string()), "").unwrap());
+    let found = succeeds(&mut sh("find ../unshared/many -type f -empty | wc -l"));
+    assert_eq!(found, format!("{}\n", 3 * OPEN_FILES));
 }
 
 #[test]

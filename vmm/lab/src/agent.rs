@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::sync::Arc;
 use std::thread;
@@ -16,6 +17,9 @@ use crate::wire::{Frame, Kind};
 use crate::{AGENT_ROLE, job};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// The value for `drop_caches` that drops names and inodes.
+const FORGET_NAMES: &[u8] = b"2";
 
 /// How long processes get between SIGTERM and the end of the lab.
 const GRACE: Duration = Duration::from_secs(10);
@@ -48,6 +52,8 @@ pub(crate) fn init() -> io::Result<()> {
 pub(crate) fn main() -> io::Result<()> {
     // When the lab runs out of memory, the job should pay.
     fs::write("/proc/self/oom_score_adj", "-1000")?;
+    // Opened now, since a lookup may fail when the time comes.
+    let caches = File::options().write(true).open("/proc/sys/vm/drop_caches")?;
     let link = open_link()?;
     let mux = Mux::new(link.try_clone()?, Side::Lab, job::start);
     let mut frames = BufReader::with_capacity(1 << 16, link);
@@ -66,7 +72,7 @@ pub(crate) fn main() -> io::Result<()> {
         let frame = Frame::read(&mut frames)?;
         match frame.kind {
             Kind::Stop => return Ok(()),
-            Kind::Forget => fs::write("/proc/sys/vm/drop_caches", "2")?,
+            Kind::Forget => caches.write_all_at(FORGET_NAMES, 0)?,
             _ => mux.deliver(frame),
         }
     }

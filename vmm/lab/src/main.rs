@@ -30,7 +30,7 @@ fn dispatch(args: &[OsString]) -> Outcome {
     let start = || LabSpec::new(&cache).writable(&cache).start();
     match args {
         [verb, images @ ..] if verb == "assets" => build_assets(&cache, images),
-        [verb, program, args @ ..] if (verb == "run" || verb == "around") && kvm_works() => {
+        [verb, program, args @ ..] if (verb == "run" || verb == "around") && skep_vmm::check_kvm().is_ok() => {
             run_here(Command::new(program).args(args))
         }
         [verb, program, args @ ..] if verb == "around" => {
@@ -48,10 +48,6 @@ fn dispatch(args: &[OsString]) -> Outcome {
         }
         _ => Err("usage: skep-lab run CMD… | around CMD… | assets [IMAGE…]".into()),
     }
-}
-
-fn kvm_works() -> bool {
-    skep_lab::inside()
 }
 
 fn run_here(command: &mut Command) -> Outcome {

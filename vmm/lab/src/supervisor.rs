@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
@@ -23,6 +23,9 @@ const BOOT_TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// Longer than the lab gives its own processes to end.
 const STOP_TIME_LIMIT: Duration = Duration::from_secs(20);
+
+/// A lab looks up a few hundred files in this time.
+const DESCRIPTOR_CHECK: Duration = Duration::from_millis(50);
 
 /// Enough of the console to hold a kernel panic.
 const CONSOLE_TAIL: usize = 4096;
@@ -44,7 +47,7 @@ pub(crate) struct Ready {
 enum Event {
     Booted(Arc<Mux>),
     Watcher(UnixStream),
-    Stop(Option<UnixStream>),
+    Stop(UnixStream),
     OwnerLeft,
     Silent,
     /// QEMU's output ended with this text.
@@ -132,7 +135,7 @@ fn serve(
             let jobs = Arc::clone(&jobs);
             report(&events, move |_| match Frame::read(&caller).ok()?.kind {
                 Kind::Watch => Some(Event::Watcher(caller)),
-                Kind::Stop => Some(Event::Stop(Some(caller))),
+                Kind::Stop => Some(Event::Stop(caller)),
                 _ => {
                     jobs.open(caller.into(), Target::Job);
                     None
@@ -142,7 +145,7 @@ fn serve(
     });
 
     let stopper = loop {
-        match inbox.recv().unwrap_or(Event::Stop(None)) {
+        match inbox.recv().map_err(io::Error::other)? {
             Event::Watcher(watcher) => {
                 // Those who have left fail this empty write.
                 watchers.retain(|watcher| rustix::io::write(watcher, &[]).is_ok());
@@ -150,7 +153,7 @@ fn serve(
                 watchers.push(watcher);
             }
             Event::OwnerLeft if plan.kept_at.is_none() => break None,
-            Event::Stop(stopper) => break stopper,
+            Event::Stop(stopper) => break Some(stopper),
             Event::Silent => {
                 return Err(io::Error::other(format!("it was silent for {} s", plan.spec.watchdog.as_secs())));
             }
@@ -194,20 +197,24 @@ fn read_link(listener: &UnixListener, spec: &LabSpec, events: &mpsc::Sender<Even
     Frame::read(&mut frames)?;
     link.set_read_timeout(Some(spec.watchdog))?;
     let _ = events.send(Event::Booted(Arc::clone(&mux)));
+    let sparing = Arc::clone(&mux);
+    thread::spawn(move || spare_descriptors(&sparing));
     loop {
-        let frame = Frame::read(&mut frames)?;
-        if frame.kind == Kind::Alive && short_of_descriptors() {
-            let mux = Arc::clone(&mux);
-            thread::spawn(move || mux.link.send(Kind::Forget, 0, &[]));
-        }
-        mux.deliver(frame);
+        mux.deliver(Frame::read(&mut frames)?);
     }
 }
 
-/// The share servers hold a descriptor for each host file that the lab's kernel remembers.
-fn short_of_descriptors() -> bool {
+/// The share servers hold a descriptor for each host file that the lab's kernel remembers, and it would remember more
+/// than they may open.
+fn spare_descriptors(mux: &Mux) -> io::Result<()> {
     let half = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
-    fs::read_dir("/proc/self/fd").map_or(true, |open| open.count() as u64 > half)
+    loop {
+        thread::sleep(DESCRIPTOR_CHECK);
+        // A new descriptor gets the lowest free number.
+        if rustix::io::fcntl_dupfd_cloexec(io::stdin(), 0).map_or(true, |next| next.as_raw_fd() as u64 > half) {
+            mux.link.send(Kind::Forget, 0, &[])?;
+        }
+    }
 }
 
 fn tail(mut console: impl Read) -> String {
