@@ -13,6 +13,7 @@
 //! ```
 
 pub mod boot;
+pub mod proxy;
 mod report;
 
 use std::path::PathBuf;

@@ -149,5 +149,4 @@ impl Masking {
 }
 
 #[cfg(test)]
-#[path = "mask_tests.rs"]
 mod tests;

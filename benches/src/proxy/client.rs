@@ -1,0 +1,105 @@
+//! The load: an HTTP/1.1 client that verifies certificates, never resumes a session, and checks every answer.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::upstream::{KEY, Upstream, crypto};
+use crate::Error;
+
+pub(super) struct Client {
+    port: u16,
+    /// The upstream's port, for a subject that must be asked for it with `CONNECT`.
+    pub(super) tunnel_to: Option<u16>,
+    connector: TlsConnector,
+    key: String,
+}
+
+impl Client {
+    pub(super) fn new(port: u16, trusted_pem: &[u8], key: &str) -> Result<Self, Error> {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(trusted_pem)?)?;
+        let builder = rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(Self { port, tunnel_to: None, connector: Arc::new(config).into(), key: key.to_owned() })
+    }
+
+    pub(super) fn direct(upstream: &Upstream) -> Result<Self, Error> {
+        Self::new(upstream.port, upstream.identity.as_bytes(), KEY)
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection<'_>, Error> {
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
+        stream.set_nodelay(true)?;
+        let mut line = String::new();
+        if let Some(port) = self.tunnel_to {
+            stream.write_all(format!("CONNECT localhost:{port} HTTP/1.1\r\n\r\n").as_bytes()).await?;
+            read_success(&mut BufReader::new(&mut stream), &mut line).await?;
+        }
+        let stream =
+            self.connector.connect("localhost".try_into()?, BufReader::with_capacity(32 << 10, stream)).await?;
+        Ok(Connection { stream, key: &self.key, line })
+    }
+}
+
+pub(super) struct Connection<'a> {
+    stream: TlsStream<BufReader<TcpStream>>,
+    key: &'a str,
+    line: String,
+}
+
+impl Connection<'_> {
+    /// Sends a request, and reads the head of its answer.
+    pub(super) async fn ask(&mut self, path: &str) -> Result<(), Error> {
+        let headers = "Host: localhost\r\nUser-Agent: skep-bench\r\nAccept: */*";
+        let request = format!("GET {path} HTTP/1.1\r\n{headers}\r\nAuthorization: Bearer {}\r\n\r\n", self.key);
+        self.stream.write_all(request.as_bytes()).await?;
+        self.stream.flush().await?;
+        read_success(&mut self.stream, &mut self.line).await
+    }
+
+    pub(super) async fn get(&mut self, path: &str, mut length: usize) -> Result<(), Error> {
+        self.ask(path).await?;
+        while length > 0 {
+            let arrived = self.stream.fill_buf().await?.len();
+            length = length.checked_sub(arrived).filter(|_| arrived > 0).ok_or("a body has the wrong length")?;
+            self.stream.consume(arrived);
+        }
+        Ok(())
+    }
+
+    /// The time at which the next event was written.
+    pub(super) async fn next_event(&mut self) -> Result<Duration, Error> {
+        loop {
+            self.line.clear();
+            if self.stream.read_line(&mut self.line).await? == 0 {
+                return Err("a stream of events ended".into());
+            }
+            if let Some(nanoseconds) = self.line.strip_prefix("data: ") {
+                return Ok(Duration::from_nanos(nanoseconds.trim().parse()?));
+            }
+        }
+    }
+
+    pub(super) async fn close(mut self) -> Result<(), Error> {
+        Ok(self.stream.shutdown().await?)
+    }
+}
+
+async fn read_success(stream: &mut (impl AsyncBufRead + Unpin), head: &mut String) -> Result<(), Error> {
+    head.clear();
+    while !head.ends_with("\r\n\r\n") && stream.read_line(head).await? > 0 {}
+    if head.starts_with("HTTP/1.1 200") {
+        Ok(())
+    } else {
+        Err(format!("the answer was {:?}", head.lines().next()).into())
+    }
+}

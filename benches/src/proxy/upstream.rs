@@ -1,0 +1,114 @@
+//! The HTTPS server behind every subject. It answers only to the real key, so a subject cannot skip its work.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
+use rustls::crypto::{CryptoProvider, ring};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio_rustls::TlsAcceptor;
+
+use crate::Error;
+
+/// Made up, and as long as real ones.
+pub(super) const KEY: &str = "made-up-for-the-benchmark-0123456789abcdefghijkl";
+pub(super) const SMALL_BYTES: usize = 1 << 10;
+pub(super) const LARGE_BYTES: usize = 2 << 30;
+pub(super) const EVENTS: usize = 500;
+/// Long enough for a subject to fall asleep between two events.
+const BETWEEN_EVENTS: Duration = Duration::from_millis(1);
+const BLOCK_BYTES: usize = 1 << 20;
+
+/// One cipher and one key exchange, so that all subjects do the same cryptography.
+pub(super) fn crypto() -> Arc<CryptoProvider> {
+    #[allow(deprecated)] // The proxy's own provider, for the reason given there.
+    let all = ring::default_provider();
+    Arc::new(CryptoProvider {
+        cipher_suites: vec![TLS13_AES_128_GCM_SHA256],
+        kx_groups: vec![ring::kx_group::X25519],
+        ..all
+    })
+}
+
+pub(super) struct Upstream {
+    pub(super) port: u16,
+    /// A P-256 certificate for `localhost` and its key, as PEM. The peers present it too.
+    pub(super) identity: String,
+    /// An event holds the time of its writing, counted from here.
+    pub(super) epoch: Instant,
+}
+
+impl Upstream {
+    pub(super) fn start() -> Result<Self, Error> {
+        let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let config = rustls::ServerConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![cert.der().clone()], signing_key.serialize_der().try_into()?)?;
+        let socket = TcpSocket::new_v4()?;
+        socket.set_nodelay(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let (listener, acceptor, epoch) = (socket.listen(1024)?, TlsAcceptor::from(Arc::new(config)), Instant::now());
+        let port = listener.local_addr()?.port();
+        let text: Arc<[u8]> = text().into();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(serve(acceptor.clone(), stream, text.clone(), epoch));
+            }
+        });
+        Ok(Self { port, identity: cert.pem() + &signing_key.serialize_pem(), epoch })
+    }
+}
+
+/// Random letters and digits: the hardest text in which to look for a key.
+fn text() -> Vec<u8> {
+    let alphabet: Vec<_> = (0..=u8::MAX).filter(u8::is_ascii_alphanumeric).collect();
+    let states =
+        std::iter::successors(Some(1u64), |state| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1)));
+    states.map(|state| alphabet[(state >> 33) as usize % alphabet.len()]).take(BLOCK_BYTES).collect()
+}
+
+async fn serve(acceptor: TlsAcceptor, stream: TcpStream, text: Arc<[u8]>, epoch: Instant) -> io::Result<()> {
+    let mut stream = BufReader::new(acceptor.accept(stream).await?);
+    let sized = |length| {
+        format!("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\n\r\n").into_bytes()
+    };
+    let small = [&sized(SMALL_BYTES), &text[..SMALL_BYTES]].concat();
+    let mut head = String::new();
+    loop {
+        head.clear();
+        while !head.ends_with("\r\n\r\n") {
+            if stream.read_line(&mut head).await? == 0 {
+                return Ok(());
+            }
+        }
+        match head.split(' ').nth(1).filter(|_| head.contains(KEY)) {
+            Some("/small") => stream.write_all(&small).await?,
+            Some("/large") => {
+                stream.write_all(&sized(LARGE_BYTES)).await?;
+                for _ in 0..LARGE_BYTES / BLOCK_BYTES {
+                    stream.write_all(&text).await?;
+                }
+            }
+            // Neither stream ever ends.
+            Some(path @ ("/events/one" | "/events/many")) => {
+                stream
+                    .write_all(
+                        b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n",
+                    )
+                    .await?;
+                for _ in 0..if path == "/events/many" { EVENTS } else { 1 } {
+                    tokio::time::sleep(BETWEEN_EVENTS).await;
+                    let event = format!("data: {}\n\n", epoch.elapsed().as_nanos());
+                    stream.write_all(format!("{:x}\r\n{event}\r\n", event.len()).as_bytes()).await?;
+                    stream.flush().await?;
+                }
+            }
+            _ => stream.write_all(b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n").await?,
+        }
+        stream.flush().await?;
+    }
+}

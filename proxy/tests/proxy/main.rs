@@ -1,0 +1,9 @@
+//! The proxy through its public interface: tables for the policy, and real TLS and sockets on loopback for the rest.
+
+mod limits;
+mod masking;
+mod policy;
+mod protocols;
+mod rig;
+mod routes;
+mod swapping;

@@ -1,0 +1,202 @@
+//! No way for an upstream to repeat a secret brings it to the client.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Notify;
+
+use crate::rig::*;
+
+const GET: &[u8] = b"GET / HTTP/1.1\r\nHost: api.test\r\n\r\n";
+const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
+
+/// What a client gets when the upstream says `answer`, with the placeholder as `<KEY>`.
+async fn through(answer: impl Into<Vec<u8>>) -> String {
+    let rig = Rig::guarding(&Upstream::answering(answer.into()).await);
+    let got = rig.ask("GET /", "TE: trailers\r\n").await;
+    got.replace(rig.placeholder(), "<KEY>").replace(&STANDARD.encode(rig.placeholder()), "<BASE64 KEY>")
+}
+
+fn with_body(headers: &str, body: &[u8]) -> Vec<u8> {
+    [format!("HTTP/1.1 200 OK\r\n{headers}Content-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[tokio::test]
+async fn a_secret_in_a_head_or_a_trailer_is_masked() {
+    let got = through(format!(
+        "HTTP/1.1 401 {REAL}\r\nX-Echo: a {REAL}\r\nX-Encoded: {}\r\n{REAL}: 1\r\nTrailer: X-Last\r\n\
+         Transfer-Encoding: chunked\r\n\r\n0\r\nX-Last: {REAL}\r\n\r\n",
+        STANDARD.encode(REAL)
+    ));
+    check(&got.await, &["401", "X-Echo: a <KEY>", "X-Encoded: <BASE64 KEY>", "X-Last: <KEY>"], &[REAL, "0123456789"]);
+}
+
+#[tokio::test]
+async fn a_secret_in_a_body_is_masked_and_the_length_stays() {
+    check(&through(with_body("", format!("[{REAL}]").as_bytes())).await, &["Content-Length: 36\r\n\r\n[<KEY>]"], &[]);
+    check(&through(with_body("", b"ends in made")).await, &["\r\n\r\nends in made"], &[]);
+}
+
+#[tokio::test]
+async fn a_body_stays_well_framed_when_the_placeholder_is_longer() {
+    let upstream = Upstream::answering(with_body("", b"<sixsix>")).await;
+    let rig = Rig::guarding(&upstream);
+    rig.proxy.replace_secret("KEY", token("sixsix")).unwrap();
+    check(&rig.ask("GET /", "").await, &[&format!("<{}>\r\n0\r\n\r\n", rig.placeholder())], &["Content-Length"]);
+}
+
+#[tokio::test]
+async fn a_secret_split_over_two_chunks_is_masked() {
+    for (start, end) in (1..REAL.len()).map(|at| REAL.split_at(at)) {
+        let chunks = format!("{:x}\r\n{start}\r\n{:x}\r\n{end}\r\n0\r\n\r\n", start.len(), end.len());
+        check(
+            &through(format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}")).await,
+            &["<KEY>"],
+            &[],
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_gzipped_secret_is_masked() {
+    let body = [gzip(&vec![b'\n'; 300_000]), gzip(format!("[{REAL}] the end").as_bytes())].concat();
+    let got = through(with_body("Content-Encoding: gzip\r\n", &body)).await;
+    check(&got, &["[<KEY>] the end", "\r\n0\r\n\r\n"], &["Content-Encoding"]);
+    assert!(got.len() > 300_000);
+    let damaged = through(with_body("Content-Encoding: gzip\r\n", &body[..body.len() - 20])).await;
+    check(&damaged, &[], &[REAL, "\r\n0\r\n\r\n"]);
+}
+
+#[tokio::test]
+async fn a_response_cut_short_gives_no_start_of_a_secret() {
+    let start = &REAL[..REAL.len() - 1];
+    for rest in ["Content-Length: 99\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\n99\r\n", "\r\n"] {
+        check(
+            &through(format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{rest}it is {start}")).await,
+            &[],
+            &[&REAL[..5]],
+        );
+    }
+}
+
+#[tokio::test]
+async fn ranges_and_compression_are_not_asked_for() {
+    let upstream = Upstream::answering(OK).await;
+    let asked = "Range: bytes=0-3\r\nIf-Range: x\r\nAccept-Encoding: br\r\nGrpc-Accept-Encoding: gzip\r\n";
+    Rig::guarding(&upstream).ask("GET /", asked).await;
+    check(&upstream.seen(), &["Accept-Encoding: identity"], &["Range", "br", "gzip"]);
+    Rig::new(&upstream, &["allow GET api.test:PORT"]).ask("GET /", asked).await;
+    check(&upstream.seen(), &[asked], &[]);
+}
+
+#[tokio::test]
+async fn a_part_or_an_encoding_that_cannot_be_searched_is_withheld() {
+    let answers = [
+        b"HTTP/1.1 206 Partial Content\r\nContent-Range: bytes 0-4/34\r\nContent-Length: 5\r\n\r\npiece".to_vec(),
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n5\r\npiece\r\n0\r\n\r\n".to_vec(),
+        with_body("Content-Encoding: br\r\n", b"piece"),
+        with_body("Content-Encoding: gzip\r\nContent-Encoding: gzip\r\n", b"piece"),
+    ];
+    for answer in answers {
+        check(&through(answer).await, &["502"], &["piece"]);
+    }
+    check(&through(with_body("Content-Type: application/grpc\r\n", b"\x01\0\0\0\x05piece")).await, &[], &["piece"]);
+}
+
+#[tokio::test]
+async fn each_server_sent_event_arrives_before_the_next_is_written() {
+    let arrived = Arc::new(Notify::new());
+    let waiting = arrived.clone();
+    let upstream = Upstream::tls(move |mut stream| {
+        let waiting = waiting.clone();
+        async move {
+            read_message(&mut stream).await;
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n").await.unwrap();
+            for data in ["m", "made-up", REAL] {
+                waiting.notified().await;
+                stream.write_all(format!("data: {data}\n\n").as_bytes()).await.unwrap();
+            }
+        }
+    });
+    let rig = Rig::guarding(&upstream.await);
+    let mut client = rig.tls("api.test").await;
+    client.write_all(GET).await.unwrap();
+    check(&read_message(&mut client).await.unwrap(), &["text/event-stream"], &[]);
+    for data in ["m", "made-up", rig.placeholder()] {
+        arrived.notify_one();
+        read_until(&mut client, &format!("data: {data}\n\n")).await.unwrap();
+    }
+}
+
+/// Opens a WebSocket to an upstream that adds `headers` to its 101, sends `frames`, and then echoes.
+async fn websocket(headers: &'static str, frames: Vec<u8>) -> (Rig, ClientTls, String) {
+    let upstream = Upstream::tls(move |mut stream| {
+        let frames = frames.clone();
+        async move {
+            check(&read_message(&mut stream).await.unwrap(), &[REAL, "Upgrade: websocket"], &["deflate"]);
+            let head = format!("HTTP/1.1 101 Switching Protocols\r\n{UPGRADE}{headers}\r\n");
+            stream.write_all(&[head.as_bytes(), &frames].concat()).await.unwrap();
+            let (mut from, mut to) = tokio::io::split(stream);
+            let _ = tokio::io::copy(&mut from, &mut to).await.and(to.shutdown().await);
+        }
+    });
+    let rig = Rig::guarding(&upstream.await);
+    let mut client = rig.tls("api.test").await;
+    let asked = format!(
+        "{UPGRADE}Sec-WebSocket-Extensions: permessage-deflate\r\nAuthorization: Bearer {}\r\n",
+        rig.placeholder()
+    );
+    client.write_all(format!("GET / HTTP/1.1\r\nHost: api.test\r\n{asked}\r\n").as_bytes()).await.unwrap();
+    let answer = read_message(&mut client).await.unwrap();
+    (rig, client, answer)
+}
+
+fn frame(first: u8, payload: &str) -> Vec<u8> {
+    [&[first, payload.len() as u8], payload.as_bytes()].concat()
+}
+
+#[tokio::test]
+async fn a_websocket_gets_its_secret_and_its_messages_are_masked_across_fragments() {
+    let (start, end) = REAL.split_at(10);
+    let (rig, mut client, answer) =
+        websocket("", [frame(0x01, &format!("a {start}")), frame(0x89, REAL), frame(0x80, end)].concat()).await;
+    check(&answer, &["101", "Upgrade: websocket"], &[]);
+    let echoed = frame(0x81, "ends in made");
+    client.write_all(&echoed).await.unwrap();
+    let expected = [frame(0x01, "a "), frame(0x89, rig.placeholder()), frame(0x80, rig.placeholder()), echoed].concat();
+    let mut got = vec![0; expected.len()];
+    client.read_exact(&mut got).await.unwrap();
+    assert_eq!(got, expected);
+}
+
+#[tokio::test]
+async fn a_long_websocket_frame_arrives_in_masked_fragments() {
+    let payload = "\n".repeat(65_530) + REAL;
+    let (rig, client, _) =
+        websocket("", [&[0x82, 127][..], &(payload.len() as u64).to_be_bytes(), payload.as_bytes()].concat()).await;
+    let expected = [&[0x02, 126, 0xff, 0xfa], &payload.as_bytes()[..65_530], &frame(0x80, rig.placeholder())].concat();
+    assert!(exchange(client, "").await == String::from_utf8_lossy(&expected));
+}
+
+#[tokio::test]
+async fn a_websocket_extension_or_a_scrambled_frame_gives_no_way_around() {
+    check(
+        &websocket("Sec-WebSocket-Extensions: permessage-deflate\r\n", Vec::new()).await.2,
+        &["502", "extension"],
+        &[],
+    );
+    for frames in [frame(0xc1, "piece"), b"\x81\x85\0\0\0\0piece".to_vec()] {
+        assert_eq!(exchange(websocket("", frames).await.1, "").await, "");
+    }
+}

@@ -1,0 +1,243 @@
+//! HTTP/1.1, HTTP/2, gRPC, uploads and tunnels.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::{Frame, Incoming};
+use rustls::HandshakeKind;
+use skep_proxy::Event;
+use tokio::io::AsyncWriteExt;
+use tokio::task::JoinSet;
+
+use crate::rig::*;
+
+async fn describe(request: Request<Incoming>) -> Response<Fed> {
+    let (head, body) = request.into_parts();
+    let has_key = head.headers.get("x-api-key").is_some_and(|key| key == REAL);
+    let cookies = head.headers.get_all("cookie").iter().collect::<Vec<_>>();
+    Response::new(Fed::whole(format!("{:?} key={has_key} {cookies:?} {}", head.version, text(body).await.len())))
+}
+
+#[tokio::test]
+async fn an_http2_client_reaches_either_kind_of_upstream() {
+    for (protocol, version) in [("h2", "HTTP/2.0"), ("http/1.1", "HTTP/1.1")] {
+        let upstream = Upstream::hyper(protocol, describe).await;
+        let rig = Rig::guarding(&upstream);
+        let (mut client, mut requests) = (rig.http2().await, JoinSet::new());
+        for _ in 0..20 {
+            let request = Request::post("https://api.test/").header("x-api-key", rig.placeholder());
+            requests.spawn(client.send_request(request.body(Fed::whole(vec![0; 135_000])).unwrap()));
+        }
+        for response in requests.join_all().await {
+            assert_eq!(text(response.unwrap().into_body()).await, format!("{version} key=true [] 135000"));
+        }
+        assert!(protocol != "h2" || upstream.connections() == 1);
+    }
+}
+
+#[tokio::test]
+async fn split_cookies_are_joined_for_http1() {
+    let rig = Rig::new(&Upstream::hyper("http/1.1", describe).await, &["allow POST api.test:PORT"]);
+    let request =
+        Request::post("https://api.test/").header("cookie", "a=1").header("cookie", "b=2").body(Fed::whole(""));
+    check(
+        &text(rig.http2().await.send_request(request.unwrap()).await.unwrap().into_body()).await,
+        &[r#"["a=1; b=2"]"#],
+        &[],
+    );
+}
+
+#[tokio::test]
+async fn grpc_streams_both_ways_and_ends_with_its_trailers() {
+    let upstream = Upstream::hyper("h2", |request: Request<Incoming>| async move {
+        assert_eq!(
+            (&request.headers()["te"], &request.headers()["x-api-key"]),
+            (&"trailers".try_into().unwrap(), &REAL.try_into().unwrap())
+        );
+        let ((frames, body), mut asked) = (Fed::new(), request.into_body());
+        tokio::spawn(async move {
+            while let Some(Ok(frame)) = asked.frame().await {
+                frames.send(frame).await.unwrap();
+            }
+            let trailers = [("grpc-status", "16"), ("grpc-message", REAL)]
+                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            frames.send(Frame::trailers(HeaderMap::from_iter(trailers))).await.unwrap();
+        });
+        Response::builder().header("content-type", "application/grpc").body(body).unwrap()
+    });
+    let rig = Rig::guarding(&upstream.await);
+    let (frames, body) = Fed::new();
+    let request =
+        Request::post("https://api.test/a.B/C").header("te", "trailers").header("x-api-key", rig.placeholder());
+    let mut answers = rig.http2().await.send_request(request.body(body).unwrap()).await.unwrap().into_body();
+    let message = |text: &str| Bytes::from([&[0, 0, 0, 0, text.len() as u8], text.as_bytes()].concat());
+    for (sent, expected) in [("ends like a secret: made", "ends like a secret: made"), (REAL, rig.placeholder())] {
+        frames.send(Frame::data(message(sent))).await.unwrap();
+        assert_eq!(answers.frame().await.unwrap().unwrap().into_data().unwrap(), message(expected));
+    }
+    drop(frames);
+    let end = answers.collect().await.unwrap();
+    assert_eq!(end.trailers().unwrap()["grpc-status"], "16");
+    assert_eq!(end.trailers().unwrap()["grpc-message"], rig.placeholder());
+}
+
+#[tokio::test]
+async fn clients_keep_their_connection_and_share_the_upstreams() {
+    let upstream = Upstream::answering(OK).await;
+    let rig = Rig::guarding(&upstream);
+    for _ in 0..3 {
+        let answers = exchange(rig.tls("api.test").await, "GET / HTTP/1.1\r\nHost: api.test\r\n\r\n".repeat(3)).await;
+        assert_eq!(answers.matches("200 OK").count(), 3);
+    }
+    assert_eq!(upstream.connections(), 1);
+}
+
+#[tokio::test]
+async fn only_a_harmless_request_is_sent_again_when_a_kept_connection_closes() {
+    let upstream = Upstream::tls(|mut stream| async move {
+        read_message(&mut stream).await;
+        stream.write_all(OK.as_bytes()).await.unwrap();
+        read_message(&mut stream).await;
+    });
+    let rig = Rig::guarding(&upstream.await);
+    for (line, status) in [("GET /", "200"), ("GET /", "200"), ("POST /", "502")] {
+        check(&rig.ask(line, "").await, &[status], &[]);
+    }
+}
+
+#[tokio::test]
+async fn a_target_reaches_the_upstream_byte_for_byte() {
+    let upstream = Upstream::answering(OK).await;
+    let rig = Rig::new(&upstream, &["allow api.test:PORT/@scope*", "bind KEY@api.test"]);
+    for line in ["GET /@scope%2fname", "GET /@scope%2Fname//a+b?x=%7e&&y=[1]&z"] {
+        rig.ask(line, "").await;
+        check(&upstream.seen(), &[&format!("{line} HTTP/1.1")], &[]);
+    }
+    for line in ["GET /@scope/../admin", "GET /@scope/%2e%2e/admin"] {
+        check(&rig.ask(line, "").await, &["403", "dot segment"], &[]);
+    }
+    assert_eq!(upstream.seen(), "");
+}
+
+#[tokio::test]
+async fn head_and_http_1_0_are_answered_in_kind() {
+    let rig = Rig::guarding(&Upstream::answering("HTTP/1.1 200 OK\r\nContent-Length: 77\r\n\r\n").await);
+    check(&rig.ask("HEAD /", "").await, &["Content-Length: 77"], &[]);
+    let rig = Rig::guarding(&Upstream::answering(OK).await);
+    check(&exchange(rig.tls("api.test").await, "GET / HTTP/1.0\r\n\r\n").await, &["HTTP/1.0 200", "ok"], &[]);
+}
+
+#[tokio::test]
+async fn expect_100_continue_is_answered_before_the_body() {
+    let rig = Rig::guarding(&Upstream::hyper("http/1.1", describe).await);
+    let mut client = rig.tls("api.test").await;
+    client
+        .write_all(b"POST / HTTP/1.1\r\nHost: api.test\r\nExpect: 100-continue\r\nContent-Length: 135000\r\n\r\n")
+        .await
+        .unwrap();
+    check(&read_message(&mut client).await.unwrap(), &["100 Continue"], &[]);
+    check(&exchange(client, vec![b'x'; 135_000]).await, &["200 OK", " 135000"], &[]);
+}
+
+/// What the kernel's socket buffers may take, with room to spare.
+const MOST_IN_FLIGHT: u64 = 64 << 20;
+
+#[tokio::test]
+async fn a_2_gib_chunked_upload_completes_with_little_in_flight() {
+    let received = Arc::new(AtomicU64::new(0));
+    let counted = received.clone();
+    let upstream = Upstream::hyper("http/1.1", move |mut request: Request<Incoming>| {
+        let counted = counted.clone();
+        async move {
+            while let Some(frame) = request.frame().await {
+                counted.fetch_add(frame.unwrap().into_data().unwrap().len() as u64, Ordering::Relaxed);
+            }
+            Response::new(Fed::whole("stored"))
+        }
+    });
+    let rig = Rig::guarding(&upstream.await);
+    let mut client = rig.tls("api.test").await;
+    client.write_all(b"PUT / HTTP/1.1\r\nHost: api.test\r\nTransfer-Encoding: chunked\r\n\r\n").await.unwrap();
+    let chunk = [&b"100000\r\n"[..], &vec![0; 1 << 20], b"\r\n"].concat();
+    for sent in 0..2048 {
+        assert!((sent << 20) - received.load(Ordering::Relaxed) < MOST_IN_FLIGHT);
+        client.write_all(&chunk).await.unwrap();
+    }
+    check(&exchange(client, "0\r\n\r\n").await, &["stored"], &[]);
+    assert_eq!(received.load(Ordering::Relaxed), 2 << 30);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_slows_its_upstream_and_no_other_request() {
+    let sent = Arc::new(AtomicU64::new(0));
+    let counted = sent.clone();
+    let upstream = Upstream::tls(move |mut stream| {
+        let counted = counted.clone();
+        async move {
+            while read_message(&mut stream).await.is_some_and(|request| !request.contains("/endless")) {
+                stream.write_all(OK.as_bytes()).await.unwrap();
+            }
+            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await;
+            while stream.write_all(&vec![0; 1 << 20]).await.is_ok()
+                && counted.fetch_add(1 << 20, Ordering::Relaxed) < MOST_IN_FLIGHT
+            {}
+        }
+    });
+    let rig = Rig::guarding(&upstream.await);
+    let mut stalled = rig.tls("api.test").await;
+    stalled.write_all(b"GET /endless HTTP/1.1\r\nHost: api.test\r\n\r\n").await.unwrap();
+    read_message(&mut stalled).await.unwrap();
+    // All tasks share this thread, so each of these requests gives the download many turns.
+    for _ in 0..200 {
+        check(&rig.ask("GET /", "").await, &["200 OK"], &[]);
+    }
+    assert!(sent.load(Ordering::Relaxed) < MOST_IN_FLIGHT);
+}
+
+#[tokio::test]
+async fn an_origin_with_no_secret_and_no_rule_is_not_decrypted() {
+    let rig = Rig::new(&Upstream::answering(OK).await, &["allow api.test:PORT"]);
+    let client =
+        trusting(&IDENTITY.cert.pem(), "http/1.1").connect("api.test".try_into().unwrap(), rig.open("API.Test."));
+    assert_eq!(exchange(client.await.unwrap(), "GET / HTTP/1.1\r\n\r\n").await, OK);
+    assert!(matches!(rig.events()[..], [Event::Tunnelled { .. }]));
+}
+
+#[tokio::test]
+async fn a_raw_port_lets_the_server_speak_first_and_passes_a_half_close() {
+    let upstream = Upstream::tcp(|mut stream| async move {
+        stream.write_all(b"220 ready\n").await.unwrap();
+        let (mut from, mut to) = stream.split();
+        tokio::io::copy(&mut from, &mut to).await.unwrap();
+        to.write_all(b" and after the end").await.unwrap();
+    });
+    let rig = Rig::new(&upstream.await, &["allow tcp://api.test:PORT"]);
+    let mut client = rig.open("api.test");
+    assert_eq!(read_until(&mut client, "\n").await.unwrap(), "220 ready\n");
+    assert_eq!(exchange(client, "echo").await, "echo and after the end");
+}
+
+#[tokio::test]
+async fn only_a_websocket_may_be_upgraded_to() {
+    let upstream =
+        Upstream::answering("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n").await;
+    let rig = Rig::new(&upstream, &["allow GET api.test:PORT"]);
+    for protocol in ["h2c", "websocket, h2c"] {
+        check(&rig.ask("GET /", &format!("Connection: Upgrade\r\nUpgrade: {protocol}\r\n")).await, &["502"], &[]);
+        check(&upstream.seen(), &["GET"], &["h2c"]);
+    }
+}
+
+#[tokio::test]
+async fn a_returning_client_resumes_its_tls_session() {
+    let rig = Rig::guarding(&Upstream::answering(OK).await);
+    let connector = trusting(rig.proxy.ca_pem(), "http/1.1");
+    for kind in [HandshakeKind::Full, HandshakeKind::Resumed] {
+        let client = connector.connect("api.test".try_into().unwrap(), rig.open("api.test")).await.unwrap();
+        assert_eq!(client.get_ref().1.handshake_kind(), Some(kind));
+        exchange(client, "GET / HTTP/1.0\r\n\r\n").await;
+    }
+}
