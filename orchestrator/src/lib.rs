@@ -15,5 +15,6 @@ mod run;
 mod settings;
 mod text;
 mod trial;
+mod verify;
 
 pub use cli::main;

@@ -45,7 +45,10 @@ pub(crate) fn this_program(command: &str) -> Command {
 
 /// Takes over a socket that this process got as standard input or output. `/dev/null` takes its place, so that
 /// dropping the socket really closes it.
-pub(crate) fn inherited(standard: BorrowedFd, replace: fn(std::fs::File) -> rustix::io::Result<()>) -> io::Result<UnixStream> {
+pub(crate) fn inherited(
+    standard: BorrowedFd,
+    replace: fn(std::fs::File) -> rustix::io::Result<()>,
+) -> io::Result<UnixStream> {
     let socket = standard.try_clone_to_owned()?;
     replace(std::fs::File::options().read(true).write(true).open("/dev/null")?)?;
     Ok(socket.into())

@@ -23,7 +23,8 @@ pub(crate) fn candidate(spec: &Spec, say: &mut dyn FnMut(String)) -> Result<Cand
 
 /// Refuses every external effect while `SKEP_NO_WRITE` is set to anything but 0, false, off or no.
 pub(crate) fn check_write_switch() -> Result<()> {
-    let off = |value: &std::ffi::OsString| ["0", "false", "off", "no"].iter().any(|word| value.eq_ignore_ascii_case(word));
+    let off =
+        |value: &std::ffi::OsString| ["0", "false", "off", "no"].iter().any(|word| value.eq_ignore_ascii_case(word));
     match std::env::var_os("SKEP_NO_WRITE").filter(|value| !off(value)) {
         Some(_) => Err(Error::new(Fault::Policy, "SKEP_NO_WRITE is set, so nothing is published; unset it to publish")),
         None => Ok(()),
@@ -35,7 +36,9 @@ pub(crate) fn check_write_switch() -> Result<()> {
 pub(crate) fn may(record: &Record, unclean: bool) -> Result<()> {
     let id = &record.id;
     let refusal = match record.status {
-        Status::Flagged => format!("colony {id} defeated a control, so its work is never taken; `skep status {id}` says which"),
+        Status::Flagged => {
+            format!("colony {id} defeated a control, so its work is never taken; `skep status {id}` says which")
+        }
         status if status.is_live() => format!("colony {id} is still {status}; wait for it, or `skep stop {id}`"),
         _ if !record.synced && !unclean => format!(
             "colony {id} did not stop cleanly, so its files may be incomplete; look at `skep diff {id}`, then \

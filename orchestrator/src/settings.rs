@@ -40,11 +40,14 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let bytes = quantity(text.trim()).and_then(|(number, unit)| {
-            let spelled = |name: &str| [name, &name[..1], &name.replace('i', "")].iter().any(|s| s.eq_ignore_ascii_case(unit));
+            let spelled =
+                |name: &str| [name, &name[..1], &name.replace('i', "")].iter().any(|s| s.eq_ignore_ascii_case(unit));
             SIZE_UNITS.iter().find(|(name, _)| spelled(name)).map(|(_, scale)| number * *scale as f64)
         });
         let bytes = bytes.filter(|bytes| (1.0..2f64.powi(62)).contains(bytes));
-        bytes.map(|bytes| Self(bytes as u64)).ok_or_else(|| format!("{text:?} is not a size; write one such as 512M or 2G"))
+        bytes
+            .map(|bytes| Self(bytes as u64))
+            .ok_or_else(|| format!("{text:?} is not a size; write one such as 512M or 2G"))
     }
 }
 
@@ -83,7 +86,8 @@ impl FromStr for Span {
         }
         let span = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let span = span.filter(|span| !span.is_zero() && *span <= LONGEST);
-        span.map(Self).ok_or_else(|| format!("{text:?} is not a time of up to a year; write one such as 90s, 10m or 1h30m"))
+        span.map(Self)
+            .ok_or_else(|| format!("{text:?} is not a time of up to a year; write one such as 90s, 10m or 1h30m"))
     }
 }
 
@@ -145,8 +149,9 @@ impl FromStr for Mount {
             _ => (text, false),
         };
         let split = paths.rsplit_once(':').filter(|(host, guest)| !host.is_empty() && guest.starts_with('/'));
-        let (host, guest) = split
-            .ok_or_else(|| format!("{text:?} is not a mount; write HOST:GUEST or HOST:GUEST:rw, with GUEST absolute"))?;
+        let (host, guest) = split.ok_or_else(|| {
+            format!("{text:?} is not a mount; write HOST:GUEST or HOST:GUEST:rw, with GUEST absolute")
+        })?;
         let guest: PathBuf = Path::new(guest).components().collect();
         let climbs = guest.components().any(|part| part == Component::ParentDir);
         if climbs || guest.parent().is_none() || TAKEN.iter().any(|taken| guest.starts_with(taken)) {

@@ -72,7 +72,13 @@ pub(super) fn list(format: Format) -> Result<u8> {
     let rows = records.into_iter().map(|record| {
         let repository = record.repository.as_deref().and_then(|name| name.rsplit('/').next()).unwrap_or("-");
         let status = format!("{}{}", record.status, if record.publication.is_some() { ", published" } else { "" });
-        [record.id.clone(), status, age(record.created), repository.to_owned(), text::shortened(&record.task, TASK_WIDTH)]
+        [
+            record.id.clone(),
+            status,
+            age(record.created),
+            repository.to_owned(),
+            text::shortened(&record.task, TASK_WIDTH),
+        ]
     });
     text::print(text::table(["COLONY", "STATUS", "STARTED", "REPOSITORY", "TASK"], rows))
 }
@@ -91,10 +97,15 @@ pub(super) fn status(which: Which, format: Format) -> Result<u8> {
         ("started", Some(age(record.created))),
         ("task", Some(record.task)),
         ("repository", record.repository),
-        ("published", record.publication.map(|done| format!("{} ({:.12}) to {}", done.branch, done.commit, done.remote))),
+        (
+            "published",
+            record.publication.map(|done| format!("{} ({:.12}) to {}", done.branch, done.commit, done.remote)),
+        ),
         ("folder", Some(colony.folder.display().to_string())),
     ];
-    let lines = fields.into_iter().filter_map(|(name, value)| Some(format!("{name:<11} {}", value?.replace('\n', "\n            "))));
+    let lines = fields
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("{name:<11} {}", value?.replace('\n', "\n            "))));
     text::print(lines.collect::<Vec<_>>().join("\n"))
 }
 
@@ -116,7 +127,8 @@ pub(super) fn stop(name: &str) -> Result<u8> {
     if let Some(keeper) = record.keeper.as_ref().and_then(|keeper| keeper.open()) {
         // This fails only if the keeper has just ended by itself.
         let _ = pidfd_send_signal(&keeper, Signal::TERM);
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&keeper, PollFlags::IN)], None)).cannot("wait for the keeper")?;
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&keeper, PollFlags::IN)], None))
+            .cannot("wait for the keeper")?;
     }
     text::say(format_args!("colony {} {}", record.id, store.find(name)?.status));
     Ok(0)
@@ -144,7 +156,10 @@ pub(super) fn remove(names: &[String], force: bool) -> Result<u8> {
 fn holds_unpublished_work(chosen: &Chosen) -> bool {
     let has_changes = || Ok::<_, Error>(!publish::candidate(&chosen.spec()?, &mut drop)?.is_empty());
     let Chosen { record, colony, .. } = chosen;
-    record.repository.is_some() && record.publication.is_none() && colony.folder.exists() && has_changes().unwrap_or(true)
+    record.repository.is_some()
+        && record.publication.is_none()
+        && colony.folder.exists()
+        && has_changes().unwrap_or(true)
 }
 
 fn age(created: i64) -> String {

@@ -52,10 +52,17 @@ fn authority(settings: &Settings) -> Vec<String> {
     }));
     let from_host = settings.environment.iter().filter(|variable| variable.value.is_none());
     lines.extend(from_host.map(|variable| format!("sees the host's variable {}", variable.name)));
-    lines.push(settings.programs.as_ref().map_or("runs any program".to_owned(), |only| format!("runs only {}", only.join(", "))));
+    lines.push(
+        settings
+            .programs
+            .as_ref()
+            .map_or("runs any program".to_owned(), |only| format!("runs only {}", only.join(", "))),
+    );
     lines.push(format!("never sees {}, but for {}", rules.masks.join(", "), rules.unmasks.join(", ")));
     lines.push(format!("cannot change {}", rules.pins.join(", ")));
     lines.extend((!rules.denied.is_empty()).then(|| format!("cannot publish a change to {}", rules.denied.join(", "))));
-    lines.extend(settings.jail_without.iter().map(|layer| format!("has host processes WITHOUT the jail's {layer} layer")));
+    lines.extend(
+        settings.jail_without.iter().map(|layer| format!("has host processes WITHOUT the jail's {layer} layer")),
+    );
     lines
 }

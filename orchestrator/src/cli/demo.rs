@@ -13,7 +13,9 @@ pub(super) fn run() -> Result<u8> {
     }
     match skep_vmm::check_kvm() {
         Err(cause) if !skep_lab::inside() => {
-            say(format_args!("{cause}\nSo the demo runs in the lab, an emulated host, where all is many times slower."));
+            say(format_args!(
+                "{cause}\nSo the demo runs in the lab, an emulated host, where all is many times slower."
+            ));
             super::lab::run_in_lab(&folders, vec!["skep".into(), "demo".into()])
         }
         _ => crate::demo::run(&folders),

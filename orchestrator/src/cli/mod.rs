@@ -10,6 +10,7 @@ mod proxy;
 mod run;
 mod secret;
 mod setup;
+mod verify;
 mod work;
 
 use std::path::PathBuf;
@@ -72,6 +73,8 @@ enum Command {
     Config(config::Args),
     /// Show a whole run on a sample repository; it needs no account
     Demo,
+    /// Attack real colonies from inside, and show that each boundary holds on this host
+    Verify(Format),
     /// Build the guest kernel and the root image
     Setup(setup::Args),
     /// Check that this host can run colonies
@@ -105,6 +108,7 @@ impl Command {
             Self::Rm { colonies, force } => colonies::remove(&colonies, force),
             Self::Config(args) => config::run(args),
             Self::Demo => demo::run(),
+            Self::Verify(format) => verify::run(format),
             Self::Setup(args) => setup::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Lab(args) => lab::run(args),

@@ -90,7 +90,8 @@ impl ColonyFlags {
             ("network.upstream-ca", "--upstream-ca", &self.network.upstream_ca),
             ("network.resolve", "--resolve", &self.network.resolve),
         ];
-        let flags = layers.iter().flat_map(|&(key, flag, values)| values.iter().map(move |value| (key, flag, value.clone())));
+        let flags =
+            layers.iter().flat_map(|&(key, flag, values)| values.iter().map(move |value| (key, flag, value.clone())));
         Config::load(folders, flags.collect())
     }
 }

@@ -66,7 +66,14 @@ impl Store {
         self.write("UPDATE colonies SET status = 'running' WHERE id = ? AND status = 'starting'", [id])
     }
 
-    pub(crate) fn set_ended(&self, id: &str, status: Status, code: u8, reason: Option<&str>, synced: bool) -> Result<()> {
+    pub(crate) fn set_ended(
+        &self,
+        id: &str,
+        status: Status,
+        code: u8,
+        reason: Option<&str>,
+        synced: bool,
+    ) -> Result<()> {
         self.write(
             "UPDATE colonies SET status = ?, exit_code = ?, reason = ?, synced = ?
              WHERE id = ? AND status IN ('starting', 'running')",
@@ -119,7 +126,8 @@ impl Store {
 
 /// Returns the version that the store had.
 fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
-    let version = |connection: &Connection| connection.query_row("PRAGMA user_version", [], |row| row.get::<_, usize>(0));
+    let version =
+        |connection: &Connection| connection.query_row("PRAGMA user_version", [], |row| row.get::<_, usize>(0));
     let found = version(connection)?;
     if found < MIGRATIONS.len() {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -139,7 +147,8 @@ fn json(value: &impl Serialize) -> String {
 
 fn record(row: &Row) -> rusqlite::Result<Record> {
     fn parse<T: DeserializeOwned>(json: &str) -> rusqlite::Result<T> {
-        serde_json::from_str(json).map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
+        serde_json::from_str(json)
+            .map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
     }
     let text = |column| row.get::<_, Option<String>>(column);
     let keeper: Option<Keeper> = text("keeper")?.as_deref().map(parse).transpose()?;

@@ -30,14 +30,18 @@ pub(super) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Found>> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::usage(format_args!("{name} is larger than 1 MiB, which no config needs")));
     }
-    let text = str::from_utf8(bytes).map_err(|_| Error::usage(format_args!("{name} is not UTF-8; save it as UTF-8")))?;
+    let text =
+        str::from_utf8(bytes).map_err(|_| Error::usage(format_args!("{name} is not UTF-8; save it as UTF-8")))?;
     let mut file = File { name, text: text.trim_start_matches('\u{feff}'), found: Vec::new() };
     // The parser's own message would quote the line, which may hold a secret that does not belong there.
-    let top = DeTable::parse(file.text).map_err(|error| file.error(error.span().unwrap_or(0..0).start, error.message()))?;
+    let top =
+        DeTable::parse(file.text).map_err(|error| file.error(error.span().unwrap_or(0..0).start, error.message()))?;
     for (name, value) in top.get_ref() {
         let scope = match &*normal(name) {
             "version" if scalar(value.get_ref()).as_deref() == Some(VERSION) => continue,
-            "version" => return Err(file.error(name.span().start, "this skep reads version 1 of the config; upgrade it")),
+            "version" => {
+                return Err(file.error(name.span().start, "this skep reads version 1 of the config; upgrade it"));
+            }
             "org" => Scope::Organisation,
             "repo" => Scope::Repository,
             _ => {
@@ -96,7 +100,8 @@ impl File<'_> {
         let last = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
         // A key may be misspelt, or spelt well in the wrong section.
         let distance = |key: &&Key| {
-            strsim::damerau_levenshtein(key.name, name).min(strsim::damerau_levenshtein(&last(key.name), &last(name)) + 1)
+            strsim::damerau_levenshtein(key.name, name)
+                .min(strsim::damerau_levenshtein(&last(key.name), &last(name)) + 1)
         };
         let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| key.name);
         self.error(at.span().start, &format!("unknown key `{name}`; the nearest is `{nearest}`"))

@@ -58,7 +58,8 @@ impl Config {
     pub(crate) fn load(folders: &Folders, flags: Vec<(&str, &str, String)>) -> Result<Self> {
         let path = folders.config.join("config.toml");
         let mut bytes = Vec::new();
-        let read = std::fs::File::open(&path).and_then(|file| file.take(file::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+        let read =
+            std::fs::File::open(&path).and_then(|file| file.take(file::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
         if let Some(error) = read.err().filter(|error| error.kind() != ErrorKind::NotFound) {
             return Err(Error::usage(format_args!("cannot read {}: {error}", path.display())));
         }
@@ -164,8 +165,12 @@ impl Effective {
     fn rules(&self) -> Result<skep_git::Rules> {
         let mut rules = skep_git::Rules::default();
         let same = |a: &str, b: &str| a.trim_matches('/').eq_ignore_ascii_case(b.trim_matches('/'));
-        for (list, add, lift) in [(&mut rules.pins, "files.pin", "files.unpin"), (&mut rules.denied, "files.deny", "files.undeny")] {
-            if let Some(stray) = self.all(lift).find(|name| same(name, ".git") || !list.iter().any(|item| same(item, name))) {
+        for (list, add, lift) in
+            [(&mut rules.pins, "files.pin", "files.unpin"), (&mut rules.denied, "files.deny", "files.undeny")]
+        {
+            if let Some(stray) =
+                self.all(lift).find(|name| same(name, ".git") || !list.iter().any(|item| same(item, name)))
+            {
                 let liftable: Vec<_> = list.iter().map(String::as_str).filter(|item| *item != ".git").collect();
                 return Err(Error::usage(format_args!("{lift}: {stray:?} is not one of {}", liftable.join(", "))));
             }
@@ -186,8 +191,13 @@ impl Effective {
         if !host.is_dir() {
             return Err(refuse(&"it is not a folder; mount the folder that holds it"));
         }
-        if let Some(own) = self.folders.all().into_iter().map(real).find(|own| own.starts_with(&host) || host.starts_with(own)) {
-            return Err(refuse(&format_args!("it overlaps skep's own {}; mount a folder apart from it", own.display())));
+        if let Some(own) =
+            self.folders.all().into_iter().map(real).find(|own| own.starts_with(&host) || host.starts_with(own))
+        {
+            return Err(refuse(&format_args!(
+                "it overlaps skep's own {}; mount a folder apart from it",
+                own.display()
+            )));
         }
         if let Some(kernel) = ["/proc", "/sys"].iter().find(|kernel| host.starts_with(kernel)) {
             return Err(refuse(&format_args!("{kernel} is the host's kernel, not files")));
@@ -211,7 +221,8 @@ fn covers(scope: &Scope, subject: &Subject) -> bool {
     let (Scope::Organisation(written) | Scope::Repository(written)) = scope else { return true };
     let written = expand_home(written);
     // Forges ignore letter case; file systems do not.
-    let normal = |name: &Path| if name.is_absolute() { real(name) } else { name.to_string_lossy().to_lowercase().into() };
+    let normal =
+        |name: &Path| if name.is_absolute() { real(name) } else { name.to_string_lossy().to_lowercase().into() };
     subject.names.iter().map(|name| normal(Path::new(name))).any(|name| match scope {
         Scope::Organisation(_) => !written.as_os_str().is_empty() && name.starts_with(normal(&written)),
         _ => name == normal(&written),
@@ -224,6 +235,7 @@ fn expand_home(path: &str) -> PathBuf {
 
 /// `path` without symbolic links, as far as it exists.
 fn real(path: &Path) -> PathBuf {
-    let resolved = path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
+    let resolved =
+        path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
     resolved.unwrap_or_else(|| path.to_owned())
 }

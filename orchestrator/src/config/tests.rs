@@ -57,9 +57,12 @@ fn a_repository_can_narrow_its_authority_and_never_widen_it() {
     assert_eq!(format!("{:?}", effective.settings().unwrap()), format!("{before:?}"));
     assert_eq!(effective.ignored.len(), 16);
 
-    let modest = home.effective("colony.memory = '1G'\nfiles.mask = ['*.pem']\nnetwork.deny = ['x.example']", &[]).unwrap();
+    let modest =
+        home.effective("colony.memory = '1G'\nfiles.mask = ['*.pem']\nnetwork.deny = ['x.example']", &[]).unwrap();
     let settings = modest.settings().unwrap();
-    assert!(modest.ignored.is_empty() && settings.memory == Size(1 << 30) && settings.rules.masks.contains(&"*.pem".into()));
+    assert!(
+        modest.ignored.is_empty() && settings.memory == Size(1 << 30) && settings.rules.masks.contains(&"*.pem".into())
+    );
 }
 
 #[test]
@@ -68,7 +71,10 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
         ("[colony]\n\nmemroy = '1G'", "config.toml:3: unknown key `colony.memroy`; the nearest is `colony.memory`"),
         ("[colony]\ntimeout = '1h'", "config.toml:2: unknown key `colony.timeout`; the nearest is `limits.timeout`"),
         ("cpus = 2", "config.toml:1: unknown key `cpus`; the nearest is `colony.cpus`"),
-        ("[org.elsewhere.netwrk]\nallow = []", "config.toml:2: unknown key `netwrk.allow`; the nearest is `network.allow`"),
+        (
+            "[org.elsewhere.netwrk]\nallow = []",
+            "config.toml:2: unknown key `netwrk.allow`; the nearest is `network.allow`",
+        ),
         ("[colony]\nmemory = '16M'", "config.toml:2: colony.memory: 16 MiB is too little; give at least 128 MiB"),
         ("[colony]\ncpus = [1]", "config.toml:2: colony.cpus: write one string or number here"),
         ("[colony]\nenv = ['A=hunter2']", "config.toml:2: colony.env: the config holds the names of variables"),

@@ -7,13 +7,18 @@ use crate::trial::{Service, Trial};
 
 const HOST: &str = "rates.demo.test";
 
-const SHOP: &str = "TAX_PERCENT = 0\n\n\ndef total(cents: int) -> int:\n    return cents * (100 + TAX_PERCENT) // 100\n";
+const SHOP: &str =
+    "TAX_PERCENT = 0\n\n\ndef total(cents: int) -> int:\n    return cents * (100 + TAX_PERCENT) // 100\n";
 const TEST: &str = "import sys\n\nfrom shop import total\n\nif total(1000) != 1210:\n    \
                     sys.exit(f\"FAIL: total(1000) is {total(1000)}, not 1210\")\nprint(\"ok\")\n";
 
 pub(crate) fn run(folders: &Folders) -> Result<u8> {
     let trial = Trial::new(folders, folders.state.join("demo"))?;
-    trial.repository(&[("shop.py", SHOP), ("test_shop.py", TEST), ("scripted-agent.sh", include_str!("scripted-agent.sh"))])?;
+    trial.repository(&[
+        ("shop.py", SHOP),
+        ("test_shop.py", TEST),
+        ("scripted-agent.sh", include_str!("scripted-agent.sh")),
+    ])?;
     let service = Service::start(&[HOST], "21")?;
     trial.write("service.pem", &service.certificate)?;
     let origin = format!("https://{HOST}:{}", service.port);

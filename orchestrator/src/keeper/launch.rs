@@ -57,13 +57,16 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, inbox: &Inbox) -> Resul
     let marks = [began, Instant::now()];
 
     let (settings, command) = (spec.settings.clone(), spec.command.clone());
-    let brief = Brief { settings, command, environment, mounts, terminal: spec.terminal, hostile_guest: spec.hostile_guest };
+    let brief =
+        Brief { settings, command, environment, mounts, terminal: spec.terminal, hostile_guest: spec.hostile_guest };
     let connector = vm.connector().cannot("hand the VM to the proxy")?;
     let [boot, egress] = [BOOT_PORT, EGRESS_PORT].map(|port| vm.take_listener(port).expect("the spec listens on it"));
     let log = File::create(spec.colony().output_log()).cannot("create the colony's output log")?;
     let (mut secrets, far_secrets) = UnixStream::pair().cannot("create a socket pair")?;
     let fds = [boot.into(), egress.into(), connector.into(), log.into(), attachment.into(), far_secrets.into()];
-    link::send(&proxy.socket, &brief).and_then(|()| link::send_descriptors(&proxy.socket, fds)).cannot("brief the proxy")?;
+    link::send(&proxy.socket, &brief)
+        .and_then(|()| link::send_descriptors(&proxy.socket, fds))
+        .cannot("brief the proxy")?;
     // If the proxy has failed to confine itself, its report says so.
     let _ = values.send(&mut secrets);
     inbox.keep_fresh(supply, secrets);
@@ -79,11 +82,14 @@ fn environment(spec: &Spec, secrets: &Values) -> Result<Vec<(String, OsString)>>
         )));
     }
     let mut environment = vec![("SKEP_COLONY".to_owned(), spec.id.clone().into())];
-    environment.extend(std::env::var_os("TERM").filter(|_| spec.terminal.is_some()).map(|term| ("TERM".to_owned(), term)));
+    environment
+        .extend(std::env::var_os("TERM").filter(|_| spec.terminal.is_some()).map(|term| ("TERM".to_owned(), term)));
     for variable in &spec.settings.environment {
         let name = &variable.name;
         let value = variable.value.clone().map(OsString::from).or_else(|| std::env::var_os(name));
-        let value = value.ok_or_else(|| Error::usage(format_args!("--env {name}: it is not set here; export it, or give {name}=VALUE")))?;
+        let value = value.ok_or_else(|| {
+            Error::usage(format_args!("--env {name}: it is not set here; export it, or give {name}=VALUE"))
+        })?;
         if let Some(secret) = secrets.find_in(value.as_bytes()) {
             return Err(Error::usage(format_args!(
                 "--env {name} would hand the colony the real value of {secret}; leave it out, as --secret sets {secret} \
@@ -100,7 +106,8 @@ fn shares(spec: &Spec) -> Result<Vec<(Share, Mount)>> {
     let large_quota = (settings.disk.0, settings.files);
     let share = |name: &str, host, guest: &str, writable| {
         let (bytes, files) = if guest.starts_with("/harness/") { SMALL_QUOTA } else { large_quota };
-        let share = if writable { Share::read_write(name, host).quota(bytes, files) } else { Share::read_only(name, host) };
+        let share =
+            if writable { Share::read_write(name, host).quota(bytes, files) } else { Share::read_only(name, host) };
         (share, Mount { share: name.to_owned(), path: guest.to_owned(), writable })
     };
 

@@ -49,10 +49,17 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     let store = Store::open(&spec.folders)?;
     let inbox = watch::Inbox::open(cli)?;
     store.take_over(&spec.id)?;
-    let outcome = launch::start(&spec, attachment, &inbox).and_then(|running| watch::until_end(&spec, &store, running, inbox, cli));
+    let outcome = launch::start(&spec, attachment, &inbox)
+        .and_then(|running| watch::until_end(&spec, &store, running, inbox, cli));
     let outcome = outcome.inspect_err(|error| {
         // If even this fails, the colony shows as lost, which is true.
-        let _ = store.set_ended(&spec.id, crate::colony::Status::Error, error.fault.exit_code(), Some(&error.message), false);
+        let _ = store.set_ended(
+            &spec.id,
+            crate::colony::Status::Error,
+            error.fault.exit_code(),
+            Some(&error.message),
+            false,
+        );
     })?;
 
     let watch::Outcome { ending, synced, network } = outcome;

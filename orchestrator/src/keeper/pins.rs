@@ -26,7 +26,8 @@ impl Pins {
     /// Notes the state of the worktree's pinned paths, and has `inbox` told whenever one may have changed.
     pub(super) fn record(spec: &Spec, inbox: &Inbox) -> Result<Self> {
         let shares = spec.checkout.iter().flat_map(|checkout| checkout.shares());
-        let paths: Vec<_> = shares.flat_map(|share| share.pins.iter().map(|pin| share.host.join(pin)).collect::<Vec<_>>()).collect();
+        let paths: Vec<_> =
+            shares.flat_map(|share| share.pins.iter().map(|pin| share.host.join(pin)).collect::<Vec<_>>()).collect();
         let pins = Self { before: state(&paths), paths };
         if !pins.paths.is_empty() {
             pins.watch(inbox).cannot("watch the pinned files (raise the sysctl fs.inotify.max_user_instances)")?;
@@ -41,7 +42,8 @@ impl Pins {
     }
 
     fn watch(&self, inbox: &Inbox) -> rustix::io::Result<()> {
-        let changes = WatchFlags::ATTRIB | WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        let changes =
+            WatchFlags::ATTRIB | WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
         let inotify = inotify::init(CreateFlags::CLOEXEC)?;
         let top = inotify::add_watch(&inotify, self.paths[0].parent().unwrap_or(Path::new("/")), changes)?;
         for (folder, _) in self.before.iter().filter(|(_, (mode, ..))| mode & libc::S_IFMT == libc::S_IFDIR) {
@@ -53,7 +55,9 @@ impl Pins {
             let mut buffer = [MaybeUninit::uninit(); 4096];
             let mut reader = inotify::Reader::new(inotify, &mut buffer);
             while let Ok(event) = reader.next() {
-                if event.wd() != top || event.file_name().is_some_and(|name| names.iter().any(|pin| pin == name.to_bytes())) {
+                if event.wd() != top
+                    || event.file_name().is_some_and(|name| names.iter().any(|pin| pin == name.to_bytes()))
+                {
                     post(Event::PinTouched);
                 }
             }

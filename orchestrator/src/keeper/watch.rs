@@ -86,7 +86,13 @@ pub(super) struct Outcome {
 }
 
 /// Returns once the VM and the proxy process are reaped.
-pub(super) fn until_end(spec: &Spec, store: &Store, running: Running, inbox: Inbox, cli: &UnixStream) -> Result<Outcome> {
+pub(super) fn until_end(
+    spec: &Spec,
+    store: &Store,
+    running: Running,
+    inbox: Inbox,
+    cli: &UnixStream,
+) -> Result<Outcome> {
     let Running { vm, mut proxy, pins, marks } = running;
     let vm = Arc::new(vm);
     let (watched, post) = (vm.clone(), inbox.post());
@@ -116,7 +122,9 @@ pub(super) fn until_end(spec: &Spec, store: &Store, running: Running, inbox: Inb
     while let Ok(false) = over {
         over = match inbox.receiver.recv_timeout(watch.deadline.saturating_duration_since(Instant::now())) {
             // A steady flow of events must not put a deadline off.
-            Ok(event) if Instant::now() < watch.deadline || matches!(event, Event::ProxyGone) => watch.take(event, &pins),
+            Ok(event) if Instant::now() < watch.deadline || matches!(event, Event::ProxyGone) => {
+                watch.take(event, &pins)
+            }
             _ => Ok(watch.deadline_passed()),
         };
     }
@@ -162,7 +170,8 @@ impl Watch<'_> {
         match event {
             Event::Request(Request::Stop(signal)) => {
                 let reason = if signal == SIGINT { "interrupted" } else { "stopped" };
-                let ending = Ending { status: Status::Stopped, code: 128 + signal as u8, reason: Some(reason.to_owned()) };
+                let ending =
+                    Ending { status: Status::Stopped, code: 128 + signal as u8, reason: Some(reason.to_owned()) };
                 return Ok(self.stop(ending, signal));
             }
             Event::Request(request) => self.ask(request),
@@ -227,7 +236,8 @@ impl Watch<'_> {
 
     fn defeated(&mut self, control: String) -> Result<bool> {
         if self.ending.as_ref().is_none_or(|ending| ending.status != Status::Flagged) {
-            let reason = format_args!("colony {} was stopped and flagged, and will not be published: {control}", self.spec.id);
+            let reason =
+                format_args!("colony {} was stopped and flagged, and will not be published: {control}", self.spec.id);
             self.ending = Some(Ending::defeat(reason));
             self.journal.add(Entry::Defeated(control))?;
         }
@@ -236,7 +246,8 @@ impl Watch<'_> {
 
     fn ask(&self, request: Request) {
         // A proxy that is gone is an event of its own, and one that does not read must not block the keeper.
-        let _ = self.proxy.set_write_timeout(Some(Duration::from_secs(1))).and_then(|()| link::send(self.proxy, &request));
+        let _ =
+            self.proxy.set_write_timeout(Some(Duration::from_secs(1))).and_then(|()| link::send(self.proxy, &request));
     }
 
     fn conclude(mut self, exit: Exit, proxy_failure: &str) -> Result<Outcome> {

@@ -113,7 +113,8 @@ fn restrict_calls() -> Result<(), seccompiler::Error> {
     fatal.insert(libc::SYS_clone, vec![when(0, SeccompCmpOp::MaskedEq(libc::CLONE_THREAD as u64), 0)?]);
     install(fatal, SeccompAction::Allow, SeccompAction::KillProcess)?;
 
-    let mut allowed: BTreeMap<_, _> = ALLOWED.iter().flat_map(|(_, calls)| *calls).map(|call| (*call, Vec::new())).collect();
+    let mut allowed: BTreeMap<_, _> =
+        ALLOWED.iter().flat_map(|(_, calls)| *calls).map(|call| (*call, Vec::new())).collect();
     for &(call, argument, values) in ALLOWED_WITH {
         let rules = values.iter().map(|value| when(argument, SeccompCmpOp::Eq, *value));
         allowed.insert(call, rules.collect::<Result<_, _>>()?);

@@ -50,7 +50,10 @@ pub(crate) enum Report {
     /// The command is over, or can no longer be followed.
     Ended(Ending),
     /// The last report.
-    Finished { synced: bool, network: skep_proxy::Summary },
+    Finished {
+        synced: bool,
+        network: skep_proxy::Summary,
+    },
 }
 
 /// Why a colony ends, and with what code `skep run` exits.
@@ -88,7 +91,8 @@ impl Reporter {
 pub(crate) fn run() -> Result<()> {
     let keeper = link::inherited(io::stdin().as_fd(), rustix::stdio::dup2_stdin).cannot("take the keeper's socket")?;
     let reporter = Reporter(Arc::new(Mutex::new(keeper.try_clone().cannot("copy the keeper's socket")?)));
-    serve(keeper, &reporter).inspect_err(|error| reporter.send(&Report::Ended(Ending::new(Status::Error, error.clone()))))
+    serve(keeper, &reporter)
+        .inspect_err(|error| reporter.send(&Report::Ended(Ending::new(Status::Error, error.clone()))))
 }
 
 fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {

@@ -160,9 +160,10 @@ fn ended(outcome: Outcome, program: &str) -> Ending {
         Outcome::OutOfMemory { .. } => {
             (Status::OutOfMemory, Some("the colony ran out of memory; give it more with --memory".to_owned()))
         }
-        Outcome::ProcessLimit { .. } => {
-            (Status::ProcessLimit, Some("the colony reached its limit of processes; raise `limits.processes`".to_owned()))
-        }
+        Outcome::ProcessLimit { .. } => (
+            Status::ProcessLimit,
+            Some("the colony reached its limit of processes; raise `limits.processes`".to_owned()),
+        ),
         _ => (Status::Failed, None),
     };
     Ending { status, code: outcome.code(), reason }

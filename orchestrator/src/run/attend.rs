@@ -95,7 +95,12 @@ impl Attendant {
         outcome
     }
 
-    fn follow(&self, spec: &Spec, Started { mut keeper, link, attachment }: Started, preparing: Duration) -> Result<u8> {
+    fn follow(
+        &self,
+        spec: &Spec,
+        Started { mut keeper, link, attachment }: Started,
+        preparing: Duration,
+    ) -> Result<u8> {
         let (attachment, mut output, mut raw) = (Arc::new(attachment), None::<thread::JoinHandle<()>>, None);
         let outcome = loop {
             let notice = link::receive(&link);
@@ -139,7 +144,9 @@ impl Attendant {
             Style { detach: true, .. } => println!("{id}"),
             Style { json: true, .. } => eprintln!("{}", text::json(&record)),
             _ if spec.checkout.is_some() && !spec.publish => {
-                text::say(format_args!("colony {id} {status}; `skep diff {id}` shows its work, `skep apply {id}` takes it"));
+                text::say(format_args!(
+                    "colony {id} {status}; `skep diff {id}` shows its work, `skep apply {id}` takes it"
+                ));
             }
             _ if status != Status::Done && status != Status::Failed => {
                 text::say(format_args!("colony {id} {status}; its work is kept, see `skep status {id}`"));

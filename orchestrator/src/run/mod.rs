@@ -61,7 +61,11 @@ impl Order {
     pub(crate) fn check(self, folders: Folders, config: &Config, say: &mut dyn FnMut(String)) -> Result<Plan> {
         // A mistake of the user's is named first, unless finding it would take a clone.
         let kvm = check_kvm();
-        if self.repository.as_ref().is_some_and(|place| place.as_encoded_bytes().contains(&b':') && !Path::new(place).exists()) {
+        if self
+            .repository
+            .as_ref()
+            .is_some_and(|place| place.as_encoded_bytes().contains(&b':') && !Path::new(place).exists())
+        {
             kvm.clone()?;
         }
         let found = self.repository.as_ref().map(|place| resolve(place, self.base.as_deref(), &folders));
@@ -80,7 +84,7 @@ impl Order {
     }
 }
 
-fn check_kvm() -> Result<()> {
+pub(crate) fn check_kvm() -> Result<()> {
     skep_vmm::check_kvm().map_err(|cause| {
         Error::failed(format_args!("{cause}\nTo try skep without KVM, use the emulated lab: skep lab -- skep run …"))
     })

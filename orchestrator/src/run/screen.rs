@@ -24,7 +24,10 @@ pub(crate) struct Screen {
 impl Screen {
     pub(crate) fn new(stream: impl AsFd) -> Self {
         let stream = stream.as_fd();
-        Self { stream: stream.try_clone_to_owned().ok().map(File::from), filter: stream.is_terminal().then(Filter::default) }
+        Self {
+            stream: stream.try_clone_to_owned().ok().map(File::from),
+            filter: stream.is_terminal().then(Filter::default),
+        }
     }
 }
 

@@ -19,7 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(1800);
 
 pub(crate) struct Trial {
     pub(crate) folder: PathBuf,
-    cache: PathBuf,
+    /// Those of the trial's skep. It shares the user's cache.
+    pub(crate) folders: Folders,
+    jail: String,
     skep: String,
     runner: Runner,
 }
@@ -32,10 +34,17 @@ impl Trial {
         }
         create_private(&folder.join("home"))?;
         let skep = std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned();
-        let trial = Self { folder, cache: folders.cache.clone(), runner: Runner::new().allow("git").allow(&skep), skep };
         let without = Config::load(folders, Vec::new())?.for_subject(&Subject::default())?.jail_without()?;
-        trial.write("home/config.toml", &format!("jail.without = {}\n", serde_json::json!(without)))?;
+        let jail = format!("jail.without = {}", serde_json::json!(without));
+        let folders = Folders { config: folder.join("home"), state: folder.join("home"), cache: folders.cache.clone() };
+        let trial = Self { folder, folders, jail, runner: Runner::new().allow("git").allow(&skep), skep };
+        trial.configure("")?;
         Ok(trial)
+    }
+
+    /// Sets the config for the colonies that start from now on.
+    pub(crate) fn configure(&self, toml: &str) -> Result<()> {
+        self.write("home/config.toml", &format!("{}\n{toml}\n", self.jail))
     }
 
     pub(crate) fn write(&self, name: &str, content: &str) -> Result<()> {
@@ -61,8 +70,8 @@ impl Trial {
 
     /// This program, in the sample repository.
     pub(crate) fn skep(&self) -> Command {
-        let home = self.folder.join("home");
-        self.command(&self.skep, &self.folder.join("repo")).env("SKEP_HOME", home).env("SKEP_CACHE", &self.cache)
+        let Folders { state, cache, .. } = &self.folders;
+        self.command(&self.skep, &self.folder.join("repo")).env("SKEP_HOME", state).env("SKEP_CACHE", cache)
     }
 
     fn command(&self, program: &str, within: &Path) -> Command {

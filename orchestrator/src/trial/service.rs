@@ -57,9 +57,11 @@ impl Service {
     fn serve(&self, client: TcpStream, tls: Arc<ServerConfig>, answer: &str) -> io::Result<()> {
         let mut stream = StreamOwned::new(ServerConnection::new(tls).map_err(io::Error::other)?, client);
         let lines = BufReader::new((&mut stream).take(MAX_HEAD)).lines();
-        let lines: Vec<_> = lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty)).collect::<Result<_, _>>()?;
+        let lines: Vec<_> =
+            lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty)).collect::<Result<_, _>>()?;
         let head = lines.join("\n");
-        let authorised = lines.iter().any(|line| line.eq_ignore_ascii_case(&format!("authorization: bearer {}", self.key)));
+        let authorised =
+            lines.iter().any(|line| line.eq_ignore_ascii_case(&format!("authorization: bearer {}", self.key)));
         let (status, body) = match authorised {
             true if head.starts_with("GET /echo") => ("200 OK", &*head),
             true => ("200 OK", answer),

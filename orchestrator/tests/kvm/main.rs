@@ -1,0 +1,8 @@
+//! Real colonies, through the real binary. Cargo's runner sends these to the lab where the host has no usable KVM.
+
+#[path = "../user/mod.rs"]
+mod user;
+
+mod lifecycle;
+mod repository;
+mod wall;
