@@ -52,6 +52,8 @@ macro_rules! serde_as_text {
 mod authority;
 mod error;
 mod events;
+#[cfg(fuzzing)]
+mod fuzz;
 mod limits;
 mod policy;
 mod proxy;
@@ -62,6 +64,8 @@ mod wire;
 
 pub use error::{Error, Failure};
 pub use events::{Event, RequestLine, Summary, Tally};
+#[cfg(fuzzing)]
+pub use fuzz::fuzz_parsers;
 pub use limits::Limits;
 pub use policy::{Binding, Host, Origin, Policy, Reach, Refusal, Rule, Scheme, Verdict};
 pub use proxy::{Builder, Proxy};

@@ -9,6 +9,8 @@ mod session;
 mod websocket;
 
 pub(crate) use accept::{serve, serve_proxy_client};
+#[cfg(fuzzing)]
+pub(crate) use {response::fuzz_body, websocket::fuzz_frames};
 
 /// The most that is buffered for one direction of an HTTP/1 connection or of an HTTP/2 stream.
 pub(crate) const MAX_BUFFER: usize = 128 << 10;

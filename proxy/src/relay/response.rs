@@ -235,3 +235,18 @@ impl Body for Relayed {
         self.lease.is_none() && self.trailers.is_none() && self.filter.as_ref().is_none_or(is_drained)
     }
 }
+
+/// The two low bits of the first byte make the rest a gzipped body, a gRPC one, or both.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_body(input: &[u8], step: usize, masker: &Arc<Masker>) -> Result<(), BodyError> {
+    let Some((kind, body)) = input.split_first() else { return Ok(()) };
+    let response = Response::builder()
+        .header(header::CONTENT_ENCODING, if kind & 1 == 0 { "identity" } else { "gzip" })
+        .header(header::CONTENT_TYPE, if kind & 2 == 0 { "text/plain" } else { "application/grpc" });
+    let mut filter = Filter::new(&mut response.body(())?.into_parts().0, true, masker)?;
+    for chunk in body.chunks(step) {
+        filter.push(Bytes::copy_from_slice(chunk), false)?;
+        while filter.inflate()?.is_some() {}
+    }
+    filter.finish().map(drop)
+}

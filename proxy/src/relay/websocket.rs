@@ -114,3 +114,12 @@ async fn write_frame(to: &mut (impl AsyncWrite + Unpin), first: u8, payload: Byt
     to.write_all_buf(&mut Buf::chain(&head[..], payload)).await?;
     to.flush().await
 }
+
+/// Whatever comes in, the frames that go out can be read again.
+#[cfg(fuzzing)]
+pub(crate) async fn fuzz_frames(frames: &[u8], masker: &Arc<Masker>) {
+    let (mut once, mut twice) = (Vec::new(), Vec::new());
+    let _ = mask_frames(frames, &mut once, masker).await;
+    let _ = mask_frames(&once[..], &mut twice, masker).await;
+    assert_eq!(once.len(), twice.len());
+}
