@@ -129,15 +129,7 @@ fn examine(folders: &Folders) -> Vec<Check> {
 }
 
 fn layer(layer: Layer, waived: bool) -> Check {
-    let fix = match layer {
-        Layer::Namespaces => {
-            "allow unprivileged user namespaces: see the sysctls user.max_user_namespaces, \
-             kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns"
-        }
-        Layer::Landlock => "boot Linux 5.13 or later, with landlock in its lsm= list",
-        _ => "boot a kernel built with this feature, outside any container that blocks it",
-    };
-    let name = format!("jail-{}", layer.to_string().to_lowercase().replace(' ', "-"));
+    let name = format!("jail-{layer}");
     if waived {
         return Check::enough(
             &name,
@@ -146,7 +138,7 @@ fn layer(layer: Layer, waived: bool) -> Check {
             "remove it from that setting",
         );
     }
-    Check::new(name, layer.probe().map(|()| "a helper process can enter it"), Status::Fail, fix)
+    Check::explained(name, layer.probe().map(|()| "a helper process can enter it"), Status::Fail)
 }
 
 fn open_files() -> Check {

@@ -121,3 +121,30 @@ fn restrict_calls() -> Result<(), seccompiler::Error> {
     }
     install(allowed, SeccompAction::Errno(libc::ENOSYS as u32), SeccompAction::Allow)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::net::{TcpListener, TcpStream};
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    #[test]
+    fn the_confined_proxy_can_dial_and_reaches_no_file_or_unix_socket() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, new, socket] = ["file", "new", "socket"].map(|name| folder.path().join(name));
+        let (_file, _unix) = (File::create(&file).unwrap(), UnixListener::bind(&socket).unwrap());
+        let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+        let reach = || {
+            let granted = [File::open("/etc/hosts").is_ok(), TcpStream::connect(upstream.local_addr().unwrap()).is_ok()];
+            (granted, [File::open(&file).is_ok(), File::create(&new).is_ok(), UnixStream::connect(&socket).is_ok()])
+        };
+        assert_eq!(reach(), ([true; 2], [true; 3]));
+        // Both layers apply to the calling thread alone.
+        let confined = || {
+            super::restrict_files().unwrap();
+            super::restrict_calls().unwrap();
+            reach()
+        };
+        assert_eq!(std::thread::scope(|scope| scope.spawn(confined).join().unwrap()), ([true; 2], [false; 3]));
+    }
+}

@@ -105,6 +105,24 @@ fn a_host_process_that_tries_to_start_a_program_is_killed_and_flags_the_colony()
 }
 
 #[test]
+fn a_missing_layer_of_the_jail_stops_the_run_until_the_config_names_it() {
+    let user = User::with(&[]);
+    let without_namespaces = |args: &str| {
+        // The limit belongs to the user namespace that the test makes, not to the host.
+        let script = format!("echo 0 > /proc/sys/user/max_user_namespaces; exec \"$0\" {args}");
+        let mut command = user.command("unshare");
+        Ran::from(command.args(["--map-root-user", "sh", "-ec", &script, env!("CARGO_BIN_EXE_skep")]).output().unwrap())
+    };
+    without_namespaces("run --no-repo -- true").ends(125, r#"jail.without = ["namespaces"]"#);
+    let report = without_namespaces("doctor").ends(1, "").stdout;
+    assert!(report.contains("FAIL  jail-namespaces") && report.contains("fix: allow user namespaces"), "{report}");
+
+    user.configure("jail.without = ['namespaces']");
+    assert_eq!(without_namespaces("run --no-repo -- echo ran").ok().stdout, "ran\n");
+    assert!(without_namespaces("doctor").ok().stdout.contains("warn  jail-namespaces"));
+}
+
+#[test]
 fn a_real_secret_in_the_command_line_or_a_variable_stops_the_run_and_stays_off_the_disk() {
     let user = User::with(&[]);
     let key = format!("made-up-{}", std::process::id()).repeat(3);

@@ -47,8 +47,8 @@ impl Layer {
     pub(crate) fn fix(self) -> &'static str {
         match self {
             Self::Namespaces => {
-                "allow user namespaces (the sysctl user.max_user_namespaces; on Ubuntu, an AppArmor profile with \
-                 `userns`), and do not run in a chroot"
+                "allow user namespaces (the sysctl user.max_user_namespaces, and on Ubuntu an AppArmor profile such as \
+                 skep's packaging/apparmor/skep), and do not run in a chroot"
             }
             Self::Landlock => "use Linux 5.19 or later, with `landlock` in the kernel's lsm= list",
             Self::Seccomp => "use a kernel with CONFIG_SECCOMP_FILTER",
