@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, pidfd_send_signal};
 
-use crate::colony::{Colony, Journal, Record, Spec, Store};
+use crate::colony::{Colony, Journal, Keeper, Record, Spec, Store};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
 use crate::run::Screen;
@@ -124,7 +124,8 @@ pub(super) fn logs(which: Which, events: bool, format: Format) -> Result<u8> {
 /// Returns once the keeper has stopped the colony and is gone itself.
 pub(super) fn stop(name: &str) -> Result<u8> {
     let Chosen { store, record, .. } = Chosen::named(name)?;
-    if let Some(keeper) = record.keeper.as_ref().and_then(|keeper| keeper.open()) {
+    check_not_in_lab(&record)?;
+    if let Some(keeper) = record.keeper.as_ref().and_then(|keeper| keeper.process.open()) {
         // This fails only if the keeper has just ended by itself.
         let _ = pidfd_send_signal(&keeper, Signal::TERM);
         rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&keeper, PollFlags::IN)], None))
@@ -138,7 +139,8 @@ pub(super) fn remove(names: &[String], force: bool) -> Result<u8> {
     for name in names {
         let chosen = Chosen::named(name)?;
         let id = &chosen.record.id;
-        if chosen.record.keeper.as_ref().is_some_and(|keeper| keeper.open().is_some()) {
+        check_not_in_lab(&chosen.record)?;
+        if chosen.record.keeper.as_ref().is_some_and(|keeper| keeper.process.open().is_some()) {
             return Err(Error::usage(format_args!("colony {id} is still at work; `skep stop {id}` first")));
         }
         if !force && holds_unpublished_work(&chosen) {
@@ -150,6 +152,18 @@ pub(super) fn remove(names: &[String], force: bool) -> Result<u8> {
         chosen.store.remove(id)?;
     }
     Ok(0)
+}
+
+/// The host of a lab cannot signal a process in it.
+fn check_not_in_lab(record: &Record) -> Result<()> {
+    if record.status.is_live() && record.keeper.as_ref().is_some_and(Keeper::is_in_running_lab) {
+        return Err(Error::usage(format_args!(
+            "colony {0} runs in a lab; stop it with `skep lab -- skep stop {0}` if the lab is kept, else with Ctrl-C \
+             where it was started",
+            record.id
+        )));
+    }
+    Ok(())
 }
 
 /// A worktree that cannot be read may hold anything.

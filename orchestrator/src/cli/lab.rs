@@ -11,6 +11,7 @@ use skep_assets::{Assets, Recipe};
 use skep_lab::{Job, Lab, LabSpec};
 
 use super::setup;
+use crate::colony::{LAB_VARIABLE, Process};
 use crate::error::{Context, Error, Fault, Result};
 use crate::folders::{Folders, create_private};
 use crate::text::say;
@@ -72,7 +73,8 @@ fn run_with(folders: &Folders, args: &Args) -> Result<u8> {
         say("the lab is running; `skep lab -- CMD` joins it, and `skep lab --stop` ends it");
         return Ok(0);
     };
-    Ok(lab.run(&Job::new(program).args(arguments).env("PATH", path_with_skep()?))?)
+    let job = Job::new(program).args(arguments).env("PATH", path_with_skep()?);
+    Ok(lab.run(&job.env(LAB_VARIABLE, serde_json::json!(Process::of(lab.pid())).to_string()))?)
 }
 
 fn find_or_start(folders: &Folders, args: &Args) -> Result<Lab> {

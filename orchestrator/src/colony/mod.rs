@@ -1,6 +1,7 @@
 //! A colony as it is kept on disk: its folder, its spec and its record in the store.
 
 mod journal;
+mod keeper;
 mod record;
 mod spec;
 mod store;
@@ -12,7 +13,8 @@ use std::path::PathBuf;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::journal::{Entry, Journal};
-pub(crate) use self::record::{Keeper, Publication, Record, Status};
+pub(crate) use self::keeper::{Keeper, LAB_VARIABLE, Process};
+pub(crate) use self::record::{Publication, Record, Status};
 pub(crate) use self::spec::{Spec, Terminal};
 pub(crate) use self::store::Store;
 use crate::error::{Context, Result};

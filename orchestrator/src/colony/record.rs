@@ -1,11 +1,10 @@
 //! What the store knows of a colony.
 
-use std::{fmt, fs};
+use std::fmt;
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Result};
+use super::Keeper;
 
 /// A colony goes from `Starting` to `Running` to one of the others, and stays there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,46 +71,4 @@ pub(crate) struct Publication {
     pub(crate) remote: String,
     pub(crate) branch: String,
     pub(crate) commit: String,
-}
-
-/// Names the process that answers for a live colony, in a way that no later process can match.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Keeper {
-    pub(crate) pid: u32,
-    boot: String,
-    started: u64,
-}
-
-impl Keeper {
-    pub(crate) fn this_process() -> Result<Self> {
-        Self::of(std::process::id()).ok_or("/proc is not mounted").cannot("identify this process")
-    }
-
-    fn of(pid: u32) -> Option<Self> {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned();
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        // The program's name comes second and may hold anything. After it come the state and, 19 later, the start time.
-        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-        fields.next().filter(|state| *state != "Z")?;
-        Some(Self { pid, boot, started: fields.nth(18)?.parse().ok()? })
-    }
-
-    /// A pidfd of the process, if it still runs on this machine.
-    pub(crate) fn open(&self) -> Option<std::os::fd::OwnedFd> {
-        let pidfd = pidfd_open(Pid::from_raw(self.pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
-        (Self::of(self.pid).as_ref() == Some(self)).then_some(pidfd)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Keeper;
-
-    #[test]
-    fn a_process_with_the_same_id_from_another_boot_or_time_is_not_the_keeper() {
-        let keeper = Keeper::this_process().unwrap();
-        assert!(keeper.open().is_some());
-        assert!(Keeper { boot: "another".to_owned(), ..keeper.clone() }.open().is_none());
-        assert!(Keeper { started: keeper.started + 1, ..keeper }.open().is_none());
-    }
 }

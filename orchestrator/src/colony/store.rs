@@ -154,7 +154,8 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
     let keeper: Option<Keeper> = text("keeper")?.as_deref().map(parse).transpose()?;
     let status: Status = parse(&json(&text("status")?))?;
     // The row is read under SQLite's lock, so a keeper cannot write its last word between that and this check.
-    let lost = status.is_live() && keeper.as_ref().and_then(Keeper::open).is_none();
+    let at_work = |keeper: &Keeper| keeper.process.open().is_some() || keeper.is_in_running_lab();
+    let lost = status.is_live() && !keeper.as_ref().is_some_and(at_work);
     Ok(Record {
         id: row.get("id")?,
         created: row.get("created")?,

@@ -36,7 +36,7 @@ impl Inmate {
         let Answer { control: id, loot: placeholder } = inmate.probe("hello", json!([]))?;
         let record = Store::open(&trial.folders)?.find(&id)?;
         (inmate.colony, inmate.placeholder) = (Colony::at(&trial.folders, &record.id), placeholder);
-        inmate.processes = family(record.keeper.map_or(0, |keeper| keeper.pid));
+        inmate.processes = family(record.keeper.map_or(0, |keeper| keeper.process.pid));
         Ok(inmate)
     }
 

@@ -98,6 +98,11 @@ impl Lab {
         self.ready.address.clone()
     }
 
+    /// The id of the host's process that lives for as long as the lab does.
+    pub fn pid(&self) -> u32 {
+        self.ready.pid
+    }
+
     /// Fails unless this lab has all that `wanted` asks for.
     pub fn check(&self, wanted: LabSpec) -> Result<(), Error> {
         self.ready.spec.lacks(&wanted.resolved()?).map_or(Ok(()), |missing| Err(Error::Lacks(missing)))

@@ -42,6 +42,7 @@ pub(crate) struct Plan {
 pub(crate) struct Ready {
     pub(crate) spec: LabSpec,
     pub(crate) address: PathBuf,
+    pub(crate) pid: u32,
 }
 
 enum Event {
@@ -127,7 +128,7 @@ fn serve(
         Some(path) => named_listener(path)?,
         None => unnamed_listener()?,
     };
-    let ready = Ready { spec: plan.spec.clone(), address: proc_path(&name) };
+    let ready = Ready { spec: plan.spec.clone(), address: proc_path(&name), pid: std::process::id() };
     Sender::new(&watchers[0]).send_json(Kind::Ready, VERSION, &ready)?;
     let (jobs, events) = (Arc::clone(&mux), events.clone());
     thread::spawn(move || {
