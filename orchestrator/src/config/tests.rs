@@ -100,10 +100,11 @@ fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
 #[test]
 fn a_mount_that_overlaps_skeps_own_folders_is_refused() {
     let home = Home::with("");
-    let at = |name| home.0.path().join(name);
+    let at = |name: &str| home.0.path().join(name);
     ["skep/state/colonies", "far", "data"].iter().for_each(|folder| fs::create_dir_all(at(folder)).unwrap());
     std::os::unix::fs::symlink(at("skep/state"), at("data/link")).unwrap();
-    let mount = |name| home.effective("", &[("colony.mounts", &format!("{}:/mnt", at(name).display()))])?.settings();
+    let mount =
+        |name: &str| home.effective("", &[("colony.mounts", &format!("{}:/mnt", at(name).display()))])?.settings();
     for name in ["", "skep", "skep/state/colonies", "far", "data/link", "data/../skep"] {
         assert!(mount(name).unwrap_err().message.contains("overlaps skep's own"), "{name}");
     }

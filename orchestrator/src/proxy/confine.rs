@@ -135,7 +135,8 @@ mod tests {
         let (_file, _unix) = (File::create(&file).unwrap(), UnixListener::bind(&socket).unwrap());
         let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
         let reach = || {
-            let granted = [File::open("/etc/hosts").is_ok(), TcpStream::connect(upstream.local_addr().unwrap()).is_ok()];
+            let granted =
+                [File::open("/etc/hosts").is_ok(), TcpStream::connect(upstream.local_addr().unwrap()).is_ok()];
             (granted, [File::open(&file).is_ok(), File::create(&new).is_ok(), UnixStream::connect(&socket).is_ok()])
         };
         assert_eq!(reach(), ([true; 2], [true; 3]));
