@@ -69,5 +69,6 @@ pub use fuzz::fuzz_parsers;
 pub use limits::Limits;
 pub use policy::{Binding, Host, Origin, Policy, Reach, Refusal, Rule, Scheme, Verdict};
 pub use proxy::{Builder, Proxy};
+pub use relay::{Content, Mask, Service, Upstreams};
 pub use secrets::{Credential, Secret};
 pub use upstream::{Parent, Roots, SYSTEM_ROOTS};

@@ -13,7 +13,7 @@ use crate::events::{Journal, Sink};
 use crate::secrets::Vault;
 use crate::upstream::{Dialer, Pool, Routes};
 use crate::wire::Wire;
-use crate::{Credential, Error, Event, Host, Limits, Parent, Policy, Roots, Summary, relay};
+use crate::{Credential, Error, Event, Host, Limits, Parent, Policy, Roots, Service, Summary, relay};
 
 /// Every critical section leaves its data whole, so a panic in one task need not stop the others.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -35,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) dialer: Dialer,
     pub(crate) pool: Arc<Pool>,
     pub(crate) connections: Arc<Semaphore>,
+    pub(crate) service: Option<Arc<dyn Service>>,
 }
 
 impl Proxy {
@@ -45,6 +46,7 @@ impl Proxy {
             credentials: BTreeMap::new(),
             limits: Limits::default(),
             sink: None,
+            service: None,
             routes: Routes::default(),
         }
     }
@@ -92,6 +94,7 @@ pub struct Builder {
     credentials: BTreeMap<String, Credential>,
     limits: Limits,
     sink: Option<Sink>,
+    service: Option<Arc<dyn Service>>,
     routes: Routes,
 }
 
@@ -132,6 +135,12 @@ impl Builder {
         self
     }
 
+    /// Has `service` answer for the origins that it claims.
+    pub fn service(mut self, service: impl Service + 'static) -> Self {
+        self.service = Some(Arc::new(service));
+        self
+    }
+
     /// Replaces the default limits.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
@@ -148,6 +157,7 @@ impl Builder {
             dialer: Dialer::new(self.routes, 2 * connections),
             pool: Arc::new(Pool::new(connections)),
             connections: Arc::new(Semaphore::new(connections)),
+            service: self.service,
             policy: self.policy,
             limits: self.limits,
         })))

@@ -159,6 +159,12 @@ impl Policy {
         check_class(origin, reach, classify(address).max(if is_own { Class::Private } else { Class::Public }))
     }
 
+    /// Judges a request that needs no allow rule.
+    pub(crate) fn check_not_denied(&self, origin: &Origin, method: &str, path: &str) -> Result<(), Refusal> {
+        let allowed = vec![Clause::parse(&origin.to_string()).map_err(|_| Refusal::BadDestination)?];
+        Self { allowed, denied: self.denied.clone(), ..Self::default() }.decide_request(origin, method, path).map(drop)
+    }
+
     pub(crate) fn bindings_for<'a>(&'a self, origin: &'a Origin) -> impl Iterator<Item = &'a Binding> + Clone {
         self.bindings.iter().filter(|binding| binding.guards(origin))
     }

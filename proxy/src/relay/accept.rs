@@ -131,7 +131,7 @@ impl<'a> Arrival<'a> {
         let journal = &self.shared.journal;
         let Some((host, port)) = destination else { return journal.stopped(Refusal::BadDestination, None, None) };
         let mut origin = Origin { scheme: Scheme::Tcp, host, port };
-        let raw = match self.shared.policy.decide(&origin) {
+        let raw = match self.shared.decide(&origin) {
             // The server may speak first, so nothing is waited for.
             Verdict::Tunnel(reach) => {
                 if let Err((_, stop)) = Box::pin(self.tunnel(&origin, reach)).await {
@@ -156,7 +156,7 @@ impl<'a> Arrival<'a> {
     }
 
     fn is_open_for_web(&self, origin: &Origin) -> bool {
-        let verdict = |scheme| self.shared.policy.decide(&Origin { scheme, ..origin.clone() });
+        let verdict = |scheme| self.shared.decide(&Origin { scheme, ..origin.clone() });
         [Scheme::Https, Scheme::Http].into_iter().any(|scheme| !matches!(verdict(scheme), Verdict::Deny(_)))
     }
 
@@ -167,7 +167,7 @@ impl<'a> Arrival<'a> {
                 Ok(name) => name,
                 Err(refusal) => return shared.journal.stopped(refusal, Some(&origin), None),
             };
-        let stop = match shared.policy.decide(&origin) {
+        let stop = match shared.decide(&origin) {
             Verdict::Deny(refusal) => Some(refusal.into()),
             _ if name.as_ref().is_some_and(|name| *name != origin.host) => Some(Refusal::HostMismatch.into()),
             Verdict::Intercept => None,

@@ -18,7 +18,8 @@ use crate::secrets::{Swapped, sign, swap};
 use crate::upstream::{Lease, Route};
 use crate::{Event, Failure, Origin, Refusal, RequestLine, Scheme};
 
-type Answer = Response<Either<Relayed, Full<Bytes>>>;
+pub(super) type AnswerBody = Either<Relayed, Full<Bytes>>;
+type Answer = Response<AnswerBody>;
 
 pub(super) async fn answer(session: &Arc<Session>, request: Request<Incoming>) -> Answer {
     let (method, uri) = (request.method().clone(), request.uri().clone());
@@ -114,7 +115,7 @@ async fn forward(
     Ok(websocket::accept(session, upgrade, response, masker)?.map(|()| Either::Right(Full::default())))
 }
 
-fn check_shape(session: &Session, head: &Parts) -> Result<(), Refusal> {
+pub(super) fn check_shape(session: &Session, head: &Parts) -> Result<(), Refusal> {
     if head.method.as_str().eq_ignore_ascii_case(Method::CONNECT.as_str()) {
         return Err(Refusal::malformed("CONNECT is taken only as the first request to a proxy"));
     }

@@ -5,10 +5,12 @@ mod exchange;
 mod framing;
 mod headers;
 mod response;
+mod service;
 mod session;
 mod websocket;
 
 pub(crate) use accept::{serve, serve_proxy_client};
+pub use service::{Content, Mask, Service, Upstreams};
 #[cfg(fuzzing)]
 pub(crate) use {response::fuzz_body, websocket::fuzz_frames};
 

@@ -10,8 +10,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 
-use super::exchange::answer;
 use super::framing::Watched;
+use super::service::answer;
 use super::{CONNECTION_WINDOW, MAX_BUFFER, STREAM_WINDOW, describe};
 use crate::error::Stop;
 use crate::proxy::Shared;
