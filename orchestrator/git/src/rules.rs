@@ -18,6 +18,10 @@ pub struct Rules {
     pub masks: Vec<String>,
     /// Exceptions to `masks`.
     pub unmasks: Vec<String>,
+    /// Masks that `unmasks` do not lift. One that names a file passes over templates such as `.env.example`.
+    pub sensitive: Vec<String>,
+    /// If set, all that none of these covers is masked too.
+    pub only: Option<Vec<String>>,
     /// Plain names that are read-only at the worktree's top, and never published at any depth. `.git` always is one.
     pub pins: Vec<String>,
     /// Paths whose change stops a publish.
@@ -32,6 +36,7 @@ pub struct Rules {
     pub max_changed_bytes: u64,
 }
 
+const TEMPLATES: &str = ".env*.example .env*.sample .env*.template";
 /// Twice the files of Chromium.
 const MAX_NEW_FILES: u64 = 1_000_000;
 /// A changed file is held in memory. GitHub takes none over 100 MiB.
@@ -44,7 +49,9 @@ impl Default for Rules {
         let list = |items: &str| items.split(' ').map(str::to_owned).collect();
         Self {
             masks: list(".env .env.* .envrc .npmrc .netrc .git-credentials .pypirc"),
-            unmasks: list(".env*.example .env*.sample .env*.template"),
+            unmasks: list(TEMPLATES),
+            sensitive: Vec::new(),
+            only: None,
             pins: list(".git .gitmodules .skep .claude .codex .mcp.json .devcontainer .vscode .idea"),
             denied: list(".github/workflows/ .gitea/workflows/ CODEOWNERS"),
             allow_missing: false,
@@ -65,13 +72,18 @@ pub(crate) enum Mask {
 impl Rules {
     /// The masks that are single names, and so also hold in a folder that is not the repository.
     pub fn mask_names(&self) -> impl Iterator<Item = &str> {
-        self.masks.iter().map(|mask| mask.trim_end_matches('/')).filter(|mask| !mask.contains('/'))
+        self.masks
+            .iter()
+            .chain(&self.sensitive)
+            .map(|mask| mask.trim_end_matches('/'))
+            .filter(|mask| !mask.contains('/'))
     }
 
     /// Refuses a pattern that could never match, since its author counts on it.
-    pub(crate) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         let odd = |name: &str| matches!(name, "" | "." | "..") || name.contains("**") || name.trim() != name;
-        let mut patterns = self.masks.iter().chain(&self.unmasks).chain(&self.pins).chain(&self.denied);
+        let mut patterns =
+            [&self.masks, &self.unmasks, &self.sensitive, &self.pins, &self.denied].into_iter().flatten();
         if let Some(pattern) = patterns.find(|pattern| pattern.trim_matches('/').split('/').any(odd)) {
             return Err(ErrorKind::Invalid.because(format!(
                 "{pattern:?} is not a pattern; write a name such as \"*.pem\", which matches at any depth, or a path \
@@ -84,7 +96,18 @@ impl Rules {
         }
     }
 
+    /// Whether `sensitive` or `only` keeps `path` from the colony.
+    pub fn is_sensitive(&self, path: &[u8]) -> bool {
+        let is_template = || TEMPLATES.split(' ').any(|template| matches_name(template.as_bytes(), file_name(path)));
+        folders(path).any(|folder| names_it(&self.sensitive, folder))
+            || names_it(&self.sensitive, path) && !is_template()
+            || self.only.as_ref().is_some_and(|only| !folders(path).chain([path]).any(|path| names_it(only, path)))
+    }
+
     pub(crate) fn mask(&self, path: &[u8]) -> Option<Mask> {
+        if self.is_sensitive(path) {
+            return Some(Mask::Whole);
+        }
         let masked = |path: &[u8]| names_it(&self.masks, path) && !self.unmasked(path);
         if folders(path).any(masked) {
             return (!self.unmasked(path)).then_some(Mask::Whole);

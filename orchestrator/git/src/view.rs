@@ -55,8 +55,8 @@ impl View {
         let Some(base) = &source.base else { return Ok(Self::default()) };
         let shallow = fs::read(source.common_dir.join("shallow")).unwrap_or_default();
         let repository = source.common_dir.as_os_str().as_encoded_bytes();
-        let views =
-            source.cache.join("views").join(key(&(VERSION, repository, &shallow, &rules.masks, &rules.unmasks)));
+        let masks = (&rules.masks, &rules.unmasks, &rules.sensitive, &rules.only);
+        let views = source.cache.join("views").join(key(&(VERSION, repository, &shallow, masks)));
         let _lock = lock(&views)?;
         let folder = views.join(base);
         let packed = match Packed::load(&folder) {
