@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
-use skep_proxy::{Binding, Builder, Event, Host, Policy, Proxy, Roots, Rule};
+use skep_proxy::{Binding, Builder, Host, Policy, Proxy, Roots, Rule};
 use skep_secrets::Source;
 
 pub(crate) use self::supply::Supply;
@@ -180,16 +180,7 @@ impl From<SecretSetting> for String {
     }
 }
 
-/// Builds a colony's proxy. It reads no file and no environment variable.
-pub(crate) fn build(
-    settings: &Settings,
-    values: Values,
-    sink: impl Fn(Event) + Send + Sync + 'static,
-) -> Result<Proxy> {
-    builder(settings, &values)?.events(sink).build().map_err(Error::usage)
-}
-
-/// The same, for a caller that sets its own limits.
+/// Starts to build a proxy. It reads no file and no environment variable.
 pub(crate) fn builder(settings: &Settings, values: &Values) -> Result<Builder> {
     let builder = settings.upstream_ca.iter().cloned().fold(Proxy::builder(settings.policy()?), Builder::roots);
     let builder = settings.resolve.iter().fold(builder, |builder, (host, address)| builder.pin(host.clone(), *address));

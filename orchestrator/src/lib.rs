@@ -7,6 +7,7 @@ mod demo;
 mod egress;
 mod error;
 mod folders;
+mod gateway;
 mod keeper;
 mod link;
 mod proxy;

@@ -25,6 +25,8 @@ pub(crate) struct Settings {
     pub(crate) processes: u32,
     pub(crate) output: Size,
     pub(crate) egress: egress::Settings,
+    #[serde(default)]
+    pub(crate) gateway: crate::gateway::Settings,
     pub(crate) rules: skep_git::Rules,
     pub(crate) jail_without: Vec<Layer>,
 }

@@ -38,7 +38,7 @@ pub(super) fn run(Args::Effective { colony, json }: Args) -> Result<u8> {
         return text::print(text::json(&json!({ "settings": settings, "ignored": ignored, "authority": authority })));
     }
     effective.ignored.iter().for_each(text::say);
-    let rows = effective.values.into_iter().map(|value| [value.key.to_owned(), value.value, value.from]);
+    let rows = effective.values.into_iter().map(|value| [value.key, value.value, value.from]);
     let table = text::table(["SETTING", "VALUE", "FROM"], rows);
     text::print(format_args!("{table}\n\nThe colony:\n  {}", authority.join("\n  ")))
 }
@@ -46,6 +46,7 @@ pub(super) fn run(Args::Effective { colony, json }: Args) -> Result<u8> {
 fn authority(settings: &Settings) -> Vec<String> {
     let rules = &settings.rules;
     let mut lines = settings.egress.authority();
+    lines.extend(settings.gateway.authority());
     lines.extend(settings.mounts.iter().map(|mount| {
         let verb = if mount.writable { "reads and writes" } else { "reads" };
         format!("{verb} {} at {}", mount.host.display(), mount.guest)

@@ -70,6 +70,12 @@ pub(super) struct ColonyFlags {
     /// Share a folder of the host, read-only unless :rw follows
     #[arg(long, value_name = "HOST:GUEST[:rw]")]
     mount: Vec<String>,
+    /// Let the colony use a model provider through the gateway: anthropic, openai, or one from the config
+    #[arg(long, value_name = "NAME")]
+    provider: Vec<String>,
+    /// The most that the colony may spend on models: dollars as '$5', or tokens as 2M
+    #[arg(long, value_name = "AMOUNT")]
+    budget: Option<String>,
     #[command(flatten)]
     network: egress::Flags,
 }
@@ -77,13 +83,15 @@ pub(super) struct ColonyFlags {
 impl ColonyFlags {
     /// The user's config, with these flags as its last layer.
     pub(super) fn config(&self, folders: &Folders) -> Result<Config> {
-        let layers: [(_, _, &[String]); 11] = [
+        let layers: [(_, _, &[String]); _] = [
             ("colony.image", "--image", self.image.as_slice()),
             ("colony.cpus", "--cpus", self.cpus.as_slice()),
             ("colony.memory", "--memory", self.memory.as_slice()),
             ("limits.timeout", "--timeout", self.timeout.as_slice()),
             ("colony.env", "--env", &self.env),
             ("colony.mounts", "--mount", &self.mount),
+            ("gateway.providers", "--provider", &self.provider),
+            ("budget.colony", "--budget", self.budget.as_slice()),
             ("network.allow", "--allow", &self.network.allow),
             ("network.deny", "--deny", &self.network.deny),
             ("network.secrets", "--secret", &self.network.secret),

@@ -26,6 +26,15 @@ pub(crate) enum Status {
     ProcessLimit,
     OutputLimit,
     DiskLimit,
+    /// The command failed after a provider refused its key.
+    AuthFailed,
+    /// The command failed at a provider's rate or usage limit.
+    RateLimited,
+    /// The command failed after a provider hung, broke off or could not be reached.
+    ProviderDown,
+    BudgetSpent,
+    /// The command failed after the gateway refused a provider, a model or a tool.
+    GatewayRefused,
     /// The guest defeated a control. Its work is never published.
     Flagged,
     /// skep, the host or the guest's kernel failed.

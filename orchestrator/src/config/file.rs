@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 
 /// A config with a section for each of a thousand repositories takes a quarter of this.
 pub(super) const MAX_BYTES: usize = 1 << 20;
+const MAX_NAME: usize = 128;
 const VERSION: &str = "1";
 
 /// Which repositories a value is for. The order is that of the layers.
@@ -21,6 +22,8 @@ pub(super) enum Scope {
 pub(super) struct Found {
     pub(super) scope: Scope,
     pub(super) key: &'static Key,
+    /// The segments of its name, with those that stand for a `*` filled in.
+    pub(super) path: Vec<String>,
     pub(super) text: String,
     /// The file and line.
     pub(super) place: String,
@@ -45,13 +48,13 @@ pub(super) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Found>> {
             "org" => Scope::Organisation,
             "repo" => Scope::Repository,
             _ => {
-                file.section(&Scope::All, name, value)?;
+                file.entry(&Scope::All, ("", &[]), name, value)?;
                 continue;
             }
         };
         for (subject, sections) in file.table(name, value)? {
             for (name, value) in file.table(subject, sections)? {
-                file.section(&scope(subject.get_ref().to_string()), name, value)?;
+                file.entry(&scope(subject.get_ref().to_string()), ("", &[]), name, value)?;
             }
         }
     }
@@ -65,30 +68,53 @@ struct File<'a> {
 }
 
 impl File<'_> {
-    fn section(&mut self, scope: &Scope, section: &Spanned<DeString>, value: &Spanned<DeValue>) -> Result<()> {
-        let DeValue::Table(table) = value.get_ref() else { return Err(self.unknown(section, &normal(section))) };
-        let known = KEYS.iter().any(|key| key.name.split('.').next() == Some(&normal(section)));
-        if !known && table.is_empty() {
-            return Err(self.unknown(section, &normal(section)));
-        }
-        for (name, value) in table {
-            let full = format!("{}.{}", normal(section), normal(name));
-            let key = KEYS.iter().find(|key| key.name == full).ok_or_else(|| self.unknown(name, &full))?;
-            let items = match value.get_ref() {
-                DeValue::Array(items) if key.kind == Kind::List => items.iter().collect(),
-                _ => vec![value],
-            };
-            for item in items {
-                let wrong = |cause: &str| self.error(item.span().start, &format!("{full}: {cause}"));
-                let text = scalar(item.get_ref()).ok_or_else(|| wrong("write one string or number here"))?;
-                if key.name == "colony.env" && text.contains('=') {
-                    return Err(wrong("the config holds the names of variables, never values; export it instead"));
-                }
-                (key.check)(&text).map_err(|cause| wrong(&cause))?;
-                self.found.push(Found { scope: scope.clone(), key, text, place: self.place(item.span().start) });
+    /// Reads `name = value` in the table that `above` leads to, whose keys in the schema start with `pattern`.
+    fn entry(
+        &mut self,
+        scope: &Scope,
+        (pattern, above): (&str, &[String]),
+        name: &Spanned<DeString>,
+        value: &Spanned<DeValue>,
+    ) -> Result<()> {
+        let leads_on = |start: &str| KEYS.iter().any(|key| format!("{}.", key.name).starts_with(start));
+        let (fixed, open) = (format!("{pattern}{}.", normal(name)), format!("{pattern}*."));
+        let (pattern, segment) = match leads_on(&open) && (fixed == open || !leads_on(&fixed)) {
+            true => (open, self.free_name(name)?),
+            false => (fixed, normal(name)),
+        };
+        let path = [above, &[segment]].concat();
+        let full = path.join(".");
+        let Some(key) = KEYS.iter().find(|key| Some(key.name) == pattern.strip_suffix('.')) else {
+            // An unknown section is entered too, as its first key tells more of what was meant.
+            let table = value.get_ref().as_table();
+            let table = table.filter(|table| leads_on(&pattern) || above.is_empty() && !table.is_empty());
+            let table = table.ok_or_else(|| self.unknown(name, &full, &pattern))?;
+            return table.iter().try_for_each(|(name, value)| self.entry(scope, (&pattern, &path), name, value));
+        };
+        let items = match value.get_ref() {
+            DeValue::Array(items) if key.kind == Kind::List => items.iter().collect(),
+            _ => vec![value],
+        };
+        for item in items {
+            let wrong = |cause: &str| self.error(item.span().start, &format!("{full}: {cause}"));
+            let text = scalar(item.get_ref()).ok_or_else(|| wrong("write one string or number here"))?;
+            if key.name == "colony.env" && text.contains('=') {
+                return Err(wrong("the config holds the names of variables, never values; export it instead"));
             }
+            (key.check)(&text).map_err(|cause| wrong(&cause))?;
+            let place = self.place(item.span().start);
+            self.found.push(Found { scope: scope.clone(), key, path: path.clone(), text, place });
         }
         Ok(())
+    }
+
+    /// What stands for a `*` of the schema.
+    fn free_name(&self, name: &Spanned<DeString>) -> Result<String> {
+        let text = name.get_ref();
+        if !(1..=MAX_NAME).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(self.error(name.span().start, "a name has 1 to 128 ASCII characters, and no space"));
+        }
+        Ok(text.to_ascii_lowercase())
     }
 
     fn table<'v, 't>(&self, name: &Spanned<DeString>, value: &'v Spanned<DeValue<'t>>) -> Result<&'v DeTable<'t>> {
@@ -96,15 +122,16 @@ impl File<'_> {
         value.get_ref().as_table().ok_or_else(|| self.error(name.span().start, example))
     }
 
-    fn unknown(&self, at: &Spanned<DeString>, name: &str) -> Error {
+    fn unknown(&self, at: &Spanned<DeString>, full: &str, pattern: &str) -> Error {
+        let name = pattern.trim_end_matches('.');
         let last = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
         // A key may be misspelt, or spelt well in the wrong section.
         let distance = |key: &&Key| {
             strsim::damerau_levenshtein(key.name, name)
                 .min(strsim::damerau_levenshtein(&last(key.name), &last(name)) + 1)
         };
-        let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| key.name);
-        self.error(at.span().start, &format!("unknown key `{name}`; the nearest is `{nearest}`"))
+        let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| key.name).replace('*', "NAME");
+        self.error(at.span().start, &format!("unknown key `{full}`; the nearest is `{nearest}`"))
     }
 
     fn place(&self, offset: usize) -> String {
@@ -126,6 +153,7 @@ fn scalar(value: &DeValue) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok().map(|n| n.to_string()),
+        DeValue::Float(number) => Some(number.as_str().to_owned()),
         DeValue::Boolean(truth) => Some(truth.to_string()),
         _ => None,
     }

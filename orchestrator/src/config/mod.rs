@@ -2,10 +2,12 @@
 //! repository's own `.skep/config.toml`, and flags.
 
 mod file;
+mod gateway;
 mod schema;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -34,9 +36,13 @@ pub(crate) struct Subject {
 /// One value of a setting, or one item of a list.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Value {
-    pub(crate) key: &'static str,
+    pub(crate) key: String,
     pub(crate) value: String,
     pub(crate) from: String,
+    #[serde(skip)]
+    pattern: &'static str,
+    #[serde(skip)]
+    path: Vec<String>,
 }
 
 pub(crate) struct Config {
@@ -72,63 +78,82 @@ impl Config {
         user.sort_by(|a, b| a.scope.cmp(&b.scope));
 
         let flag = |(name, spelling, text): (&str, &str, String)| {
-            let key = key(name);
+            let (key, path) = (key(name), name.split('.').map(str::to_owned).collect());
             (key.check)(&text).map_err(|cause| Error::usage(named(spelling, cause)))?;
-            Ok(Found { scope: Scope::All, key, text, place: spelling.to_owned() })
+            Ok(Found { scope: Scope::All, key, path, text, place: spelling.to_owned() })
         };
         Ok(Self { folders: folders.clone(), user, flags: flags.into_iter().map(flag).collect::<Result<_>>()? })
     }
 
     pub(crate) fn for_subject(&self, subject: &Subject) -> Result<Effective> {
         let mut effective = Effective { values: Vec::new(), ignored: Vec::new(), folders: self.folders.clone() };
-        for key in KEYS {
+        for key in KEYS.iter().filter(|key| !key.name.contains('*')) {
             if let Kind::One(default) = key.kind {
-                effective.values.push(Value { key: key.name, value: default.to_owned(), from: "default".to_owned() });
+                let (path, text) = (key.name.split('.').map(str::to_owned).collect(), default.to_owned());
+                effective.set(&Found { scope: Scope::All, key, path, text, place: "default".to_owned() });
             }
         }
         self.user.iter().filter(|found| covers(&found.scope, subject)).for_each(|found| effective.set(found));
         for found in file::parse(REPOSITORY_FILE, subject.own_file.as_deref().unwrap_or_default())? {
+            let name = found.path.join(".");
             let amount = |text: &str| (found.key.check)(text).ok();
             let narrows = match found.key.in_repository {
                 Say::Add => true,
-                Say::Lower => amount(&found.text) <= effective.all(found.key.name).last().and_then(amount),
+                Say::Lower => amount(&found.text) <= effective.all(&name).last().and_then(amount),
                 Say::Nothing => false,
             };
             if narrows && found.scope == Scope::All {
                 effective.set(&found);
             } else {
-                let (place, key) = (found.place, found.key.name);
+                let place = found.place;
                 effective.ignored.push(format!(
-                    "{place}: `{key}` is ignored, as a repository cannot widen its own authority; to grant it, set it \
+                    "{place}: `{name}` is ignored, as a repository cannot widen its own authority; to grant it, set it \
                      in your config.toml"
                 ));
             }
         }
         self.flags.iter().for_each(|found| effective.set(found));
-        effective.values.sort_by_key(|value| KEYS.iter().position(|key| key.name == value.key));
+        effective.values.sort_by_key(|value| KEYS.iter().position(|key| key.name == value.pattern));
         Ok(effective)
     }
 }
 
 impl Effective {
     fn set(&mut self, found: &Found) {
-        if found.key.kind != Kind::List {
-            self.values.retain(|value| value.key != found.key.name);
+        let Found { key, path, text, place, .. } = found;
+        if key.kind != Kind::List {
+            self.values.retain(|value| value.path != *path);
         }
-        self.values.push(Value { key: found.key.name, value: found.text.clone(), from: found.place.clone() });
+        let (value, from) = (text.clone(), place.clone());
+        self.values.push(Value { key: path.join("."), value, from, pattern: key.name, path: path.clone() });
     }
 
     fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        let name = key(name).name;
+        // A misspelt name would else read as one that is not set.
+        key(name);
         self.values.iter().filter(move |value| value.key == name).map(|value| &*value.value)
     }
 
-    fn list<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Vec<T>> {
-        self.all(name).map(|text| text.parse().map_err(|cause| Error::usage(named(name, cause)))).collect()
+    /// What stands for the last `*` of a name such as `provider.*`, in the keys that are set.
+    pub(crate) fn names(&self, pattern: &str) -> Vec<String> {
+        let above: Vec<_> = pattern.split('.').take_while(|segment| *segment != "*").collect();
+        let below = self.values.iter().filter(|value| {
+            value.pattern.split('.').nth(above.len()) == Some("*") && value.path[..above.len()] == above[..]
+        });
+        below.map(|value| value.path[above.len()].clone()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    fn one<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
-        Ok(self.list(name)?.pop().expect("the key has a default"))
+    pub(crate) fn list<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Vec<T>> {
+        self.all(name).map(|text| parse(name, text)).collect()
+    }
+
+    pub(crate) fn maybe<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        Ok(self.list(name)?.pop())
+    }
+
+    pub(crate) fn one<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
+        let Kind::One(default) = key(name).kind else { unreachable!("{name} has no default") };
+        parse(name, self.all(name).last().unwrap_or(default))
     }
 
     pub(crate) fn jail_without(&self) -> Result<Vec<skep_vmm::Layer>> {
@@ -156,6 +181,7 @@ impl Effective {
             processes: self.one("limits.processes")?,
             output: self.one("limits.output")?,
             egress: network.settings()?,
+            gateway: self.gateway()?,
             rules: self.rules()?,
             jail_without: self.jail_without()?,
         })
@@ -206,8 +232,19 @@ impl Effective {
     }
 }
 
+/// The key that a full name belongs to. A name of the user's choice may hold dots.
 fn key(name: &str) -> &'static Key {
-    KEYS.iter().find(|key| key.name == name).expect("the schema has the key")
+    let fits = |key: &&Key| {
+        let mut runs = key.name.split('*');
+        let inside =
+            runs.next().zip(runs.next_back()).and_then(|(first, last)| name.strip_prefix(first)?.strip_suffix(last));
+        inside.is_some_and(|inside| runs.all(|run| inside.contains(run)))
+    };
+    KEYS.iter().find(|key| key.name == name).or_else(|| KEYS.iter().find(fits)).expect("the schema has the key")
+}
+
+fn parse<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T> {
+    text.parse().map_err(|cause| Error::usage(named(name, cause)))
 }
 
 /// The proxy's errors name their flag already.

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use skep_gateway::{Address, Budget, Rate};
 use skep_vmm::{Layer, VmSpec};
 
 use crate::egress::Flags;
+use crate::gateway::Mark;
 use crate::settings::{Mount, Size, Span, Variable};
 
 /// A guest's kernel, its init and a shell need about half of this.
@@ -13,6 +15,7 @@ const MIN_MEMORY: Size = Size(128 << 20);
 const MAX_MEMORY: Size = Size((VmSpec::MAX_MEMORY_MIB as u64) << 20);
 
 pub(super) struct Key {
+    /// Any segment but the first may be `*`, for a name of the user's choice.
     pub(super) name: &'static str,
     pub(super) kind: Kind,
     pub(super) in_repository: Say,
@@ -24,6 +27,8 @@ pub(super) struct Key {
 pub(super) enum Kind {
     /// The last layer that sets it wins. This is its default.
     One(&'static str),
+    /// The same, with no default.
+    Maybe,
     /// Each layer adds to it.
     List,
 }
@@ -61,6 +66,28 @@ pub(super) const KEYS: &[Key] = {
         key("network.secrets", List, Nothing, |text| network(Flags { secret: vec![text.into()], ..Flags::default() })),
         key("network.resolve", List, Nothing, |text| network(Flags { resolve: vec![text.into()], ..Flags::default() })),
         key("network.upstream-ca", List, Nothing, |_| Ok(0)),
+        key("gateway.providers", List, Nothing, |_| Ok(0)),
+        key("provider.*.wire", List, Nothing, |text| super::gateway::wires(text).map(|_| 0)),
+        key("provider.*.url", Maybe, Nothing, valid::<Address>),
+        key("provider.*.secret", Maybe, Nothing, secret_name),
+        key("provider.*.models", List, Nothing, model),
+        key("provider.*.aliases.*", Maybe, Nothing, model),
+        key("provider.*.tools", List, Nothing, |_| Ok(0)),
+        key("provider.*.timeout", Maybe, Nothing, valid::<Span>),
+        key("provider.*.mark", One("none"), Nothing, valid::<Mark>),
+        key("provider.*.vendor", Maybe, Nothing, |_| Ok(0)),
+        key("provider.*.price.*.input", Maybe, Nothing, valid::<Rate>),
+        key("provider.*.price.*.output", Maybe, Nothing, valid::<Rate>),
+        key("provider.*.price.*.cache-read", Maybe, Nothing, valid::<Rate>),
+        key("provider.*.price.*.cache-write", Maybe, Nothing, valid::<Rate>),
+        key("budget.colony", One("none"), Nothing, valid::<Budget>),
+        key("budget.day", One("none"), Nothing, valid::<Budget>),
+        key("sensitivity.open", One("none"), Nothing, valid::<Mark>),
+        key("sensitivity.standard", One("none"), Nothing, valid::<Mark>),
+        key("sensitivity.custom", One("trusted"), Nothing, valid::<Mark>),
+        key("sensitivity.vetted", One("vetted"), Nothing, valid::<Mark>),
+        key("sensitivity.restricted", One("trusted"), Nothing, restricted_bar),
+        key("sensitivity.restricted-vendors", List, Nothing, |_| Ok(0)),
         key("files.mask", List, Add, |_| Ok(0)),
         key("files.unmask", List, Nothing, |_| Ok(0)),
         key("files.pin", List, Add, |_| Ok(0)),
@@ -84,6 +111,21 @@ pub(super) fn layer(text: &str) -> Result<Layer, String> {
     let layer = Layer::ALL.iter().find(|layer| layer.to_string().eq_ignore_ascii_case(text));
     let names = || Layer::ALL.iter().map(Layer::to_string).collect::<Vec<_>>().join(", ");
     layer.copied().ok_or_else(|| format!("{text:?} is not a layer of the jail; they are {}", names()))
+}
+
+fn secret_name(text: &str) -> Result<u64, String> {
+    let name = text.parse().ok().filter(|variable: &Variable| variable.value.is_none());
+    name.map(|_| 0).ok_or_else(|| "write the name of a secret, such as MY_API_KEY, never its value".to_owned())
+}
+
+fn model(text: &str) -> Result<u64, String> {
+    let is_name = (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_name.then_some(0).ok_or_else(|| "a model's name has 1 to 128 ASCII characters, and no space".to_owned())
+}
+
+fn restricted_bar(text: &str) -> Result<u64, String> {
+    let is_high = text.parse::<Mark>()? >= Mark::Vetted;
+    is_high.then_some(0).ok_or_else(|| "restricted work never goes below vetted; write vetted or trusted".to_owned())
 }
 
 fn valid<T: FromStr<Err: Display>>(text: &str) -> Result<u64, String> {

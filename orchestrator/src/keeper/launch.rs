@@ -18,6 +18,7 @@ use crate::colony::Spec;
 use crate::egress::{Supply, Values};
 use crate::error::{Context, Error, Result};
 use crate::folders::create_private;
+use crate::gateway::Desk;
 use crate::link;
 use crate::proxy::{Brief, Mount};
 
@@ -27,6 +28,7 @@ const SMALL_QUOTA: (u64, u64) = (512 << 20, 10_000);
 pub(super) struct Running {
     pub(super) vm: Vm,
     pub(super) proxy: ProxyProcess,
+    pub(super) desk: Desk,
     pub(super) pins: Pins,
     /// When the keeper began, and when the vCPUs did.
     pub(super) marks: [Instant; 2],
@@ -49,7 +51,8 @@ impl Drop for ProxyProcess {
 pub(super) fn start(spec: &Spec, attachment: UnixStream, inbox: &Inbox) -> Result<Running> {
     let began = Instant::now();
     let (supply, values) = Supply::start(&spec.settings.egress, &spec.folders)?;
-    let environment = environment(spec, &values)?;
+    let mut environment = environment(spec, &values)?;
+    let (desk, gateway) = Desk::open(spec, &mut environment)?;
     let (shares, mounts): (Vec<_>, Vec<_>) = shares(spec)?.into_iter().unzip();
     let pins = Pins::record(spec, inbox)?;
     let proxy = spawn_proxy()?;
@@ -63,14 +66,15 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, inbox: &Inbox) -> Resul
     let [boot, egress] = [BOOT_PORT, EGRESS_PORT].map(|port| vm.take_listener(port).expect("the spec listens on it"));
     let log = File::create(spec.colony().output_log()).cannot("create the colony's output log")?;
     let (mut secrets, far_secrets) = UnixStream::pair().cannot("create a socket pair")?;
-    let fds = [boot.into(), egress.into(), connector.into(), log.into(), attachment.into(), far_secrets.into()];
+    let fds =
+        [boot.into(), egress.into(), connector.into(), log.into(), attachment.into(), far_secrets.into(), gateway];
     link::send(&proxy.socket, &brief)
         .and_then(|()| link::send_descriptors(&proxy.socket, fds))
         .cannot("brief the proxy")?;
     // If the proxy has failed to confine itself, its report says so.
     let _ = values.send(&mut secrets);
     inbox.keep_fresh(supply, secrets);
-    Ok(Running { vm, proxy, pins, marks })
+    Ok(Running { vm, proxy, desk, pins, marks })
 }
 
 /// The command's variables. A real secret among them, or in the command line, stops the run.

@@ -67,6 +67,8 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     notify(cli, &Notice::Ended);
     let mut say = |text: String| notify(cli, &Notice::Say(text));
     network.filter(|summary| !summary.is_empty()).map(|summary| summary.to_string()).into_iter().for_each(&mut say);
+    let used = crate::gateway::totals(&spec.colony()).ok().filter(|totals| totals.requests > 0);
+    used.map(|totals| format!("models: {totals}")).into_iter().for_each(&mut say);
     ending.reason.into_iter().for_each(&mut say);
     if spec.publish && ending.code == 0 {
         let kept = |error: Error| Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id)));

@@ -93,7 +93,7 @@ pub(super) fn until_end(
     inbox: Inbox,
     cli: &UnixStream,
 ) -> Result<Outcome> {
-    let Running { vm, mut proxy, pins, marks } = running;
+    let Running { vm, mut proxy, desk, pins, marks } = running;
     let vm = Arc::new(vm);
     let (watched, post) = (vm.clone(), inbox.post());
     let watcher = thread::spawn(move || {
@@ -146,7 +146,7 @@ pub(super) fn until_end(
     if proxy_end.signal() == Some(SIGSYS) {
         watch.defeated("the proxy made a forbidden system call and was killed".to_owned())?;
     }
-    watch.conclude(exit, &format!("the proxy ended unexpectedly ({proxy_end})"))
+    watch.conclude(exit, desk.close(), &format!("the proxy ended unexpectedly ({proxy_end})"))
 }
 
 struct Watch<'a> {
@@ -250,7 +250,12 @@ impl Watch<'_> {
             self.proxy.set_write_timeout(Some(Duration::from_secs(1))).and_then(|()| link::send(self.proxy, &request));
     }
 
-    fn conclude(mut self, exit: Exit, proxy_failure: &str) -> Result<Outcome> {
+    fn conclude(
+        mut self,
+        exit: Exit,
+        gateway_failure: Option<(Status, String)>,
+        proxy_failure: &str,
+    ) -> Result<Outcome> {
         let (synced, network) = self.finished.take().unzip();
         let synced = synced == Some(true);
         if let ExitReason::SeccompKill(_) = exit.reason {
@@ -274,6 +279,9 @@ impl Watch<'_> {
         if ending.status == Status::Failed && (self.quota_reached || scratch_full) {
             let reason = "the colony ran out of disk; raise `limits.disk` or `limits.files`".to_owned();
             (ending.status, ending.reason) = (Status::DiskLimit, Some(reason));
+        }
+        if let Some((status, reason)) = gateway_failure.filter(|_| ending.status == Status::Failed) {
+            (ending.status, ending.reason) = (status, Some(reason));
         }
         Ok(Outcome { ending, synced, network })
     }

@@ -22,7 +22,7 @@ use crate::link;
 use crate::settings::Settings;
 
 /// What the keeper tells the proxy process first. These descriptors follow: the boot listener, the egress listener,
-/// the connector, the output log, the CLI's attachment, and the socket that brings the secrets' values.
+/// the connector, the output log, the CLI's attachment, the socket that brings the secrets' values, and the gateway's.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Brief {
     pub(crate) settings: Settings,
@@ -97,7 +97,7 @@ pub(crate) fn run() -> Result<()> {
 
 fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     let brief: Brief = link::receive(&keeper).cannot("read the proxy's brief")?;
-    let [boot, egress, connector, log, attachment, supply] =
+    let [boot, egress, connector, log, attachment, supply, gateway] =
         link::receive_descriptors(&keeper).cannot("receive the proxy's descriptors")?;
     rustix::thread::set_name(c"skep-proxy").cannot("name the process")?;
     egress::raise_open_file_limit();
@@ -107,7 +107,10 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     let values = egress::Values::receive(&mut supply).cannot("receive the secrets")?;
     let values = values.ok_or("the keeper is gone").cannot("receive the secrets")?;
     let events = reporter.clone();
-    let proxy = egress::build(&brief.settings.egress, values, move |event| events.send(&Report::Network(event)))?;
+    let gateway = crate::gateway::Link::receive(gateway)?.into_service(&brief.settings.gateway)?;
+    let proxy = egress::builder(&brief.settings.egress, &values)?.service(gateway);
+    let proxy = proxy.events(move |event| events.send(&Report::Network(event))).build().map_err(Error::usage)?;
+    drop(values);
 
     let (wake, woken) = mpsc::channel();
     network::start(proxy.clone(), egress.into(), supply, reporter.clone())?;

@@ -20,7 +20,7 @@ use crate::config::{self, Config, Subject};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
 use crate::settings::Settings;
-use crate::{link, publish, text};
+use crate::{gateway, link, publish, text};
 
 /// What a user asked for.
 pub(crate) struct Order {
@@ -71,7 +71,9 @@ impl Order {
         let found = self.repository.as_ref().map(|place| resolve(place, self.base.as_deref(), &folders));
         let (source, subject) = found.transpose()?.unzip();
         let effective = config.for_subject(&subject.unwrap_or_default())?;
-        let settings = effective.settings()?;
+        let mut settings = effective.settings()?;
+        let task = self.command.join(OsStr::new(" "));
+        let warnings = gateway::admit(&mut settings, &task.to_string_lossy(), source.as_ref(), &folders)?;
         kvm?;
         let assets = Assets::new(&folders.cache);
         assets.image(&settings.image)?;
@@ -79,7 +81,7 @@ impl Order {
         if self.publish {
             publish::check_write_switch()?;
         }
-        effective.ignored.into_iter().for_each(say);
+        effective.ignored.into_iter().chain(warnings).for_each(say);
         Ok(Plan { order: self, folders, source, settings })
     }
 }
@@ -108,6 +110,7 @@ impl Plan {
             let checkout = source.prepare(&colony.repository(), &spec.settings.rules, order.dirty)?;
             if !checkout.withheld().is_empty() {
                 say(text::listed("withheld from the colony", checkout.withheld()));
+                gateway::explain_masks(&spec.settings, checkout.withheld()).into_iter().for_each(&mut *say);
             }
             if order.publish {
                 checkout.check_publish(&Git::from_env(), &colony.id)?.warnings().into_iter().for_each(say);

@@ -1,0 +1,70 @@
+//! A gateway between untrusted code and model providers. The client holds a token; the gateway adds the key, keeps
+//! requests to the configured paths, models and tools, meters the answers and holds budgets.
+//!
+//! It is a [`skep_proxy::Service`], so it shares the proxy's CA, its verified connections and its masking.
+//!
+//! ```
+//! use skep_gateway::{Access, Books, Claim, Gateway, Grant, Key, Provider, Record, Token};
+//! use skep_proxy::{Policy, Proxy, Secret};
+//!
+//! struct Printed;
+//!
+//! impl Books for Printed {
+//!     fn open(&self, _: &Record, claim: Option<&Claim>) -> Grant {
+//!         claim.map_or(Grant::Output(0), |claim| claim.fit(&[]))
+//!     }
+//!
+//!     fn close(&self, record: &Record, _: &str) {
+//!         println!("{} used {} tokens", record.provider, record.tokens.total());
+//!     }
+//! }
+//!
+//! let token = Token::new("sk-ant-api03-")?;
+//! println!("ANTHROPIC_API_KEY={}", token.expose());
+//! let anthropic = Provider::built_in("anthropic").unwrap();
+//! let key = Key::api(Secret::new("the real key".to_owned()))?;
+//! let gateway = Gateway::new(token, [(anthropic, Access::Open(Some(key)))], &[], Printed);
+//! let proxy = Proxy::builder(Policy::default()).service(gateway).build()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod body;
+mod budget;
+mod credentials;
+mod endpoint;
+mod gateway;
+mod json;
+mod meter;
+mod price;
+mod provider;
+mod record;
+mod request;
+mod stream;
+mod ticket;
+mod tools;
+
+pub use budget::{Account, Amount, Books, Budget, Claim, Grant};
+pub use credentials::{Key, Token};
+pub use gateway::{Access, Gateway};
+pub use price::{Price, Rate};
+pub use provider::{Address, Provider, Wire};
+pub use record::{Code, Record, Tokens};
+
+/// Reads `input` as a request and as an answer on each wire.
+#[cfg(fuzzing)]
+pub fn fuzz_parsers(input: &[u8]) {
+    for endpoint in endpoint::ENDPOINTS {
+        if let Ok(mut request) = request::Request::parse(endpoint, input) {
+            let _ = (request.check_tools(&[]), request.claim(None), request.ask_for_usage());
+            request.limit_output(1024);
+            let _ = request.edited();
+        }
+        for is_stream in [false, true] {
+            let mut meter = meter::Meter::new(200, is_stream, is_stream);
+            input.chunks(7).for_each(|chunk| drop(meter.push(bytes::Bytes::copy_from_slice(chunk))));
+            meter.finish();
+        }
+    }
+}

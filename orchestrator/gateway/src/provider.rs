@@ -1,0 +1,187 @@
+//! A provider as the operator configured it. It holds no secret.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use skep_proxy::{Host, Origin, Scheme};
+
+use crate::Price;
+
+/// A request format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Wire {
+    /// Anthropic's Messages API.
+    #[serde(rename = "anthropic")]
+    Messages,
+    /// OpenAI's Chat Completions API.
+    #[serde(rename = "openai-chat")]
+    Chat,
+    /// OpenAI's Responses API.
+    #[serde(rename = "openai-responses")]
+    Responses,
+}
+
+/// A provider's base URL, as its own documentation gives it to clients.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub(crate) origin: Origin,
+    path: String,
+}
+
+impl Address {
+    /// Whether nobody on the way can read a request: it goes by TLS, or to this machine.
+    pub fn is_confidential(&self) -> bool {
+        self.origin.scheme == Scheme::Https || is_loopback(&self.origin.host)
+    }
+
+    /// What comes before `/messages` or `/responses`. By custom, a base URL for Anthropic's wire lacks the version.
+    pub(crate) fn base(&self, wire: Wire) -> String {
+        let has_version = self.path.ends_with("/v1") || wire != Wire::Messages && !self.path.is_empty();
+        format!("{}{}", self.path, if has_version { "" } else { "/v1" })
+    }
+}
+
+fn is_loopback(host: &Host) -> bool {
+    host.name() == Some("localhost") || host.address().is_some_and(|address| address.is_loopback())
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // The text is not repeated, as a URL may hold a key.
+        let wrong = || "write a URL such as http://127.0.0.1:8080/v1, with no user, password or query".to_owned();
+        let (scheme, rest) = text.trim().split_once("://").ok_or_else(wrong)?;
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let origin: Origin = format!("{scheme}://{authority}").parse().map_err(|_| wrong())?;
+        let is_plain = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_.~".contains(&byte));
+        if origin.scheme == Scheme::Tcp || !is_plain {
+            return Err(wrong());
+        }
+        Ok(Self { origin, path: path.trim_end_matches('/').to_owned() })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.origin, self.path)
+    }
+}
+
+/// Where a provider is, and what may be asked of it. A pattern ignores letter case, and `*` in it is any run of
+/// characters; of several that match, the one with the most other characters counts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Provider {
+    /// One DNS label.
+    pub name: String,
+    /// The formats that it takes.
+    pub wires: Vec<Wire>,
+    /// Where requests go.
+    pub url: Address,
+    /// Patterns for the models that may be asked for, beside the aliases. If there is none, any may.
+    pub models: Vec<String>,
+    /// Patterns for models, each with the model that is sent in its place.
+    pub aliases: BTreeMap<String, String>,
+    /// The provider-side tools that may be used, such as `web_search`.
+    pub tools: Vec<String>,
+    /// Patterns for models with their prices, which come before the built-in ones.
+    pub prices: BTreeMap<String, Price>,
+    /// How long the provider may be silent.
+    pub timeout: Duration,
+}
+
+const BUILT_IN: [(&str, &str, &[Wire]); 2] = [
+    ("anthropic", "api.anthropic.com", &[Wire::Messages]),
+    ("openai", "api.openai.com", &[Wire::Chat, Wire::Responses]),
+];
+
+impl Provider {
+    /// The names that [`Self::built_in`] knows.
+    pub const BUILT_IN: [&str; 2] = [BUILT_IN[0].0, BUILT_IN[1].0];
+
+    /// A provider of any model, with no provider-side tool. It may be silent for ten minutes, as the SDKs allow.
+    pub fn new(name: &str, wires: &[Wire], url: Address) -> Self {
+        let (models, aliases, tools, prices) = Default::default();
+        let timeout = Duration::from_secs(600);
+        Self { name: name.to_owned(), wires: wires.to_vec(), url, models, aliases, tools, prices, timeout }
+    }
+
+    /// One of [`Self::BUILT_IN`]. Clients find it at its usual host, whatever its `url` is changed to.
+    pub fn built_in(name: &str) -> Option<Self> {
+        let (_, host, wires) = BUILT_IN.iter().find(|(known, ..)| *known == name)?;
+        Some(Self::new(name, wires, format!("https://{host}").parse().ok()?))
+    }
+
+    /// A name under which clients of the gateway find this provider. No DNS server knows it.
+    pub fn gateway_host(&self) -> String {
+        format!("{}.skep.internal", self.name)
+    }
+
+    pub(crate) fn is_at(&self, origin: &Origin) -> bool {
+        let (own, name) = (&self.url.origin, origin.host.name());
+        let same_host = own.host == origin.host || is_loopback(&own.host) && is_loopback(&origin.host);
+        same_host && own.port == origin.port
+            || name.and_then(|name| name.strip_suffix(".skep.internal")) == Some(&self.name)
+            || BUILT_IN.iter().any(|(known, host, _)| *known == self.name && name == Some(host))
+    }
+
+    /// The model to send for the one that was asked for, if that is allowed.
+    pub(crate) fn model_for<'a>(&'a self, requested: &'a str) -> Option<&'a str> {
+        let is_listed = self.models.is_empty() || self.models.iter().any(|pattern| matches(pattern, requested));
+        best(&self.aliases, requested).map(String::as_str).or(is_listed.then_some(requested))
+    }
+
+    pub(crate) fn price_of(&self, model: &str) -> Option<Price> {
+        best(&self.prices, model).copied().or_else(|| Price::published(&self.name, model))
+    }
+}
+
+fn best<'a, T>(patterns: &'a BTreeMap<String, T>, model: &str) -> Option<&'a T> {
+    let matching = patterns.iter().filter(|(pattern, _)| matches(pattern, model));
+    matching.max_by_key(|(pattern, _)| (pattern.replace('*', "").len(), !pattern.contains('*'))).map(|(_, value)| value)
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let (pattern, name) = (pattern.to_ascii_lowercase(), name.to_ascii_lowercase());
+    let mut runs = pattern.split('*');
+    let Some(rest) = runs.next().and_then(|first| name.strip_prefix(first)) else { return false };
+    let Some(last) = runs.next_back() else { return rest.is_empty() };
+    runs.try_fold(rest, |rest, run| Some(rest.split_once(run)?.1)).is_some_and(|rest| rest.ends_with(last))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_base_url_is_read_as_its_provider_writes_it() {
+        let cases = [
+            ("HTTP://127.0.0.1:8080/", Wire::Chat, "/v1"),
+            ("https://a.example/v1/\n", Wire::Messages, "/v1"),
+            ("https://a.example/anthropic", Wire::Messages, "/anthropic/v1"),
+            ("https://a.example/v1beta/openai/", Wire::Chat, "/v1beta/openai"),
+        ];
+        for (url, wire, base) in cases {
+            assert_eq!(url.parse::<Address>().unwrap().base(wire), base, "{url}");
+        }
+        for url in ["", "a.example", "tcp://a.example:1", "https://u:hunter2@a.example", "https://a.example/?k=hunter2"]
+        {
+            assert!(!url.parse::<Address>().unwrap_err().contains("hunter2"), "{url}");
+        }
+    }
+
+    #[test]
+    fn the_closest_alias_wins_and_other_models_must_be_listed() {
+        let mut provider = Provider::built_in("openai").unwrap();
+        provider.models = vec!["gpt-*-mini".into()];
+        provider.aliases = [("claude-*", "big"), ("claude-haiku*", "small")].map(|(a, b)| (a.into(), b.into())).into();
+        let sent = ["claude-opus", "Claude-Haiku-4", "GPT-5-mini", "gpt-5", "gpt-mini", "big"];
+        let expected = [Some("big"), Some("small"), Some("GPT-5-mini"), None, None, None];
+        assert_eq!(sent.map(|model| provider.model_for(model)), expected);
+    }
+}

@@ -1,0 +1,36 @@
+//! A colony's model gateway. `skep-gateway` runs in the proxy process; its keys, its budgets and its log are the
+//! keeper's. Which providers a colony may use for its work is decided before it starts.
+
+mod desk;
+mod keys;
+mod ledger;
+mod link;
+mod log;
+mod sensitivity;
+mod settings;
+
+use skep_git::Source;
+
+pub(crate) use self::desk::Desk;
+pub(crate) use self::link::Link;
+pub(crate) use self::log::totals;
+pub(crate) use self::sensitivity::{Class, Mark, explain_masks};
+pub(crate) use self::settings::{Offer, Settings};
+use crate::error::Result;
+use crate::folders::Folders;
+
+/// Checks that the colony's providers have keys, and fits it to their marks: it bars those that `task` is too
+/// sensitive for, and masks the files that are too sensitive for the others. Gives the lines to tell the user.
+pub(crate) fn admit(
+    settings: &mut crate::settings::Settings,
+    task: &str,
+    source: Option<&Source>,
+    folders: &Folders,
+) -> Result<Vec<String>> {
+    if settings.gateway.given.is_empty() {
+        return Ok(Vec::new());
+    }
+    keys::fetch(&settings.gateway, folders)?;
+    let own_file = source.map(|source| source.base_file(sensitivity::FILE)).transpose()?.flatten();
+    sensitivity::route(&mut settings.gateway, &mut settings.rules, task, &own_file.unwrap_or_default())
+}

@@ -1,0 +1,110 @@
+//! The providers that are configured, and what one colony may do with them. It holds no secret.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use skep_gateway::{Budget, Provider, Wire};
+
+use super::{Class, Mark};
+use crate::error::{Error, Result};
+
+pub(super) const SUBSCRIPTION: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    /// Every provider, since the host of each leads to the gateway.
+    pub(crate) offers: Vec<Offer>,
+    /// The names of those that the colony was given, in that order.
+    pub(crate) given: Vec<String>,
+    pub(crate) budget: Budget,
+    pub(crate) daily_budget: Budget,
+    /// The mark that each class of work needs.
+    pub(crate) bars: BTreeMap<Class, Mark>,
+    /// If there is any, only these may have restricted work.
+    pub(crate) restricted_vendors: Vec<String>,
+    /// The class of the colony's task, once it is admitted with a provider.
+    pub(crate) class: Option<Class>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) provider: Provider,
+    /// The name of its key, if the config gives one.
+    pub(crate) secret: Option<String>,
+    pub(crate) mark: Mark,
+    pub(crate) vendor: String,
+    /// Why this colony's work may not go to it.
+    pub(crate) barred: Option<String>,
+}
+
+impl Offer {
+    /// The secrets of which one must have a value. A local server may need none.
+    pub(crate) fn secret_names(&self) -> Vec<&str> {
+        match (&self.secret, &*self.provider.name) {
+            (Some(name), _) => vec![name],
+            (None, "anthropic") => vec!["ANTHROPIC_API_KEY", SUBSCRIPTION],
+            (None, "openai") => vec!["OPENAI_API_KEY"],
+            (None, _) => Vec::new(),
+        }
+    }
+
+    /// How to give it a key.
+    pub(super) fn key_hint(&self) -> String {
+        let name = &self.provider.name;
+        let login = match (&self.secret, &**name) {
+            (None, "anthropic") => "`skep login claude` or ",
+            (None, "openai") => "`skep login codex` or ",
+            _ => "",
+        };
+        match self.secret_names().first() {
+            Some(secret) => format!("run {login}`skep secret set {secret}`, or export {secret}"),
+            None => format!("name its key in `provider.{name}.secret`"),
+        }
+    }
+}
+
+impl Settings {
+    /// Lets the colony use a provider.
+    pub(crate) fn give(&mut self, name: &str) -> Result<()> {
+        let name = name.trim().to_ascii_lowercase();
+        if self.offer(&name).is_none() {
+            let known: Vec<_> = self.offers.iter().map(|offer| &*offer.provider.name).collect();
+            let fix = format!("pick one of {}, or describe it under [provider.NAME] in config.toml", known.join(", "));
+            return Err(Error::usage(format_args!("there is no provider {name:?}; {fix}")));
+        }
+        if !self.given.contains(&name) {
+            self.given.push(name);
+        }
+        Ok(())
+    }
+
+    pub(super) fn offer(&self, name: &str) -> Option<&Offer> {
+        self.offers.iter().find(|offer| offer.provider.name == name)
+    }
+
+    pub(super) fn given_offers(&self) -> impl Iterator<Item = &Offer> {
+        self.given.iter().filter_map(|name| self.offer(name))
+    }
+
+    /// The first of the colony's providers that takes `wire`. A barred one counts only if there is no other.
+    pub(crate) fn speaks(&self, wire: Wire) -> Option<&str> {
+        let speaking = self.given_offers().filter(|offer| offer.provider.wires.contains(&wire));
+        speaking.min_by_key(|offer| offer.barred.is_some()).map(|offer| &*offer.provider.name)
+    }
+
+    /// What these settings permit, one plain line each.
+    pub(crate) fn authority(&self) -> Vec<String> {
+        let describe = |offer: &Offer| {
+            let Provider { name, url, models, tools, .. } = &offer.provider;
+            let models = if models.is_empty() { "any model".to_owned() } else { models.join(", ") };
+            let tools = if tools.is_empty() { String::new() } else { format!(", with its own {}", tools.join(", ")) };
+            format!("may use {models} of {name} at {url} (mark: {}){tools}", offer.mark)
+        };
+        let budgets = [(self.budget, "itself"), (self.daily_budget, "a day, with all other colonies")];
+        let budgets = budgets.into_iter().filter(|(budget, _)| *budget != Budget::None && !self.given.is_empty());
+        self.given_offers()
+            .map(describe)
+            .chain(budgets.map(|(budget, by)| format!("may spend {budget} {by}")))
+            .collect()
+    }
+}
