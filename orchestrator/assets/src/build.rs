@@ -16,7 +16,7 @@ use crate::{Assets, Error, Recipe, at, is_installed, tool_path};
 const BUILD_TIME_LIMIT: Duration = Duration::from_secs(3 * 3600);
 
 /// All that a recipe sees of the environment, beside `PATH`.
-const INHERITED: [&str; 4] = ["SKEP_DEBIAN_MIRROR", "http_proxy", "https_proxy", "no_proxy"];
+const INHERITED: [&str; 5] = ["SKEP_DEBIAN_MIRROR", "SKEP_NPM_REGISTRY", "http_proxy", "https_proxy", "no_proxy"];
 
 /// How far a build has come.
 #[derive(Clone, Copy, Debug)]

@@ -37,6 +37,8 @@ pub enum Error {
     Damaged { title: String, folder: PathBuf, reason: String, command: String },
     #[error("there is no image called {name:?}; the images are: {known}")]
     UnknownImage { name: String, known: String },
+    #[error("skep installs no agent called {name:?}; it installs: {known}")]
+    UnknownAgent { name: String, known: String },
     #[error("building the {title} needs more programs; run `apt-get install {packages}`, or install their equals")]
     MissingPackages { title: String, packages: String },
     #[error("cannot build the {title} (the whole log is {}): {cause}", log.display())]
@@ -79,6 +81,11 @@ impl Assets {
     /// The erofs root image called `name`, checked like the [`kernel`](Self::kernel).
     pub fn image(&self, name: &str) -> Result<PathBuf, Error> {
         Ok(self.find(&Recipe::image(name)?)?.join(recipe::IMAGE_FILE))
+    }
+
+    /// The folder of the agent called `name`, checked like the [`kernel`](Self::kernel).
+    pub fn agent(&self, name: &str) -> Result<PathBuf, Error> {
+        self.find(&Recipe::agent(name)?)
     }
 
     /// The lab's kernel, and a cpio archive of `/bin/busybox` and the modules that `/modules/order` lists.

@@ -18,6 +18,12 @@ const BASE_PACKAGES: &str = include_str!("../../../rootfs/base.packages");
 const IMAGES: [(&str, &str, u64); 2] =
     [(BASE_IMAGE, "", 1200), ("test-clients", include_str!("../../../rootfs/test-clients.packages"), 3500)];
 
+/// The files of each agent that skep installs. `rootfs/agents.lock` says where they come from.
+const AGENTS: [(&str, &[&str]); 2] = [
+    ("claude", &["claude"]),
+    ("codex", &["bin/codex", "bin/codex-code-mode-host", "codex-path/rg", "codex-package.json"]),
+];
+
 /// A host program or file that a recipe needs, and the Debian package that has it.
 type Need = (&'static str, &'static str);
 
@@ -73,6 +79,25 @@ impl Recipe {
             products: &[IMAGE_FILE],
             needs: [APT_NEEDS, tools].concat(),
             lines,
+        })
+    }
+
+    /// The agent called `name`, from its maker's package.
+    pub fn agent(name: &str) -> Result<Self, Error> {
+        let lock = essence(include_str!("../../../rootfs/agents.lock"));
+        let entry = lock.lines().find(|line| line.split(' ').next() == Some(name));
+        let Some(((_, products), entry)) = AGENTS.into_iter().find(|agent| agent.0 == name).zip(entry) else {
+            return Err(Error::UnknownAgent { name: name.into(), known: AGENTS.map(|agent| agent.0).join(", ") });
+        };
+        Ok(Self {
+            name: format!("agent-{name}"),
+            title: format!("agent {name}"),
+            command: format!("skep setup --agent {name}"),
+            script: script(include_str!("../recipes/agent.sh")),
+            inputs: vec![("lock", format!("{entry}\n")), ("files", products.join("\n"))],
+            products,
+            needs: vec![("curl", "curl"), ("tar", "tar"), ("gzip", "gzip"), ("sha256sum", "coreutils")],
+            lines: 4,
         })
     }
 

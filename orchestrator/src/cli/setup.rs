@@ -15,6 +15,9 @@ pub(super) struct Args {
     /// Build this image too
     #[arg(long, value_name = "NAME")]
     image: Vec<String>,
+    /// Fetch this agent too: claude or codex
+    #[arg(long, value_name = "NAME")]
+    agent: Vec<String>,
     /// Build the lab's kernel even if this host has KVM
     #[arg(long)]
     lab: bool,
@@ -27,6 +30,9 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let mut recipes = vec![Recipe::kernel(), Recipe::image(BASE_IMAGE)?];
     for name in args.image.iter().filter(|name| *name != BASE_IMAGE) {
         recipes.push(Recipe::image(name)?);
+    }
+    for name in &args.agent {
+        recipes.push(Recipe::agent(&name.to_lowercase())?);
     }
     if args.lab || skep_vmm::check_kvm().is_err() {
         recipes.push(Recipe::lab_kernel());
@@ -87,7 +93,9 @@ fn display<'a>(title: &'a str, bars: &'a MultiProgress) -> impl FnMut(Progress) 
 impl From<skep_assets::Error> for Error {
     fn from(error: skep_assets::Error) -> Self {
         match error {
-            skep_assets::Error::UnknownImage { .. } | skep_assets::Error::ScratchSize(_) => Self::usage(error),
+            skep_assets::Error::UnknownImage { .. }
+            | skep_assets::Error::UnknownAgent { .. }
+            | skep_assets::Error::ScratchSize(_) => Self::usage(error),
             _ => Self::failed(error),
         }
     }
