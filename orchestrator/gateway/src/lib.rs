@@ -34,6 +34,8 @@ mod body;
 mod budget;
 mod credentials;
 mod endpoint;
+#[cfg(any(fuzzing, test))]
+mod fuzz;
 mod gateway;
 mod json;
 mod meter;
@@ -47,24 +49,9 @@ mod tools;
 
 pub use budget::{Account, Amount, Books, Budget, Claim, Grant};
 pub use credentials::{Key, Token};
+#[cfg(fuzzing)]
+pub use fuzz::fuzz_parsers;
 pub use gateway::{Access, Gateway};
 pub use price::{Price, Rate};
 pub use provider::{Address, Provider, Wire};
 pub use record::{Code, Record, Tokens};
-
-/// Reads `input` as a request and as an answer on each wire.
-#[cfg(fuzzing)]
-pub fn fuzz_parsers(input: &[u8]) {
-    for endpoint in endpoint::ENDPOINTS {
-        if let Ok(mut request) = request::Request::parse(endpoint, input) {
-            let _ = (request.check_tools(&[]), request.claim(None), request.ask_for_usage());
-            request.limit_output(1024);
-            let _ = request.edited();
-        }
-        for is_stream in [false, true] {
-            let mut meter = meter::Meter::new(200, is_stream, is_stream);
-            input.chunks(7).for_each(|chunk| drop(meter.push(bytes::Bytes::copy_from_slice(chunk))));
-            meter.finish();
-        }
-    }
-}

@@ -1,0 +1,6 @@
+//! The gateway inside a real proxy, before a stand-in provider on loopback that each test drives by hand.
+
+mod budgets;
+mod guards;
+mod rig;
+mod wires;
