@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod lab;
 mod proxy;
+mod redact;
 mod run;
 mod secret;
 mod setup;
@@ -85,6 +86,10 @@ enum Command {
     Proxy(proxy::Args),
     /// Store, list and remove secrets
     Secret(secret::Args),
+    /// Copy stdin to stdout, with a marker in place of each secret
+    Redact(redact::Known),
+    /// Look for secrets in files; exit with 1 if there is one
+    Scan(redact::Scan),
     /// Measure skep beside its peers
     Bench(bench::Args),
     #[command(hide = true)]
@@ -114,6 +119,8 @@ impl Command {
             Self::Lab(args) => lab::run(args),
             Self::Proxy(args) => proxy::run(args),
             Self::Secret(args) => secret::run(args),
+            Self::Redact(known) => redact::redact(known),
+            Self::Scan(args) => redact::scan(args),
             Self::Bench(args) => bench::run(args),
             Self::Keeper { spec } => crate::keeper::run(&spec).map(|()| 0),
             Self::ColonyProxy => crate::proxy::run().map(|()| 0),

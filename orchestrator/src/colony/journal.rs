@@ -1,4 +1,5 @@
-//! `events.jsonl`: what happened at a colony's boundaries, one JSON object a line.
+//! `events.jsonl`: what happened at a colony's boundaries, one JSON object a line. All text is redacted
+//! as it is appended.
 
 use std::fmt;
 use std::fs::File;
@@ -6,6 +7,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skep_redact::Redactor;
 use skep_vmm::ShareEvent;
 
 use super::Colony;
@@ -24,8 +27,28 @@ pub(crate) enum Entry {
     Share(ShareEvent),
     /// The guest defeated a control; the text says which.
     Defeated(String),
+    /// An entry as it is shown, because a field with a syntax of its own, such as a host's name, held a secret.
+    Redacted(String),
     /// The journal is full, and takes only defeats from here on.
     Full,
+}
+
+impl Entry {
+    /// Goes string by string, so that a new kind of entry is covered too, and a field named `secret` keeps the name.
+    fn redacted(self, redactor: &Redactor) -> Self {
+        fn visit(value: &mut Value, redactor: &Redactor) {
+            match value {
+                Value::String(text) => *text = redactor.redact_str(text),
+                Value::Array(items) => items.iter_mut().for_each(|item| visit(item, redactor)),
+                Value::Object(fields) => fields.values_mut().for_each(|field| visit(field, redactor)),
+                _ => {}
+            }
+        }
+        let mut value = serde_json::json!(self);
+        visit(&mut value, redactor);
+        // A line that cannot be read back would let a guest keep a request out of the log.
+        serde_json::from_value(value).unwrap_or_else(|_| Self::Redacted(redactor.redact_str(&self.to_string())))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +84,7 @@ impl Journal {
 
     fn write(&mut self, event: Entry) -> Result<u64> {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let event = event.redacted(&Redactor::new());
         let line = format!("{}\n", serde_json::json!(Line { version: VERSION, time, event }));
         self.file.write_all(line.as_bytes()).cannot("write the colony's event log")?;
         Ok(line.len() as u64)
@@ -91,6 +115,7 @@ impl fmt::Display for Entry {
             }
             Self::Share(other) => write!(f, "{other:?}"),
             Self::Defeated(control) => write!(f, "DEFEATED A CONTROL: {control}"),
+            Self::Redacted(text) => f.write_str(text),
             Self::Full => f.write_str("the event log is full; later events are left out"),
         }
     }
@@ -109,5 +134,30 @@ mod tests {
         journal.add(Entry::Defeated("a pin".into())).unwrap();
         let entries: Vec<_> = Journal::read(&colony).unwrap().map(|line| line.event).collect();
         assert!(matches!(entries[..], [_, _, _, Entry::Full, Entry::Defeated(_)]), "{entries:?}");
+    }
+
+    #[test]
+    fn every_entry_is_redacted_as_it_is_appended_and_none_is_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let colony = Colony { id: String::new(), folder: folder.path().into() };
+        let token = format!("sk-{}", "q7zk2mv9x".repeat(4));
+        let allowed = |host: &str, path: &str| {
+            let event = serde_json::json!({
+                "event": "allowed", "origin": format!("https://{host}"), "method": "GET", "path": path, "secrets": ["API_TOKEN"],
+            });
+            Entry::Network(serde_json::from_value(event).unwrap())
+        };
+        let mut journal = Journal::create(&colony).unwrap();
+        journal.add(allowed("a.test", &format!("/{token}"))).unwrap();
+        journal.add(allowed(&format!("{token}.a.test"), "/")).unwrap();
+        journal.add(Entry::Defeated(format!("\"{token}\""))).unwrap();
+        assert!(!std::fs::read_to_string(colony.journal()).unwrap().contains(&token));
+        let shown: Vec<_> = Journal::read(&colony).unwrap().map(|line| line.event.to_string()).collect();
+        let wanted = [
+            "allowed GET https://a.test/[REDACTED:openai-key], with API_TOKEN",
+            "allowed GET https://[REDACTED:openai-key].a.test/, with API_TOKEN",
+            "DEFEATED A CONTROL: \"[REDACTED:openai-key]\"",
+        ];
+        assert_eq!(shown, wanted);
     }
 }

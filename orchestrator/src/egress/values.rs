@@ -70,6 +70,10 @@ impl Values {
         self.secrets.iter().find(|(_, parts)| parts.iter().any(occurs)).map(|(name, _)| &**name)
     }
 
+    pub(crate) fn redactor(&self) -> skep_redact::Redactor {
+        skep_redact::Redactor::knowing(self.secrets.values().flatten().map(Secret::expose))
+    }
+
     /// Gives a running proxy these values.
     pub(crate) fn apply(self, proxy: &Proxy) -> Result<()> {
         self.credentials()?

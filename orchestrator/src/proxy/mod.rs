@@ -110,6 +110,7 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     let gateway = crate::gateway::Link::receive(gateway)?.into_service(&brief.settings.gateway)?;
     let proxy = egress::builder(&brief.settings.egress, &values)?.service(gateway);
     let proxy = proxy.events(move |event| events.send(&Report::Network(event))).build().map_err(Error::usage)?;
+    let redactor = values.redactor();
     drop(values);
 
     let (wake, woken) = mpsc::channel();
@@ -123,7 +124,7 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
         std::process::exit(1)
     });
 
-    let session = Session { brief, connector: connector.into(), reporter: reporter.clone(), wake, woken };
+    let session = Session { brief, connector: connector.into(), reporter: reporter.clone(), redactor, wake, woken };
     let synced = session.run(boot.into(), &proxy, log.into(), attachment.into());
     reporter.send(&Report::Finished { synced, network: proxy.summary() });
     Ok(())

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use skep_guest::{AGENT_PORT, Boot, Command, Event, Execution, Guest, Input, Outcome};
 use skep_proxy::Proxy;
+use skep_redact::Redactor;
 use skep_vmm::{Connector, Listener};
 
 use super::{Brief, Ending, Report, Reporter};
@@ -31,6 +32,7 @@ pub(super) struct Session {
     pub(super) brief: Brief,
     pub(super) connector: Connector,
     pub(super) reporter: Reporter,
+    pub(super) redactor: Redactor,
     pub(super) wake: Sender<Wake>,
     pub(super) woken: Receiver<Wake>,
 }
@@ -90,10 +92,10 @@ impl Session {
         let attachment = std::sync::Arc::new(attachment);
         let (stdin, from_cli) = (input.clone(), attachment.clone());
         thread::spawn(move || feed(&from_cli, stdin));
-        let (wake, limit) = (self.wake.clone(), self.brief.settings.output);
+        let (wake, limit, redactor) = (self.wake.clone(), self.brief.settings.output, self.redactor.clone());
         let program = self.brief.command.first().cloned().unwrap_or_default();
         thread::spawn(move || {
-            let ending = match relay(execution, log, &attachment, limit) {
+            let ending = match relay(execution, [(); 2].map(|()| redactor.writer(&log)), &attachment, limit) {
                 Ok(outcome) => ended(outcome, &program.to_string_lossy()),
                 Err(ending) => ending,
             };
@@ -122,8 +124,13 @@ fn feed(mut attachment: &UnixStream, mut stdin: Input) {
     let _ = stdin.close_stdin();
 }
 
-/// Copies the command's output to its log and to the CLI.
-fn relay(mut execution: Execution, mut log: File, attachment: &UnixStream, limit: Size) -> Result<Outcome, Ending> {
+/// Copies the command's output to the CLI as it is, and to its log through a redactor for each of stdout and stderr.
+fn relay(
+    mut execution: Execution,
+    mut logs: [impl Write; 2],
+    attachment: &UnixStream,
+    limit: Size,
+) -> Result<Outcome, Ending> {
     let (mut room, mut attached) = (limit.0, true);
     loop {
         let (tag, bytes) = match execution.next_event().map_err(broken)? {
@@ -136,6 +143,7 @@ fn relay(mut execution: Execution, mut log: File, attachment: &UnixStream, limit
         let kept = &bytes[..room.min(bytes.len() as u64) as usize];
         room -= kept.len() as u64;
         let unlogged = |error| Error::failed(format_args!("cannot write the colony's output log: {error}"));
+        let log = &mut logs[usize::from(tag == link::STDERR)];
         log.write_all(kept).map_err(|error| Ending::new(Status::Error, unlogged(error)))?;
         // The colony goes on without a CLI.
         attached = attached && link::send_frame(attachment, tag, kept).is_ok();

@@ -42,11 +42,14 @@ fn assert_kept_and_unpublished(user: &User) {
 #[test]
 fn the_streams_and_the_exit_code_are_the_commands_own() {
     let user = User::with(&[]);
-    let bytes: Vec<u8> = (0..=255).cycle().take(300_000).collect();
+    let secrets = format!("\nghp_{},open-sesame", "q7Zk2Mv9X".repeat(4));
+    let bytes: Vec<u8> = (0..=255).cycle().take(300_000).chain(secrets.bytes()).collect();
     fs::write(user.path("input"), &bytes).unwrap();
     let script = r#"cat; echo "$GIVEN $PASSED ${KEPT_BACK:-unset} $PWD" >&2; exit 7"#;
-    let mut command = user.run_command(&["--no-repo", "--env", "GIVEN=a b", "--env", "PASSED"], script);
-    let output = command
+    let flags = ["--no-repo", "--env", "GIVEN=a b", "--env", "PASSED", "--secret", "PIN@api.test"];
+    let output = user
+        .run_command(&flags, script)
+        .env("PIN", "open-sesame")
         .env("PASSED", "c")
         .env("KEPT_BACK", "d")
         .stdin(File::open(user.path("input")).unwrap())
@@ -57,6 +60,8 @@ fn the_streams_and_the_exit_code_are_the_commands_own() {
         (Some(7), "a b c unset /workspace\n")
     );
     assert!(output.stdout == bytes);
+    // Only what is stored is redacted.
+    assert!(user.skep(&["logs"]).ok().stdout.ends_with("[REDACTED:github-token],[REDACTED:known]"));
     assert_eq!([user.newest("status"), user.newest("exit_code"), user.newest("synced")], ["failed", "7", "true"]);
 }
 
