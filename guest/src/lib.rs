@@ -30,7 +30,7 @@ pub mod init;
 #[doc(hidden)]
 pub mod protocol;
 
-pub use client::{Boot, Event, Execution, Guest, Input, Output};
+pub use client::{Boot, Event, Execution, Guest, Input, Output, settle};
 pub use error::{Error, Violation};
 #[cfg(fuzzing)]
 pub use hostile::fuzz_protocol;

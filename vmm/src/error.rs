@@ -26,6 +26,9 @@ pub enum Error {
     /// The kernel file cannot be booted.
     #[error("the kernel is not an uncompressed x86-64 ELF file with a PVH entry point ({0})")]
     Kernel(String),
+    /// A snapshot is damaged, or does not fit this version, this host or the spec. A new one would.
+    #[error("the snapshot cannot be restored: {0}; take a new one")]
+    Snapshot(String),
     /// This host has no KVM that the caller can use.
     #[error(transparent)]
     Kvm(#[from] KvmError),

@@ -1,5 +1,5 @@
-//! A minimal KVM virtual machine monitor: PVH boot, block, vsock, virtio-fs, entropy, a serial console, and no
-//! network card.
+//! A minimal KVM virtual machine monitor: PVH boot, block, vsock, virtio-fs, entropy, free-page reporting, a
+//! serial console, snapshots, and no network card.
 //!
 //! ```no_run
 //! use skep_vmm::{Share, VmSpec};
@@ -43,6 +43,7 @@ pub use exit::{Exit, ExitReason, Helper};
 pub use helper::run_helper_if_asked;
 pub use jail::Layer;
 pub use kvm::{KvmError, check_kvm};
+pub use machine::ExitCounts;
 #[cfg(fuzzing)]
 pub use share::hostile::requests as fuzz_share;
 pub use share::{Share, ShareEvent};

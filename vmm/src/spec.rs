@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{Error, Layer, Share, Vm};
 
@@ -30,6 +31,7 @@ pub struct VmSpec {
     pub(crate) console: Option<OwnedFd>,
     pub(crate) helper: Option<PathBuf>,
     pub(crate) layers: Vec<Layer>,
+    pub(crate) snapshots: bool,
 }
 
 impl VmSpec {
@@ -56,6 +58,7 @@ impl VmSpec {
             console: None,
             helper: None,
             layers: Layer::ALL.to_vec(),
+            snapshots: false,
         }
     }
 
@@ -115,6 +118,12 @@ impl VmSpec {
         self
     }
 
+    /// Allows [`Vm::snapshot`] and [`Vm::fork`], and the system calls that the VMM needs for them.
+    pub fn allow_snapshots(mut self) -> Self {
+        self.snapshots = true;
+        self
+    }
+
     /// Leaves one layer out of the jail, for a host that cannot provide it.
     pub fn danger_without(mut self, layer: Layer) -> Self {
         self.layers.retain(|kept| *kept != layer);
@@ -124,7 +133,25 @@ impl VmSpec {
     /// Starts the VM. It returns once the helpers are jailed and the vCPUs run; the guest is still booting then.
     pub fn start(self) -> Result<Vm, Error> {
         self.check().map_err(Error::Spec)?;
-        Vm::start(self)
+        Vm::start(self, None)
+    }
+
+    /// Starts the VM from a file that [`Vm::snapshot`] wrote, in place of the kernel, its arguments and the initramfs.
+    ///
+    /// The spec must have the vCPUs, the memory and the root image of that VM, disks of the same sizes, and shares if
+    /// and only if it had some; the shares, ports and console may be others. What the guest had read of a disk must
+    /// still be on it. The guest's vsock connections are reset. Its clock and its random generator go on from where
+    /// they were, so give it the time and a seed.
+    pub fn restore(self, snapshot: impl AsRef<Path>) -> Result<Vm, Error> {
+        let path = snapshot.as_ref();
+        let file =
+            File::open(path).map_err(|source| Error::File { role: "snapshot", path: path.to_owned(), source })?;
+        self.restore_file(file)
+    }
+
+    pub(crate) fn restore_file(self, snapshot: File) -> Result<Vm, Error> {
+        self.check().map_err(Error::Spec)?;
+        Vm::start(self, Some(snapshot))
     }
 
     fn check(&self) -> Result<(), String> {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Mutex;
@@ -12,12 +14,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
+use serde::de::DeserializeOwned;
 
 use crate::channel::Channel;
 use crate::error::Context;
-use crate::helper::{Ending, Order, Process};
-use crate::machine::{Blueprint, Control};
-use crate::{Connector, Error, Exit, ExitReason, Helper, Listener, ShareEvent, VmSpec, kvm};
+use crate::helper::{Ending, Failure, Order, Process};
+use crate::machine::{self, Blueprint, Control};
+use crate::{Connector, Error, Exit, ExitCounts, ExitReason, Helper, Listener, ShareEvent, VmSpec, kvm};
+
+/// A guest kernel has a few dozen, and this many fit one message.
+const MAX_KERNEL_RANGES: usize = 1024;
 
 /// A running VM. Dropping it kills and reaps its processes; they also exit when the embedding process dies.
 #[derive(Debug)]
@@ -32,7 +38,7 @@ pub struct Vm {
 }
 
 impl Vm {
-    pub(crate) fn start(spec: VmSpec) -> Result<Self, Error> {
+    pub(crate) fn start(spec: VmSpec, snapshot: Option<File>) -> Result<Self, Error> {
         let open = |role, path: &Path, write| {
             let file = File::options().read(true).write(write).open(path);
             file.map(OwnedFd::from).map_err(|source| Error::File { role, path: path.to_owned(), source })
@@ -40,7 +46,10 @@ impl Vm {
         let pair = || Channel::pair().cannot("create a socket pair");
 
         // The order of `fds` is the one that `Blueprint` documents.
-        let mut fds = vec![open("kernel", &spec.kernel, false)?, open("root image", &spec.root, false)?];
+        let restore = snapshot.is_some();
+        let initramfs = spec.initramfs.filter(|_| !restore);
+        let origin = snapshot.map_or_else(|| open("kernel", &spec.kernel, false), |file| Ok(file.into()))?;
+        let mut fds = vec![origin, open("root image", &spec.root, false)?];
         for disk in &spec.disks {
             fds.push(open("disk", disk, true)?);
         }
@@ -69,11 +78,13 @@ impl Vm {
             kernel_args: spec.kernel_args,
             disks: spec.disks.len(),
             ports: spec.ports.into_iter().collect(),
-            initramfs: spec.initramfs.is_some(),
+            restore,
+            snapshots: spec.snapshots,
+            initramfs: initramfs.is_some(),
             console: spec.console.is_some(),
             shares: share_server.is_some(),
         };
-        if let Some(archive) = &spec.initramfs {
+        if let Some(archive) = &initramfs {
             fds.push(in_memory(archive).cannot("hold the initramfs")?);
         }
         fds.extend(spec.console);
@@ -119,12 +130,46 @@ impl Vm {
 
     /// Returns once no vCPU runs. Devices still finish the requests that the guest has already made.
     pub fn pause(&self) -> Result<(), Error> {
-        self.command(Control::Pause).cannot("pause the VM")
+        self.command("pause the VM", &Control::Pause, &[])
     }
 
     /// Lets a paused VM run again.
     pub fn resume(&self) -> Result<(), Error> {
-        self.command(Control::Resume).cannot("resume the VM")
+        self.command("resume the VM", &Control::Resume, &[])
+    }
+
+    /// The guest's exits since this VM started.
+    pub fn exit_counts(&self) -> Result<ExitCounts, Error> {
+        self.command("count the VM's exits", &Control::CountExits, &[])
+    }
+
+    /// Writes the VM's memory and state to a new file, for [`VmSpec::restore`]. The VM is paused meanwhile. It must
+    /// [allow snapshots](VmSpec::allow_snapshots) and never have mounted a share. Its disks are not copied.
+    ///
+    /// `kernel_only` names up to 1,024 ranges of guest addresses that the guest never uses for a request to a share,
+    /// such as its kernel's code. Restored VMs share those pages with the file until they write to them, and get a
+    /// copy of the others. A wrong range harms only the guest's own reads and writes of its shares.
+    pub fn snapshot(&self, path: impl AsRef<Path>, kernel_only: &[Range<u64>]) -> Result<(), Error> {
+        let path = path.as_ref();
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+        let file = file.map_err(|source| Error::File { role: "snapshot", path: path.to_owned(), source })?;
+        self.record(&file, kernel_only).inspect_err(|_| drop(std::fs::remove_file(path)))
+    }
+
+    /// Starts a copy of this VM as [`VmSpec::restore`] would, through a snapshot that is held in memory.
+    pub fn fork(&self, spec: VmSpec) -> Result<Self, Error> {
+        let file = File::from(memfd_create("snapshot", MemfdFlags::CLOEXEC).cannot("hold the snapshot")?);
+        self.record(&file, &[])?;
+        spec.restore_file(file)
+    }
+
+    fn record(&self, file: &File, kernel_only: &[Range<u64>]) -> Result<(), Error> {
+        if kernel_only.len() > MAX_KERNEL_RANGES {
+            return Err(Error::Spec(format!("a snapshot takes at most {MAX_KERNEL_RANGES} ranges of kernel memory")));
+        }
+        let command = Control::Snapshot { kernel_only: kernel_only.to_vec() };
+        self.command::<()>("take a snapshot", &command, &[file.as_fd()])?;
+        machine::seal(file).cannot("write the snapshot")
     }
 
     /// Ends the VM at once, as a power cut would, and reaps it. If it has ended already, says how.
@@ -156,10 +201,10 @@ impl Vm {
         [&self.vmm].into_iter().chain(&self.share_server)
     }
 
-    fn command(&self, command: Control) -> io::Result<()> {
+    fn command<T: DeserializeOwned>(&self, doing: &str, command: &Control, fds: &[BorrowedFd]) -> Result<T, Error> {
         let control = self.control.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        control.send(&command, &[])?;
-        control.receive().map(|((), _)| ())
+        let answer = control.send(command, fds).and_then(|()| control.receive::<Result<T, Failure>>());
+        Ok(answer.cannot(doing)?.0?)
     }
 
     fn reap(&self, on_event: &mut dyn FnMut(ShareEvent)) -> Result<Exit, Error> {

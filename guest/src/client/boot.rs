@@ -1,13 +1,15 @@
 //! Builds and sends the boot message.
 
+use std::io::{Read, Write};
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::path::{Component, Path};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::{Guest, bounded, exchange};
-use crate::protocol::{BootReply, Mount, Setup};
+use super::{Deadline, Guest, bounded, exchange};
+use crate::protocol::{BootReply, Mount, Settled, Setup};
 use crate::{Error, Token, egress};
 
 /// The kernel's limit on a host name.
@@ -127,6 +129,16 @@ impl Boot {
         }
         Ok(())
     }
+}
+
+/// Readies a parked guest to be a template, in place of a [`Boot`] message, and returns the ranges of memory that its
+/// kernel keeps to itself. Keep `stream` open until the snapshot is taken: each clone finds it reset, and dials again.
+/// A guest that could not prepare hangs up, and gives its reason to the next `Boot`.
+pub fn settle(stream: &UnixStream, timeout: Duration) -> Result<Vec<Range<u64>>, Error> {
+    let (mut stream, mut settled) = (Deadline { stream, start: Instant::now(), timeout }, Settled::new(Vec::new()));
+    stream.write_all(&Settled::request())?;
+    stream.read_exact(settled.bytes())?;
+    Ok(settled.ranges())
 }
 
 fn random() -> Result<[u8; 32], Error> {

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-pub use boot::Boot;
+pub use boot::{Boot, settle};
 pub use execution::{Event, Execution, Input};
 
 use crate::protocol::{Frame, MAX_CHUNK, MAX_REQUEST, Reply, Request};
@@ -48,7 +48,8 @@ impl Guest {
         &self.token
     }
 
-    /// When each phase of the boot ended, by the guest's clock, since its kernel started.
+    /// When each phase of the boot ended, by the guest's clock, since its kernel started. A clone of a template
+    /// has only the phases from [`Phase::Parked`] on, and counts from the snapshot.
     pub fn timings(&self) -> &[(Phase, Duration)] {
         &self.timings
     }

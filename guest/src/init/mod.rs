@@ -4,6 +4,7 @@
 mod root;
 mod settings;
 mod shim;
+mod template;
 pub mod vsock;
 
 use std::fs::File;
@@ -19,7 +20,7 @@ use rustix::time::{ClockId, clock_gettime, clock_settime};
 pub use self::root::{mount, set_read_only};
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::shim::resolver::Resolver;
-use crate::protocol::{BootReply, Frame, MAX_REQUEST, Setup};
+use crate::protocol::{BootReply, Frame, MAX_REQUEST, Settled, Setup};
 use crate::{BOOT_PORT, Error, Phase};
 
 /// How often, and how far apart, init dials a host that refuses it: time enough for a restored VM's host side to listen.
@@ -43,12 +44,19 @@ pub struct Report {
 }
 
 #[derive(Default)]
-struct Timeline(Vec<(Phase, Duration)>);
+struct Timeline {
+    origin: Duration,
+    ends: Vec<(Phase, Duration)>,
+}
 
 impl Timeline {
+    fn now() -> Duration {
+        clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+    }
+
     fn run<T>(&mut self, phase: Phase, step: impl FnOnce() -> io::Result<T>) -> Result<T, (Phase, io::Error)> {
         let value = step().map_err(|error| (phase, error))?;
-        self.0.push((phase, clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()));
+        self.ends.push((phase, Self::now().saturating_sub(self.origin)));
         Ok(value)
     }
 }
@@ -61,7 +69,7 @@ impl Report {
 
     /// Tells the host that the guest takes commands.
     pub fn ready(mut self) {
-        let _ = self.host.write_all(&BootReply::Ready(self.timeline.0).encode());
+        let _ = self.host.write_all(&BootReply::Ready(self.timeline.ends).encode());
     }
 
     fn fail(&mut self, (phase, error): (Phase, io::Error)) -> ! {
@@ -99,7 +107,8 @@ pub fn run(agentd: impl FnOnce(Handover)) -> ! {
 
     let mut timeline = Timeline::default();
     let prepared = prepare(&mut timeline);
-    let (host, setup) = park().unwrap_or_else(|error| die(format_args!("no boot message: {error}")));
+    let (host, setup) =
+        park(&mut timeline, prepared.is_ok()).unwrap_or_else(|error| die(format_args!("no boot message: {error}")));
     let mut report = Report { host, timeline };
     let shim = prepared.unwrap_or_else(|failure| report.fail(failure));
 
@@ -139,13 +148,13 @@ fn prepare(timeline: &mut Timeline) -> Result<shim::Shim, (Phase, io::Error)> {
 }
 
 /// Waits for the boot message. A snapshot taken here resets the connection, so each clone dials again.
-fn park() -> Result<(File, Setup), Error> {
+fn park(timeline: &mut Timeline, prepared: bool) -> Result<(File, Setup), Error> {
     let mut refused = 0;
     loop {
         match vsock::dial(BOOT_PORT, false).map(File::from) {
-            Ok(host) => match Frame::default().read(&host, MAX_REQUEST) {
-                Ok(frame) => return Ok((host, Setup::decode(frame)?)),
-                Err(Error::Lost(_)) => refused = 0,
+            Ok(host) => match answer(&host, timeline, prepared) {
+                Ok(Some(setup)) => return Ok((host, setup)),
+                Ok(None) | Err(Error::Lost(_)) => refused = 0,
                 Err(error) => return Err(error),
             },
             Err(error) if refused == DIALS => return Err(Error::Lost(error)),
@@ -155,6 +164,17 @@ fn park() -> Result<(File, Setup), Error> {
             }
         }
     }
+}
+
+/// Settles whenever the host asks, until the boot message comes. A guest that is not `prepared` makes no template.
+fn answer(mut host: &File, timeline: &mut Timeline, prepared: bool) -> Result<Option<Setup>, Error> {
+    let mut frame = Frame::default();
+    while Settled::is_asked_for(frame.read(host, MAX_REQUEST)?) {
+        let Some(Ok(mut settled)) = prepared.then(template::settle) else { return Ok(None) };
+        *timeline = Timeline { origin: Timeline::now(), ends: Vec::new() };
+        host.write_all(settled.bytes())?;
+    }
+    Ok(Some(Setup::decode(&frame)?))
 }
 
 fn set_clock_and_seed(setup: &Setup) -> io::Result<()> {

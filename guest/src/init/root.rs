@@ -47,9 +47,14 @@ pub(super) fn make_folder(path: &str) -> io::Result<()> {
     fs::create_dir_all(path).context(format_args!("make the folder {path}"))
 }
 
+/// Also mounts the kernel's file systems, for [`enter`] to move into the new root.
 pub(super) fn mount_image() -> io::Result<()> {
     mount("devtmpfs", "dev", "/dev", MountFlags::NOSUID, c"")?;
     mount("erofs", "/dev/vda", "/image", MountFlags::RDONLY, c"")?;
+    mount("proc", "proc", "/proc", INERT | MountFlags::NOEXEC, c"")?;
+    mount("sysfs", "sys", "/sys", INERT | MountFlags::NOEXEC, c"")?;
+    mount("cgroup2", "cgroup", "/sys/fs/cgroup", INERT | MountFlags::NOEXEC, c"")?;
+    mount_harmless_devices("/harmless")?;
     ["/scratch", "/shares", "/merged"].into_iter().try_for_each(make_folder)
 }
 
@@ -57,8 +62,14 @@ pub(super) fn mount_image() -> io::Result<()> {
 /// the initramfs. Nothing is unmounted, as each unmount waits for the kernel's other CPUs.
 pub(super) fn enter(all_devices: bool) -> io::Result<OwnedFd> {
     if Path::new(SCRATCH_DISK).exists() {
-        // Zeroing the inode tables would fill a sparse disk.
-        mount("ext4", SCRATCH_DISK, "/scratch", INERT | MountFlags::NOATIME, c"noinit_itable")?;
+        // Zeroing the inode tables would fill a sparse disk, and reading all bitmaps ahead would slow the start.
+        mount(
+            "ext4",
+            SCRATCH_DISK,
+            "/scratch",
+            INERT | MountFlags::NOATIME,
+            c"noinit_itable,no_prefetch_block_bitmaps",
+        )?;
     } else {
         mount("tmpfs", "scratch", "/scratch", INERT, c"")?;
     }
@@ -72,32 +83,40 @@ pub(super) fn enter(all_devices: bool) -> io::Result<OwnedFd> {
     mount_move(".", "/").and_then(|()| rustix::process::chroot(".")).context("move into the new root")?;
 
     bind(&old_root, "scratch/tmp", "/tmp")?;
-    mount("proc", "proc", "/proc", INERT | MountFlags::NOEXEC, c"")?;
-    mount("sysfs", "sys", "/sys", INERT | MountFlags::NOEXEC, c"")?;
-    mount("cgroup2", "cgroup", "/sys/fs/cgroup", INERT | MountFlags::NOEXEC, c"")?;
-    mount_devices(all_devices)?;
+    if all_devices {
+        rustix::process::fchdir(&old_root)?;
+        complete_devices("dev")?;
+        rustix::process::chdir("/")?;
+    }
+    for (source, path) in [("proc", "/proc"), ("sys", "/sys"), (if all_devices { "dev" } else { "harmless" }, "/dev")] {
+        make_folder(path)?;
+        move_mount(&old_root, source, CWD, path, MoveMountFlags::MOVE_MOUNT_T_SYMLINKS)
+            .context(format_args!("mount {path}"))?;
+    }
     Ok(old_root)
 }
 
-/// Unless `all` are asked for, /dev has no disk, console or kernel log.
-fn mount_devices(all: bool) -> io::Result<()> {
-    if all {
-        mount("devtmpfs", "dev", "/dev", MountFlags::NOSUID, c"")?;
-    } else {
-        mount("tmpfs", "dev", "/dev", MountFlags::NOSUID, c"mode=755")?;
-        let umask = rustix::process::umask(Mode::empty());
-        let harmless = [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9)];
-        for (name, major, minor) in harmless.into_iter().chain([("tty", 5, 0), ("ptmx", 5, 2)]) {
-            let (kind, mode) = (FileType::CharacterDevice, Mode::from_raw_mode(0o666));
-            mknodat(CWD, format!("/dev/{name}"), kind, mode, makedev(major, minor))?;
-        }
-        rustix::process::umask(umask);
+/// A /dev with no disk, console or kernel log.
+fn mount_harmless_devices(dev: &str) -> io::Result<()> {
+    mount("tmpfs", "dev", dev, MountFlags::NOSUID, c"mode=755")?;
+    let umask = rustix::process::umask(Mode::empty());
+    let harmless = [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9)];
+    for (name, major, minor) in harmless.into_iter().chain([("tty", 5, 0), ("ptmx", 5, 2)]) {
+        let (kind, mode) = (FileType::CharacterDevice, Mode::from_raw_mode(0o666));
+        mknodat(CWD, format!("{dev}/{name}"), kind, mode, makedev(major, minor))?;
     }
+    rustix::process::umask(umask);
+    complete_devices(dev)
+}
+
+/// Adds what every /dev has beside its devices.
+fn complete_devices(dev: &str) -> io::Result<()> {
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
-        symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
+        symlink(format!("/proc/self/fd{target}"), format!("{dev}/{name}"))?;
     }
-    mount("devpts", "devpts", "/dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, c"gid=5,mode=620,ptmxmode=666")?;
-    mount("tmpfs", "shm", "/dev/shm", INERT, c"")
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    mount("devpts", "devpts", &format!("{dev}/pts"), flags, c"gid=5,mode=620,ptmxmode=666")?;
+    mount("tmpfs", "shm", &format!("{dev}/shm"), INERT, c"")
 }
 
 /// Mounts the virtio-fs device out of sight, in the initramfs, and binds each share to its place.

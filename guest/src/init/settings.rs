@@ -1,7 +1,7 @@
 //! The files that tell programs the guest's name, its resolver, and whom to trust.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::Path;
 
 use super::shim::RESOLVER;
@@ -9,9 +9,9 @@ use super::{Context, root};
 use crate::protocol::Setup;
 
 /// Here the host's CA survives `update-ca-certificates`.
-const CA_FILE: &str = "/usr/local/share/ca-certificates/skep.crt";
+pub(super) const CA_FILE: &str = "/usr/local/share/ca-certificates/skep.crt";
 /// The system bundle of Debian and Alpine, of Fedora, and of SUSE. An image with none gets the first.
-const BUNDLES: [&str; 3] =
+pub(super) const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
 /// Returns the variables that point programs at the CA.
@@ -28,14 +28,16 @@ pub(super) fn apply(setup: &Setup) -> io::Result<Vec<(&'static str, &'static str
         return Ok(Vec::new());
     }
     let bundle = BUNDLES.into_iter().find(|path| Path::new(path).is_file()).unwrap_or(BUNDLES[0]);
+    let (mut trusted, ca) = (read(bundle), format!("{}\n", setup.ca_pem.trim()));
     // A scratch disk that was used before still holds the CA of that run.
-    if !earlier.trim().is_empty() || !Path::new(bundle).is_file() {
-        replace(bundle, read(bundle).replace(earlier.trim(), "").trim_end())?;
+    if !earlier.trim().is_empty() {
+        trusted = trusted.replace(earlier.trim(), "");
     }
-    let ca = format!("{}\n", setup.ca_pem.trim());
-    let appended =
-        File::options().append(true).open(bundle).and_then(|mut file| file.write_all(format!("\n{ca}").as_bytes()));
-    appended.context(format_args!("add the CA to {bundle}"))?;
+    trusted.truncate(trusted.trim_end().len());
+    trusted.extend(["\n", &ca]);
+    // Appending would have the overlay copy the file and wait for the host's disk. Other paths may link to it.
+    let target = fs::canonicalize(bundle).ok().filter(|target| target.is_file());
+    replace(target.as_deref().and_then(Path::to_str).unwrap_or(bundle), &trusted)?;
     replace(CA_FILE, &ca)?;
     let variables = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].map(|name| (name, bundle));
     Ok(variables.into_iter().chain([("NODE_EXTRA_CA_CERTS", CA_FILE)]).collect())

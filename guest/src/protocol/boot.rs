@@ -1,11 +1,14 @@
-//! The boot connection: the host sends one [`Setup`], and the guest one [`BootReply`].
+//! The boot connection: the host sends one [`Setup`], and the guest one [`BootReply`]. For a template, the host
+//! asks the guest to settle instead, and gets one [`Settled`].
 
+use std::ops::Range;
 use std::{fmt, time::Duration};
 
 use super::frame::{Builder, Frame};
 use crate::Violation;
 
 const SETUP: u8 = 0x01;
+const SETTLE: u8 = 0x02;
 const READY: u8 = 0x81;
 const FAILED: u8 = 0x82;
 
@@ -111,6 +114,36 @@ impl Setup {
     }
 }
 
+/// The ranges of memory that the guest's kernel keeps to itself, each a start and an end. It is no frame: it has one
+/// size and any bytes are valid, so whoever takes it has nothing to parse.
+pub struct Settled([[[u8; 8]; 2]; 64]);
+
+impl Settled {
+    pub fn request() -> Vec<u8> {
+        Builder::new(SETTLE).finish()
+    }
+
+    pub fn is_asked_for(frame: &Frame) -> bool {
+        frame.kind == SETTLE
+    }
+
+    /// Keeps the largest that fit.
+    pub fn new(mut ranges: Vec<Range<u64>>) -> Self {
+        ranges.sort_unstable_by_key(|range| std::cmp::Reverse(range.end - range.start));
+        let range = |index| ranges.get(index).map_or([0; 2], |range: &Range<u64>| [range.start, range.end]);
+        Self(std::array::from_fn(|index| range(index).map(u64::to_le_bytes)))
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.0.as_flattened_mut().as_flattened_mut()
+    }
+
+    pub fn ranges(&self) -> Vec<Range<u64>> {
+        let ranges = self.0.iter().map(|[start, end]| u64::from_le_bytes(*start)..u64::from_le_bytes(*end));
+        ranges.filter(|range| !range.is_empty()).collect()
+    }
+}
+
 /// A step of the guest's boot, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -158,7 +191,7 @@ impl fmt::Display for Phase {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BootReply {
-    /// When each phase ended, since the kernel started.
+    /// When each phase ended, since the kernel started or the template was taken.
     Ready(Vec<(Phase, Duration)>),
     Failed(Phase, String),
 }

@@ -4,6 +4,6 @@ mod boot;
 mod exec;
 mod frame;
 
-pub use boot::{BootReply, Controls, Mount, Phase, Setup, Token};
+pub use boot::{BootReply, Controls, Mount, Phase, Settled, Setup, Token};
 pub use exec::{Command, Outcome, Reply, Request, STDIN_WINDOW};
 pub use frame::{Frame, MAX_CHUNK, MAX_REQUEST};

@@ -8,7 +8,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+use rustix::mm::{Advice, madvise};
 use vm_memory::VolatileSlice;
+
+const PAGE: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Buffers {
@@ -69,6 +72,18 @@ impl Buffers {
         }
         self.length -= done;
         done
+    }
+
+    /// Gives the host back every whole page, which reads as zeros from then on.
+    pub(super) fn release(self) {
+        for piece in self.pieces {
+            let start = piece.ptr_guard_mut().as_ptr();
+            let skipped = start.align_offset(PAGE);
+            let length = piece.len().saturating_sub(skipped) / PAGE * PAGE;
+            // SAFETY: the pages lie in guest memory, to which no Rust reference exists, and they stay mapped. This
+            // fails for those that are shared with a snapshot, which no honest guest has free.
+            let _ = unsafe { madvise(start.wrapping_add(skipped).cast(), length, Advice::LinuxRemove) };
+        }
     }
 
     /// Fills the front from `file` at `offset`, and drops what was filled.

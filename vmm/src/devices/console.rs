@@ -32,6 +32,16 @@ impl Console {
         let _ = self.0.write(register, value);
     }
 
+    /// The writes that bring a new UART to this one's state.
+    pub(crate) fn save(&self) -> Vec<(u8, u8)> {
+        let [data, enable, line, modem, scratch] = [0, 1, 3, 4, 7];
+        let state = self.0.state();
+        // While the top bit of the line control is set, the first two registers are the divisor.
+        let divisor = [(line, 0x80), (data, state.baud_divisor_low), (enable, state.baud_divisor_high), (line, 0)];
+        let rest = [(enable, state.interrupt_enable), (modem, state.modem_control), (scratch, state.scratch)];
+        [&divisor[..], &rest, &[(line, state.line_control)]].concat()
+    }
+
     pub(crate) fn tail(&mut self) -> String {
         let output = self.0.writer_mut();
         output.end_line();

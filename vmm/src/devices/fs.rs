@@ -9,7 +9,7 @@ use vhost::vhost_user::Frontend;
 use vhost::{VhostBackend, VhostUserMemoryRegionInfo, VringConfigData};
 use virtio_bindings::virtio_ids::VIRTIO_ID_FS;
 use virtio_queue::QueueT;
-use vm_memory::{GuestAddress, GuestMemory};
+use vm_memory::{Bytes, GuestAddress, GuestMemory};
 
 use super::{Device, Driven, Ring, Wires};
 
@@ -20,12 +20,12 @@ pub(crate) struct Fs {
     server: Frontend,
     wires: Arc<Wires>,
     /// The rings are handed over once. A guest that resets the device afterwards has lost its shares.
-    handed_over: bool,
+    handed_over: Option<Vec<Ring>>,
 }
 
 impl Fs {
     pub(crate) fn new(socket: UnixStream, wires: Arc<Wires>) -> Self {
-        Self { server: Frontend::from_stream(socket, Self::QUEUES as u64), wires, handed_over: false }
+        Self { server: Frontend::from_stream(socket, Self::QUEUES as u64), wires, handed_over: None }
     }
 
     /// None of these messages has a reply, so the VMM never reads a byte from the share server.
@@ -74,11 +74,23 @@ impl Device for Fs {
 
 impl Driven for Fs {
     fn activate(&mut self, features: u64, rings: Vec<Ring>) -> io::Result<()> {
-        if std::mem::replace(&mut self.handed_over, true) {
+        if self.handed_over.is_some() {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        self.hand_over(features, &rings).map_err(io::Error::other)
+        let outcome = self.hand_over(features, &rings);
+        self.handed_over = Some(rings);
+        outcome.map_err(io::Error::other)
     }
 
     fn reset(&mut self) {}
+
+    /// The share server's table of files cannot be saved, so the guest must have made no request. The count of requests
+    /// wraps, but the first one stays in the table of descriptors.
+    fn can_be_saved(&self) -> Result<(), &'static str> {
+        let unused = |ring: &Ring| {
+            let is_zero = |address| ring.memory().read_obj::<u64>(GuestAddress(address)).is_ok_and(|word| word == 0);
+            is_zero(ring.queue().desc_table()) && is_zero(ring.queue().used_ring())
+        };
+        if self.handed_over.iter().flatten().all(unused) { Ok(()) } else { Err("the guest has mounted a share") }
+    }
 }

@@ -12,7 +12,7 @@ use rustix::net::RecvFlags;
 use vm_memory::{Bytes, GuestAddress};
 
 use super::mock::{Driver, MEMORY_SIZE, Part, QUEUE_SPACE};
-use super::{Block, Device, Entropy, Vsock};
+use super::{Balloon, Block, Device, Entropy, Vsock};
 use crate::channel::Channel;
 
 struct Script<'a>(&'a [u8]);
@@ -67,7 +67,7 @@ impl Script<'_> {
     }
 }
 
-/// Drives the transport, the block device and the entropy device.
+/// Drives the transport, and the block, entropy and balloon devices.
 pub fn queues(script: &[u8]) {
     const DISK_SIZE: u64 = 1 << 16;
     let image = File::from(memfd_create("disk", MemfdFlags::CLOEXEC).unwrap());
@@ -85,6 +85,13 @@ pub fn queues(script: &[u8]) {
     while !moves.0.is_empty() {
         moves.meddle(&mut entropy);
         entropy.device().serve();
+    }
+
+    let mut balloon = Driver::started(|wires| Ok(Balloon::new(wires)));
+    let mut moves = Script(script);
+    while !moves.0.is_empty() {
+        moves.meddle(&mut balloon);
+        balloon.device().serve();
     }
 }
 

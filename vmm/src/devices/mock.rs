@@ -1,10 +1,12 @@
 //! A virtio driver for tests and fuzzing: it programs the real transport and fills the rings by hand, with no VM.
 
+use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use virtio_bindings::virtio_mmio::*;
-use vm_memory::{ByteValued, Bytes, GuestAddress, GuestMemoryMmap};
+use vm_memory::{ByteValued, Bytes, FileOffset, GuestAddress, GuestMemoryMmap};
 
 use super::{Device, Memory, Transport, Wires, lock};
 
@@ -20,8 +22,12 @@ const USED: u64 = 0x5000;
 const SLOT: u64 = 68 << 10;
 
 thread_local! {
-    static MEMORY: Memory =
-        Box::leak(Box::new(GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_SIZE as usize)]).unwrap()));
+    static MEMORY: Memory = {
+        let file = File::from(memfd_create("mock-ram", MemfdFlags::CLOEXEC).unwrap());
+        file.set_len(MEMORY_SIZE).unwrap();
+        let region = (GuestAddress(0), MEMORY_SIZE as usize, Some(FileOffset::new(file, 0)));
+        Box::leak(Box::new(GuestMemoryMmap::from_ranges_with_files([region]).unwrap()))
+    };
 }
 
 pub(super) enum Part<'a> {
@@ -119,6 +125,15 @@ impl<D: Device + 'static> Driver<D> {
         let mut word = [0; 4];
         self.transport.read(register.into(), &mut word);
         u32::from_le_bytes(word)
+    }
+
+    /// Puts a new device in this one's place, as a snapshot and a restore do.
+    pub(super) fn restore(&mut self, create: impl FnOnce(Arc<Wires>) -> io::Result<D>) {
+        let (saved, wires) = (self.transport.save().unwrap(), Wires::new(D::QUEUES).unwrap());
+        self.device = Arc::new(Mutex::new(create(wires.clone()).unwrap()));
+        self.transport = Transport::new(self.device.clone(), self.memory, wires);
+        self.transport.restore(&saved);
+        assert_eq!(self.transport.save(), Ok(saved));
     }
 
     /// The next chain that the device has completed: the length that it reported, and each writable buffer.

@@ -1,5 +1,6 @@
 //! The devices. All that they read comes from the guest and is hostile: none may panic, hang or allocate without bound.
 
+mod balloon;
 mod block;
 mod buffers;
 mod console;
@@ -22,6 +23,7 @@ use event_manager::{EventOps, EventSet, Events};
 use vm_memory::GuestMemoryMmap;
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
+pub(crate) use self::balloon::Balloon;
 pub(crate) use self::block::Block;
 pub(crate) use self::console::Console;
 pub(crate) use self::entropy::Entropy;
@@ -51,13 +53,22 @@ pub(crate) trait Device: Driven {
     }
 }
 
-/// What a driver can do to a device. Both calls come on a vCPU thread.
+/// What a driver can do to a device. Its calls come on a vCPU thread.
 pub(crate) trait Driven: Send {
     /// Starts work on `rings`, one for each queue, all checked to lie in guest memory.
     fn activate(&mut self, features: u64, rings: Vec<Ring>) -> io::Result<()>;
 
     /// Stops using the rings.
     fn reset(&mut self);
+
+    /// Says why, if the device has state beyond its registers and its rings, which a snapshot would lose. While a
+    /// device is not locked, it must have completed its chains in order, up to the first that it has not finished.
+    fn can_be_saved(&self) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    /// Follows the activation of a device that comes from a snapshot.
+    fn restored(&mut self) {}
 }
 
 /// A device's eventfds: KVM signals a kick when the guest notifies that queue, and raises the interrupt when told to.

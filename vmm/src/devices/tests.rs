@@ -1,4 +1,4 @@
-//! The transport, the ring, and the block and entropy devices, on mock queues.
+//! The transport, the ring, and the block, entropy and balloon devices, on mock queues.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -6,9 +6,10 @@ use std::os::unix::fs::FileExt;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use virtio_bindings::virtio_mmio::*;
+use vm_memory::{Bytes, GuestAddress};
 
 use super::mock::{Driver, MEMORY_SIZE, NEXT, Part, WRITE};
-use super::{Block, Entropy, hostile};
+use super::{Balloon, Block, Entropy, hostile};
 
 const READ: u32 = 0;
 const STORE: u32 = 1;
@@ -93,6 +94,41 @@ fn entropy_differs_each_time_and_comes_in_bounded_amounts() {
     let [first, second, large] = [(); 3].map(|()| driver.completed(0).unwrap());
     assert_eq!((first.0, second.0, large.0), (64, 64, 256));
     assert_ne!(first.1, second.1);
+}
+
+#[test]
+fn a_report_frees_the_whole_pages_that_it_names_and_no_others() {
+    const START: u64 = 32 << 20;
+    let mut driver = Driver::started(|wires| Ok(Balloon::new(wires)));
+    driver.memory.write_slice(&[7; 8 << 12], GuestAddress(START)).unwrap();
+    let page = |number: u64| START + (number << 12);
+    let reports = [
+        (2, (page(0) + 1, 3 << 12, WRITE, 0)),
+        (2, (page(4) + 1, 4095, WRITE, 0)),
+        (2, (page(5), 1 << 12, 0, 0)),
+        (2, (page(6), u32::MAX, WRITE, 0)),
+        (0, (page(7), 1 << 12, WRITE, 0)),
+    ];
+    for (queue, descriptor) in reports {
+        driver.describe(queue, 0, descriptor);
+        driver.publish(queue, 0);
+        driver.device().serve();
+        assert_eq!(driver.completed(queue).is_some(), queue == 2);
+    }
+    let left = [0, 1, 2, 3, 4, 5, 6, 7].map(|number| driver.memory.read_obj::<u8>(GuestAddress(page(number) + 9)));
+    assert_eq!(left.map(Result::unwrap), [7, 0, 0, 7, 7, 7, 7, 7]);
+}
+
+#[test]
+fn a_restored_disk_serves_the_requests_that_were_waiting_and_repeats_none() {
+    let (mut driver, image) = disk(true);
+    assert_eq!(request(&mut driver, STORE, 0, &[8; 512]), 0);
+    image.write_all_at(&[5; 512], 0).unwrap();
+    driver.offer(0, &[Part::Readable(&header(STORE, 1)), Part::Readable(&[9; 512]), Part::Writable(1)]);
+    driver.restore(|wires| Block::new(image.try_clone()?, true, wires));
+    driver.device().serve();
+    assert_eq!((driver.completed(0), driver.completed(0)), (Some((1, vec![0])), None));
+    assert_eq!(content(&image)[511..513], [5, 9]);
 }
 
 #[test]

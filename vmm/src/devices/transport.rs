@@ -1,5 +1,6 @@
 //! The virtio-mmio transport, version 2 (virtio 1.2, section 4.2).
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use virtio_bindings::virtio_config::{
@@ -15,6 +16,10 @@ use super::{Device, Driven, Memory, Ring, Wires, lock};
 /// KVM handles writes to these two registers itself.
 pub(crate) const QUEUE_NOTIFY: u64 = VIRTIO_MMIO_QUEUE_NOTIFY as u64;
 pub(crate) const INTERRUPT_ACK: u64 = VIRTIO_MMIO_INTERRUPT_ACK as u64;
+
+/// The registers that can read differently after a write. Nothing else changes any.
+pub(crate) const CHANGING: [u32; 4] =
+    [VIRTIO_MMIO_DEVICE_FEATURES, VIRTIO_MMIO_QUEUE_NUM_MAX, VIRTIO_MMIO_QUEUE_READY, VIRTIO_MMIO_STATUS];
 
 const VERSION_1: u64 = 1 << VIRTIO_F_VERSION_1;
 const EVENT_IDX: u64 = 1 << VIRTIO_RING_F_EVENT_IDX;
@@ -47,6 +52,11 @@ impl Transport {
         let config = lock(&device).config();
         let queues = (0..D::QUEUES).map(|_| Queue::new(D::QUEUE_SIZE).expect("the size is a power of two")).collect();
         Self { device, id: D::ID, offered, config, memory, wires, queues, driver: Driver::default() }
+    }
+
+    /// The offset of each word that may read as anything but zero.
+    pub(crate) fn registers(&self) -> impl Iterator<Item = u64> {
+        (0..u64::from(VIRTIO_MMIO_CONFIG) + self.config.len() as u64).step_by(4)
     }
 
     pub(crate) fn read(&self, offset: u64, data: &mut [u8]) {
@@ -100,6 +110,39 @@ impl Transport {
         }
     }
 
+    /// The writes that bring a new transport to this one's state. So a restore is checked as a driver's work is.
+    pub(crate) fn save(&self) -> Result<Vec<(u32, u32)>, &'static str> {
+        lock(&self.device).can_be_saved()?;
+        let Driver { status, features, offered_half, accepted_half, queue } = self.driver;
+        let mut writes = Vec::new();
+        for half in 0..2 {
+            let accepted = (features >> (32 * half)) as u32;
+            writes.extend([(VIRTIO_MMIO_DRIVER_FEATURES_SEL, half), (VIRTIO_MMIO_DRIVER_FEATURES, accepted)]);
+        }
+        for (index, queue) in (0..).zip(&self.queues) {
+            writes.extend([(VIRTIO_MMIO_QUEUE_SEL, index), (VIRTIO_MMIO_QUEUE_NUM, queue.size().into())]);
+            let parts = [VIRTIO_MMIO_QUEUE_DESC_LOW, VIRTIO_MMIO_QUEUE_AVAIL_LOW, VIRTIO_MMIO_QUEUE_USED_LOW];
+            for (low, address) in parts.into_iter().zip([queue.desc_table(), queue.avail_ring(), queue.used_ring()]) {
+                writes.extend([(low, address as u32), (low + 4, (address >> 32) as u32)]);
+            }
+            writes.push((VIRTIO_MMIO_QUEUE_READY, queue.ready().into()));
+        }
+        writes.extend([
+            (VIRTIO_MMIO_DEVICE_FEATURES_SEL, offered_half),
+            (VIRTIO_MMIO_DRIVER_FEATURES_SEL, accepted_half),
+            (VIRTIO_MMIO_QUEUE_SEL, queue as u32),
+            (VIRTIO_MMIO_STATUS, status),
+        ]);
+        Ok(writes)
+    }
+
+    pub(crate) fn restore(&mut self, writes: &[(u32, u32)]) {
+        writes.iter().for_each(|&(register, value)| self.write(register.into(), &value.to_le_bytes()));
+        lock(&self.device).restored();
+        // An interrupt may have been on its way to the APIC, and a driver takes no harm from one too many.
+        let _ = self.wires.interrupt.write(1);
+    }
+
     fn set_status(&mut self, status: u32) {
         if status == 0 {
             lock(&self.device).reset();
@@ -127,6 +170,10 @@ impl Transport {
         let ring = |(index, queue): (usize, &Queue)| {
             let mut queue = Queue::try_from(queue.state()).ok().filter(|queue| queue.is_valid(self.memory))?;
             queue.set_event_idx(features & EVENT_IDX != 0);
+            // That is zero for a new ring, and where the device had got to for one from a snapshot.
+            let position = queue.used_idx(self.memory, Ordering::Acquire).ok()?.0;
+            queue.set_next_avail(position);
+            queue.set_next_used(position);
             Some(Ring::new(queue, index, self.memory, self.wires.clone()))
         };
         let rings = self.queues.iter().enumerate().map(ring).collect::<Option<_>>()?;

@@ -40,8 +40,9 @@ enum Report {
 
 /// The errors that can arise inside a helper.
 #[derive(Serialize, Deserialize)]
-enum Failure {
+pub(crate) enum Failure {
     Spec(String),
+    Snapshot(String),
     Kernel(String),
     Jail(Layer, String),
     Host(String),
@@ -51,6 +52,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Spec(reason) => Self::Spec(reason),
+            Error::Snapshot(reason) => Self::Snapshot(reason),
             Error::Kernel(reason) => Self::Kernel(reason),
             Error::Jail { layer, reason } => Self::Jail(layer, reason),
             other => Self::Host(other.to_string()),
@@ -62,6 +64,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Spec(reason) => Self::Spec(reason),
+            Failure::Snapshot(reason) => Self::Snapshot(reason),
             Failure::Kernel(reason) => Self::Kernel(reason),
             Failure::Jail(layer, reason) => Self::Jail { layer, reason },
             Failure::Host(reason) => Self::Host(reason),

@@ -1,7 +1,8 @@
 //! PVH boot: the kernel, the initramfs, and the structures that tell the kernel where things are.
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use kvm_bindings::{kvm_regs, kvm_segment};
 use kvm_ioctls::VcpuFd;
@@ -10,8 +11,12 @@ use linux_loader::configurator::{BootConfigurator, BootParams};
 use linux_loader::loader::KernelLoader;
 use linux_loader::loader::elf::start_info::{hvm_memmap_table_entry, hvm_modlist_entry, hvm_start_info};
 use linux_loader::loader::elf::{Elf, PvhBootCapability};
-use vm_memory::{Bytes, GuestAddress, GuestMemory, GuestMemoryRegion};
+use vm_memory::bitmap::BitmapSlice;
+use vm_memory::{
+    Bytes, GuestAddress, GuestMemory, GuestMemoryRegion, ReadVolatile, VolatileMemoryError, VolatileSlice,
+};
 
+use super::memory::{PAGE, Ram};
 use super::mptable;
 use crate::Error;
 use crate::devices::Memory;
@@ -26,7 +31,10 @@ const HIGH_MEMORY: u64 = 1 << 20;
 
 const START_INFO_MAGIC: u32 = 0x336e_c578;
 const RAM: u32 = 1;
-const PAGE: u64 = 4096;
+/// Linux keeps 64 bytes for each page of RAM, in a table of whole huge pages below the last one.
+const HUGE_PAGE: u64 = 2 << 20;
+/// A larger table is left to the guest, which fills it from all its vCPUs at once.
+const MAX_TABLE: u64 = 64 << 20;
 
 /// `reboot=k` ends the VM through the keyboard controller's reset line. `panic_w` makes the reset after a panic a warm
 /// one, which the kernel notes in low memory: that is how [`panicked`] tells the two apart with no extra device.
@@ -40,15 +48,22 @@ pub(super) fn panicked(memory: Memory) -> bool {
     memory.read_obj::<u16>(RESET_FLAG).is_ok_and(|flag| flag == WARM_RESET)
 }
 
-/// Puts all that the kernel needs in memory, and returns its entry point.
+pub(super) struct Loaded {
+    pub(super) entry: u64,
+    /// The addresses that the kernel will have touched before it starts a program.
+    pub(super) soon_touched: Vec<Range<u64>>,
+}
+
+/// Puts all that the kernel needs in memory.
 pub(super) fn load(
-    memory: Memory,
-    mut kernel: File,
+    ram: &Ram,
+    kernel: File,
     initramfs: Option<File>,
     arguments: &str,
     cpus: u8,
-) -> Result<u64, Error> {
-    let loaded = Elf::load(memory, None, &mut kernel, Some(GuestAddress(HIGH_MEMORY)))
+) -> Result<Loaded, Error> {
+    let memory = ram.memory;
+    let loaded = Elf::load(memory, None, &mut Kernel(kernel, ram), Some(GuestAddress(HIGH_MEMORY)))
         .map_err(|cause| Error::Kernel(cause.to_string()))?;
     let PvhBootCapability::PvhEntryPresent(entry) = loaded.pvh_boot_cap else {
         return Err(Error::Kernel("it was built without CONFIG_PVH".to_owned()));
@@ -59,10 +74,10 @@ pub(super) fn load(
     memory.write_slice(command_line.as_bytes(), GuestAddress(COMMAND_LINE)).cannot("write the command line")?;
     memory.write_slice(&mptable::build(cpus), GuestAddress(mptable::ADDRESS.into())).cannot("write the MP table")?;
 
-    let modules = Vec::from_iter(initramfs.map(|file| load_initramfs(memory, file, loaded.kernel_end)).transpose()?);
-    let ram = |addr, end| hvm_memmap_table_entry { addr, size: end - addr, type_: RAM, reserved: 0 };
-    let mut map = vec![ram(0, mptable::ADDRESS.into())];
-    map.extend(memory.iter().map(|region| ram(region.start_addr().0.max(HIGH_MEMORY), region.last_addr().0 + 1)));
+    let modules = Vec::from_iter(initramfs.map(|file| load_initramfs(ram, file, loaded.kernel_end)).transpose()?);
+    let usable = |addr, end| hvm_memmap_table_entry { addr, size: end - addr, type_: RAM, reserved: 0 };
+    let mut map = vec![usable(0, mptable::ADDRESS.into())];
+    map.extend(memory.iter().map(|region| usable(region.start_addr().0.max(HIGH_MEMORY), region.last_addr().0 + 1)));
     let start_info = hvm_start_info {
         magic: START_INFO_MAGIC,
         version: 1,
@@ -79,20 +94,50 @@ pub(super) fn load(
     for module in modules {
         memory.write_obj(module, GuestAddress(MODULE_LIST)).cannot("write the module list")?;
     }
-    Ok(entry.0)
+    let table = (memory.iter().map(GuestMemoryRegion::len).sum::<u64>() / 64).min(MAX_TABLE);
+    let table_end = memory.last_addr().0 / HUGE_PAGE * HUGE_PAGE;
+    let mut soon_touched = ram.filled().cannot("find the kernel in memory")?;
+    soon_touched.push(table_end - table..table_end);
+    Ok(Loaded { entry: entry.0, soon_touched })
+}
+
+/// A kernel's file, whose segments go into memory by [`Ram::copy`].
+struct Kernel<'a>(File, &'a Ram);
+
+impl ReadVolatile for Kernel<'_> {
+    fn read_volatile<B: BitmapSlice>(&mut self, to: &mut VolatileSlice<B>) -> Result<usize, VolatileMemoryError> {
+        let Self(file, ram) = self;
+        let Some(address) = ram.address_of(to.ptr_guard().as_ptr()) else { return file.read_volatile(to) };
+        let copied = file.stream_position().and_then(|offset| ram.copy(address, to.len() as u64, file, offset));
+        copied
+            .and_then(|()| file.seek_relative(to.len() as i64))
+            .map(|()| to.len())
+            .map_err(VolatileMemoryError::IOError)
+    }
+}
+
+impl Read for Kernel<'_> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        self.0.read(to)
+    }
+}
+
+impl Seek for Kernel<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
 }
 
 /// Loads the initramfs at the top of the memory below 4 GiB, as a boot loader would.
-fn load_initramfs(memory: Memory, mut file: File, kernel_end: u64) -> Result<hvm_modlist_entry, Error> {
+fn load_initramfs(ram: &Ram, file: File, kernel_end: u64) -> Result<hvm_modlist_entry, Error> {
     let size = file.metadata().cannot("measure the initramfs")?.len();
-    let top = memory.iter().next().map_or(0, GuestMemoryRegion::len);
+    let top = ram.memory.iter().next().map_or(0, GuestMemoryRegion::len);
     let paddr = top.checked_sub(size).map(|start| start / PAGE * PAGE).filter(|start| *start >= kernel_end);
     let paddr = paddr.ok_or_else(|| {
         let needed = (kernel_end + size).div_ceil(1 << 20);
         Error::Spec(format!("the kernel and the initramfs alone take {needed} MiB; give the VM more memory"))
     })?;
-    file.rewind().cannot("read the initramfs")?;
-    memory.read_exact_volatile_from(GuestAddress(paddr), &mut file, size as usize).cannot("read the initramfs")?;
+    ram.copy(paddr, size, &file, 0).cannot("read the initramfs")?;
     Ok(hvm_modlist_entry { paddr, size, ..Default::default() })
 }
 

@@ -20,7 +20,7 @@ pub(super) const MAIN: &[Rule] = &[
     Rule::any(libc::SYS_epoll_wait, "the event loop"),
     Rule::any(libc::SYS_write, "raising an interrupt"),
     Rule::any(libc::SYS_recvmsg, "the control channel"),
-    Rule::any(libc::SYS_preadv, "disk reads"),
+    Rule::any(libc::SYS_preadv, "disk reads, and KVM's statistics"),
     Rule::any(libc::SYS_pwritev, "disk writes"),
     Rule::any(libc::SYS_fdatasync, "disk flushes"),
     Rule::any(libc::SYS_getrandom, "the entropy device"),

@@ -2,17 +2,17 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use kvm_bindings::{CpuId, KVM_MAX_CPUID_ENTRIES, Msrs};
-use kvm_ioctls::{Kvm, VcpuExit, VcpuFd, VmFd};
+use kvm_bindings::{CpuId, Msrs};
+use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
 use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
 
 use super::bus::Bus;
+use super::cpuid;
 use super::threads::{self, Threads};
-use super::{boot, cpuid};
 use crate::devices::lock;
 use crate::error::Context;
 use crate::helper::Reporter;
@@ -23,6 +23,8 @@ const SIGNAL_AGAIN: Duration = Duration::from_millis(1);
 
 pub(super) struct Vcpus {
     threads: Vec<JoinHandle<()>>,
+    /// Each is locked by its thread, unless that is parked.
+    vcpus: Vec<Arc<Mutex<VcpuFd>>>,
     brake: Arc<Brake>,
 }
 
@@ -35,31 +37,38 @@ struct Brake {
 
 impl Vcpus {
     pub(super) fn start(
-        kvm: &Kvm,
-        vm: &VmFd,
-        count: u8,
-        entry: u64,
-        bus: Bus,
+        vcpus: Vec<VcpuFd>,
+        bus: Arc<Bus>,
         threads: &Threads,
         reporter: Reporter,
     ) -> Result<Self, Error> {
         extern "C" fn leave_guest(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
         register_signal_handler(SIGRTMIN(), leave_guest).cannot("install the vCPU signal handler")?;
 
-        let supported = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).cannot("ask KVM for its CPUID")?;
-        let (bus, brake, filter) = (Arc::new(bus), Arc::<Brake>::default(), threads.filter(threads::VCPU)?);
-        let spawn = |id| {
-            let vcpu = create(vm, &supported, id, count)?;
-            if id == 0 {
-                boot::aim(&vcpu, entry).cannot("set the boot vCPU's registers")?;
-            }
-            let (bus, brake) = (bus.clone(), brake.clone());
+        let vcpus: Vec<_> = vcpus.into_iter().map(|vcpu| Arc::new(Mutex::new(vcpu))).collect();
+        let (brake, filter) = (Arc::<Brake>::default(), threads.filter(threads::VCPU)?);
+        let spawn = |(id, vcpu): (usize, &Arc<Mutex<VcpuFd>>)| {
+            let (vcpu, bus, brake) = (vcpu.clone(), bus.clone(), brake.clone());
             threads.spawn(&format!("vcpu{id}"), &filter, move || {
-                let reason = run(vcpu, &bus, &brake);
-                reporter.finish(Exit { reason, console: bus.console_tail() })
+                loop {
+                    let ended = run(&mut lock(&vcpu), &bus, &brake);
+                    match ended {
+                        Some(reason) => reporter.finish(Exit { reason, console: bus.console_tail() }),
+                        None => brake.park(),
+                    }
+                }
             })
         };
-        Ok(Self { threads: (0..count).map(spawn).collect::<Result<_, _>>()?, brake })
+        Ok(Self { threads: vcpus.iter().enumerate().map(spawn).collect::<Result<_, _>>()?, vcpus, brake })
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.brake.on.load(Ordering::SeqCst)
+    }
+
+    /// The vCPUs of a VM that is paused.
+    pub(super) fn paused(&self) -> impl Iterator<Item = MutexGuard<'_, VcpuFd>> {
+        self.vcpus.iter().map(|vcpu| lock(vcpu))
     }
 
     pub(super) fn pause(&self) {
@@ -79,7 +88,7 @@ impl Vcpus {
     }
 }
 
-fn create(vm: &VmFd, supported: &CpuId, id: u8, count: u8) -> Result<VcpuFd, Error> {
+pub(super) fn create(vm: &VmFd, supported: &CpuId, id: u8, count: u8) -> Result<VcpuFd, Error> {
     let vcpu = vm.create_vcpu(id.into()).cannot("create a vCPU")?;
     let leaves = CpuId::from_entries(&cpuid::leaves(supported.as_slice(), id.into(), count.into()));
     vcpu.set_cpuid2(&leaves.cannot("list the CPUID leaves")?).cannot("set a vCPU's CPUID")?;
@@ -91,28 +100,33 @@ fn create(vm: &VmFd, supported: &CpuId, id: u8, count: u8) -> Result<VcpuFd, Err
     }
 }
 
-/// Runs the guest until it ends.
-fn run(mut vcpu: VcpuFd, bus: &Bus, brake: &Brake) -> ExitReason {
+/// Runs the guest until it ends, and says why, or until the brake is on.
+fn run(vcpu: &mut VcpuFd, bus: &Bus, brake: &Brake) -> Option<ExitReason> {
+    let failed = |how| Some(ExitReason::Failed(Helper::Vmm, how));
     loop {
-        if brake.on.load(Ordering::SeqCst) {
-            // This fails only if the guest does not use kvmclock, and then it has no watchdog to warn.
-            let _ = vcpu.kvmclock_ctrl();
-            brake.park();
-        }
+        // KVM finishes an access to a device only on the next run. This one does that, and enters no guest code.
+        let braking = brake.on.load(Ordering::SeqCst);
+        vcpu.set_kvm_immediate_exit(braking.into());
         match vcpu.run() {
-            Ok(VcpuExit::MmioRead(address, data)) => bus.read(address, data),
+            // Nothing is there: the devices' registers are read without an exit.
+            Ok(VcpuExit::MmioRead(_, data)) => data.fill(0xff),
             Ok(VcpuExit::MmioWrite(address, data)) => bus.write(address, data),
             Ok(VcpuExit::IoIn(port, data)) => bus.read_port(port, data),
             Ok(VcpuExit::IoOut(port, data)) => {
                 if let Some(reason) = bus.write_port(port, data) {
-                    return reason;
+                    return Some(reason);
                 }
             }
-            Ok(VcpuExit::Shutdown) => return ExitReason::TripleFault,
-            Ok(other) => return ExitReason::Failed(Helper::Vmm, format!("KVM stopped the guest with {other:x?}")),
+            Ok(VcpuExit::Shutdown) => return Some(ExitReason::TripleFault),
+            Ok(other) => return failed(format!("KVM stopped the guest with {other:x?}")),
+            Err(error) if braking && error.errno() == libc::EINTR => {
+                // This fails only if the guest does not use kvmclock, and then it has no watchdog to warn.
+                let _ = vcpu.kvmclock_ctrl();
+                return None;
+            }
             // A signal, or a secondary vCPU that has just been woken.
             Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {}
-            Err(error) => return ExitReason::Failed(Helper::Vmm, format!("KVM cannot run the guest: {error}")),
+            Err(error) => return failed(format!("KVM cannot run the guest: {error}")),
         }
     }
 }

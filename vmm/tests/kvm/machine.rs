@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, Signal, kill_process};
 use skep_assets::BASE_IMAGE;
 use skep_guest::Boot;
-use skep_vmm::{Error, ExitReason, Helper, Share, VmSpec};
+use skep_vmm::{Error, ExitReason, Helper, Share, Vm, VmSpec};
 
 use crate::{Booted, assets, bare_spec, spec};
 
-fn proc(pid: u32, file: &str) -> PathBuf {
+pub fn proc(pid: u32, file: &str) -> PathBuf {
     Path::new("/proc").join(pid.to_string()).join(file)
 }
 
@@ -20,7 +20,7 @@ fn entries(folder: PathBuf) -> Vec<PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
-fn field(status: &Path, name: &str) -> String {
+pub fn field(status: &Path, name: &str) -> String {
     let status = fs::read_to_string(status).unwrap();
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap().trim().to_owned()
 }
@@ -155,12 +155,9 @@ fn a_paused_guest_does_nothing_until_it_is_resumed() {
     assert!(vm.pause().is_err());
 }
 
-#[test]
-fn each_helper_is_jailed_and_a_dropped_vm_leaves_no_process() {
-    let vm = with_a_share(spec()).start().unwrap();
-    let pids = vm.pids();
-    assert_eq!(pids.len(), 2);
-    for &pid in &pids {
+pub fn assert_jailed(vm: &Vm) {
+    assert_eq!(vm.pids().len(), 2);
+    for pid in vm.pids() {
         for kind in ["user", "mnt", "pid", "net", "ipc", "uts"] {
             let namespace = |pid| fs::read_link(proc(pid, "ns").join(kind)).unwrap();
             assert_ne!(namespace(pid), namespace(std::process::id()), "{kind}");
@@ -172,6 +169,13 @@ fn each_helper_is_jailed_and_a_dropped_vm_leaves_no_process() {
             assert_eq!(state, ["2", "1", "0000000000000000"], "{}", field(&task.join("status"), "Name"));
         }
     }
+}
+
+#[test]
+fn each_helper_is_jailed_and_a_dropped_vm_leaves_no_process() {
+    let vm = with_a_share(spec()).start().unwrap();
+    let pids = vm.pids();
+    assert_jailed(&vm);
     let files = entries(proc(pids[0], "fd")).into_iter().map(|fd| fs::read_link(fd).unwrap());
     let mut files: Vec<_> = files.filter(|file| file.is_absolute() && !file.starts_with("/dev/null")).collect();
     files.retain(|file| !file.to_string_lossy().starts_with("/memfd:"));

@@ -1,10 +1,12 @@
 //! Tests on real guests. Cargo's runner sends this binary to the lab where the host has no usable KVM.
 
+mod counts;
 mod guest;
 mod guest_controls;
 mod guest_network;
 mod machine;
 mod share;
+mod snapshot;
 
 use std::time::Duration;
 
@@ -38,7 +40,10 @@ struct Booted {
 
 impl Booted {
     fn new(spec: VmSpec, boot: Boot) -> Self {
-        let mut vm = spec.start().unwrap();
+        Self::of(spec.start().unwrap(), boot)
+    }
+
+    fn of(mut vm: Vm, boot: Boot) -> Self {
         let stream = vm.take_listener(BOOT_PORT).unwrap().accept().unwrap_or_else(|_| panic!("{:?}", vm.wait()));
         let guest = boot.send(stream, PATIENCE).unwrap();
         Self { vm, guest }
