@@ -1,6 +1,7 @@
 //! How the CLI, a keeper and its proxy process talk: bounded frames, and descriptors, over unix sockets.
 //!
-//! All three are the same executable, started together, so these messages need no version.
+//! All three are the same executable, started together, so these messages need no version. Those that
+//! also pass in a [call](crate::call) have that one's.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -20,12 +21,14 @@ use crate::colony::Terminal;
 /// The largest frame is the proxy's brief, with the command line; Linux passes a program at most 2 MiB, and JSON takes
 /// up to four bytes for each.
 const MAX_FRAME: usize = 16 << 20;
-const MAX_DESCRIPTORS: usize = 8;
+const MAX_DESCRIPTORS: usize = 12;
 
-/// The tags of frames. The command's output travels as it is; all else is JSON.
+/// The tags of frames. The command's streams travel as they are; all else is JSON.
 const MESSAGE: u8 = 0;
 pub(crate) const STDOUT: u8 = 1;
 pub(crate) const STDERR: u8 = 2;
+/// An empty one ends the input.
+pub(crate) const STDIN: u8 = 3;
 
 /// What the CLI asks of a keeper, and a keeper of its proxy process.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -24,6 +24,11 @@ pub(crate) struct Settings {
     pub(crate) files: u64,
     pub(crate) processes: u32,
     pub(crate) output: Size,
+    pub(crate) stall: Span,
+    pub(crate) queue_colonies: usize,
+    pub(crate) queue_memory: Size,
+    pub(crate) retention: Span,
+    pub(crate) review_repository_notes: bool,
     pub(crate) egress: egress::Settings,
     #[serde(default)]
     pub(crate) gateway: crate::gateway::Settings,

@@ -25,6 +25,23 @@ fn acts(character: char) -> bool {
     reorders || character.is_control() && !matches!(character, '\n' | '\t')
 }
 
+/// `text` as a person reads it: with plain line breaks, and without the characters that a model would see and they not.
+pub(crate) fn visible(text: &str) -> String {
+    let hidden = |character: char| {
+        acts(character)
+            || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
+            || matches!(character, '\u{fe00}'..='\u{fe0f}' | '\u{e0000}'..='\u{e01ef}')
+    };
+    text.replace("\r\n", "\n").replace(['\r', '\u{85}', '\u{2028}', '\u{2029}'], "\n").replace(hidden, "")
+}
+
+/// A fresh random word, for a nonce, a name or a made-up key.
+pub(crate) fn random_word() -> Result<String> {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).cannot("draw random bytes")?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
+
 /// Prints one of skep's own lines. They go to stderr, because stdout belongs to the colony's command.
 pub(crate) fn say(message: impl Display) {
     let line = format!("skep: {}\n", inert(&message.to_string()).replace('\n', "\n      "));

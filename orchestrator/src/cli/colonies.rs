@@ -1,17 +1,16 @@
-//! The commands that look at colonies and end them: `list`, `status`, `logs`, `stop` and `rm`.
+//! The commands that look at colonies and end them: `list`, `status`, `logs` and `stop`.
 
-use std::fs::File;
-use std::io;
-use std::time::SystemTime;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, pidfd_send_signal};
+use serde_json::json;
 
-use crate::colony::{Colony, Journal, Keeper, Record, Spec, Store};
+use crate::agent::Event;
+use crate::colony::{Colony, Entry, Journal, Record, Spec, Status, Store, now};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
-use crate::run::Screen;
-use crate::{publish, text};
+use crate::run::view::{Subject, View};
+use crate::{gateway, text};
 
 /// How much of a task `skep list` shows.
 const TASK_WIDTH: usize = 60;
@@ -29,6 +28,23 @@ pub(super) struct Which {
     colony: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub(super) struct Logs {
+    #[command(flatten)]
+    which: Which,
+    /// Go on until the colony ends
+    #[arg(long, short)]
+    follow: bool,
+    /// Print every event: also what the colony reached and what it was refused
+    #[arg(long)]
+    events: bool,
+    /// Print an agent's own stream
+    #[arg(long, conflicts_with_all = ["events", "json"])]
+    raw: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
 /// A colony that the user has named.
 pub(super) struct Chosen {
     pub(super) store: Store,
@@ -43,6 +59,30 @@ impl Chosen {
 
     pub(super) fn spec(&self) -> Result<Spec> {
         Spec::load(&self.colony.spec_file())
+    }
+
+    /// Returns the record once its status is no longer one that `lasts`.
+    pub(super) fn await_change(&self, lasts: fn(Status) -> bool) -> Result<Record> {
+        loop {
+            match self.store.find(&self.record.id)? {
+                record if lasts(record.status) => std::thread::sleep(Duration::from_millis(100)),
+                record => return Ok(record),
+            }
+        }
+    }
+
+    pub(super) fn show(&self, subject: Subject, format: Format, follow: bool) -> Result<u8> {
+        let view = View { colony: self.colony.clone(), subject, json: format.json, offset: 0 };
+        view.follow(|| Ok(!follow || !self.store.find(&self.record.id)?.status.is_live()))
+    }
+
+    /// Ends a command with the colony's record as it is now, or else with `message`.
+    pub(super) fn report(&self, format: Format, message: impl std::fmt::Display) -> Result<u8> {
+        if format.json {
+            return text::print(text::json(&self.store.find(&self.record.id)?));
+        }
+        text::say(message);
+        Ok(0)
     }
 }
 
@@ -85,8 +125,16 @@ pub(super) fn list(format: Format) -> Result<u8> {
 
 pub(super) fn status(which: Which, format: Format) -> Result<u8> {
     let Chosen { record, colony, .. } = which.find()?;
+    let waits = (record.status == Status::Waiting).then(|| Journal::read(&colony, 0)).into_iter().flatten();
+    let question = waits.fold(None, |last, line| match line.event {
+        Entry::Agent(Event::Question(question)) => Some(question),
+        _ => last,
+    });
+    let models = Some(gateway::totals(&colony)?).filter(|totals| totals.requests > 0);
     if format.json {
-        return text::print(text::json(&record));
+        let mut all = json!(record);
+        (all["question"], all["models"]) = (json!(question), json!(models));
+        return text::print(text::json(&all));
     }
     let unclean = !record.synced && !record.status.is_live();
     let fields = [
@@ -95,7 +143,10 @@ pub(super) fn status(which: Which, format: Format) -> Result<u8> {
         ("exit code", record.exit_code.map(|code| code.to_string())),
         ("reason", record.reason),
         ("started", Some(age(record.created))),
+        ("agent", record.agent),
         ("task", Some(record.task)),
+        ("question", question.map(|question| question.to_string())),
+        ("models", models.map(|totals| totals.to_string())),
         ("repository", record.repository),
         (
             "published",
@@ -109,75 +160,30 @@ pub(super) fn status(which: Which, format: Format) -> Result<u8> {
     text::print(lines.collect::<Vec<_>>().join("\n"))
 }
 
-pub(super) fn logs(which: Which, events: bool, format: Format) -> Result<u8> {
-    let colony = which.find()?.colony;
-    if events {
-        for line in Journal::read(&colony)? {
-            text::print(if format.json { text::json(&line) } else { line.event.to_string() })?;
-        }
-        return Ok(0);
-    }
-    let mut log = File::open(colony.output_log()).cannot("open the colony's output log")?;
-    text::written(io::copy(&mut log, &mut Screen::new(io::stdout())).map(drop))
+pub(super) fn logs(args: Logs) -> Result<u8> {
+    let chosen = args.which.find()?;
+    let subject = match chosen.spec()?.headless_agent() {
+        Some(_) if !args.events && !args.raw => Subject::Conversation,
+        _ if args.events || args.format.json => Subject::Events,
+        _ => Subject::Output,
+    };
+    chosen.show(subject, args.format, args.follow)
 }
 
 /// Returns once the keeper has stopped the colony and is gone itself.
-pub(super) fn stop(name: &str) -> Result<u8> {
-    let Chosen { store, record, .. } = Chosen::named(name)?;
-    check_not_in_lab(&record)?;
-    if let Some(keeper) = record.keeper.as_ref().and_then(|keeper| keeper.process.open()) {
+pub(super) fn stop(name: &str, format: Format) -> Result<u8> {
+    let chosen = Chosen::named(name)?;
+    chosen.record.check_not_in_lab()?;
+    if let Some(keeper) = &chosen.record.keeper {
         // This fails only if the keeper has just ended by itself.
-        let _ = pidfd_send_signal(&keeper, Signal::TERM);
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&keeper, PollFlags::IN)], None))
-            .cannot("wait for the keeper")?;
+        let _ = keeper.process.open().map(|keeper| pidfd_send_signal(keeper, Signal::TERM));
+        keeper.process.wait()?;
     }
-    text::say(format_args!("colony {} {}", record.id, store.find(name)?.status));
-    Ok(0)
-}
-
-pub(super) fn remove(names: &[String], force: bool) -> Result<u8> {
-    for name in names {
-        let chosen = Chosen::named(name)?;
-        let id = &chosen.record.id;
-        check_not_in_lab(&chosen.record)?;
-        if chosen.record.keeper.as_ref().is_some_and(|keeper| keeper.process.open().is_some()) {
-            return Err(Error::usage(format_args!("colony {id} is still at work; `skep stop {id}` first")));
-        }
-        if !force && holds_unpublished_work(&chosen) {
-            return Err(Error::usage(format_args!(
-                "colony {id} has changes that were not published; see `skep diff {id}`, and use --force to drop them"
-            )));
-        }
-        chosen.colony.remove()?;
-        chosen.store.remove(id)?;
-    }
-    Ok(0)
-}
-
-/// The host of a lab cannot signal a process in it.
-fn check_not_in_lab(record: &Record) -> Result<()> {
-    if record.status.is_live() && record.keeper.as_ref().is_some_and(Keeper::is_in_running_lab) {
-        return Err(Error::usage(format_args!(
-            "colony {0} runs in a lab; stop it with `skep lab -- skep stop {0}` if the lab is kept, else with Ctrl-C \
-             where it was started",
-            record.id
-        )));
-    }
-    Ok(())
-}
-
-/// A worktree that cannot be read may hold anything.
-fn holds_unpublished_work(chosen: &Chosen) -> bool {
-    let has_changes = || Ok::<_, Error>(!publish::candidate(&chosen.spec()?, &mut drop)?.is_empty());
-    let Chosen { record, colony, .. } = chosen;
-    record.repository.is_some()
-        && record.publication.is_none()
-        && colony.folder.exists()
-        && has_changes().unwrap_or(true)
+    chosen.report(format, format_args!("colony {} {}", chosen.record.id, chosen.store.find(name)?.status))
 }
 
 fn age(created: i64) -> String {
-    match (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64 - created).max(0) {
+    match (now() - created).max(0) {
         seconds @ ..120 => format!("{seconds}s ago"),
         seconds @ ..7200 => format!("{}m ago", seconds / 60),
         seconds @ ..172_800 => format!("{}h ago", seconds / 3600),

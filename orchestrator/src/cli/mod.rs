@@ -5,7 +5,11 @@ mod colonies;
 mod config;
 mod demo;
 mod doctor;
+mod gc;
 mod lab;
+mod live;
+mod login;
+mod memory;
 mod proxy;
 mod redact;
 mod run;
@@ -20,6 +24,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::colonies::{Format, Which};
+pub(crate) use self::setup::ensure;
 use crate::error::Result;
 use crate::text::say;
 
@@ -27,7 +32,7 @@ use crate::text::say;
 #[derive(Parser)]
 #[command(name = "skep", version)]
 enum Command {
-    /// Run a command in a new colony, on its own copy of a repository
+    /// Run an agent or a command in a new colony, on its own copy of a repository
     Run(Box<run::Args>),
     /// List the colonies, the newest first
     List(Format),
@@ -38,17 +43,23 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Print what a colony's command has printed
-    Logs {
+    /// Print a colony's output, or its agent's conversation
+    Logs(colonies::Logs),
+    /// Join a colony that runs
+    Attach {
         #[command(flatten)]
         which: Which,
-        /// Print what the colony reached and what it was refused instead
-        #[arg(long)]
-        events: bool,
-        /// Print each event as JSON
-        #[arg(long, requires = "events")]
-        json: bool,
+        #[command(flatten)]
+        format: Format,
     },
+    /// Run another command in a colony that runs
+    Exec(live::Exec),
+    /// Give a colony's agent a follow-up; a colony that has ended is resumed for it
+    Ask(live::Ask),
+    /// Answer the question that a colony's agent waits on
+    Answer(live::Answer),
+    /// Start a colony that has ended again, with the same worktree and conversation
+    Resume(live::Resume),
     /// Show a colony's work as a patch
     Diff(work::Diff),
     /// Bring a colony's work into your checkout
@@ -59,19 +70,23 @@ enum Command {
     Stop {
         /// A colony's id, or the start of it
         colony: String,
+        #[command(flatten)]
+        format: Format,
     },
     /// Remove colonies that have ended, with all their files
-    Rm {
-        /// Their ids, or the starts of them
-        #[arg(required = true)]
-        colonies: Vec<String>,
-        /// Remove them even if they hold changes that were not published
-        #[arg(long, short)]
-        force: bool,
-    },
+    Rm(gc::Rm),
+    /// Remove old colonies that hold no unpublished work
+    Gc(gc::Gc),
+    /// Write a colony's record, logs and patch to a tar archive, redacted
+    Export(work::Export),
+    /// Review the notes that agents propose for later colonies
+    #[command(subcommand)]
+    Memory(memory::Args),
+    /// Store an agent's API key or subscription token, from a prompt or stdin
+    Login(login::Args),
     /// Show the settings
     #[command(subcommand)]
-    Config(config::Args),
+    Config(Box<config::Args>),
     /// Show a whole run on a sample repository; it needs no account
     Demo,
     /// Attack real colonies from inside, and show that each boundary holds on this host
@@ -105,13 +120,22 @@ impl Command {
             Self::Run(args) => run::run(*args),
             Self::List(format) => colonies::list(format),
             Self::Status { which, format } => colonies::status(which, format),
-            Self::Logs { which, events, json } => colonies::logs(which, events, Format { json }),
+            Self::Logs(args) => colonies::logs(args),
+            Self::Attach { which, format } => live::attach(which, format),
+            Self::Exec(args) => live::exec(args),
+            Self::Ask(args) => live::ask(args),
+            Self::Answer(args) => live::answer(args),
+            Self::Resume(args) => live::resume(args, None),
             Self::Diff(args) => work::diff(args),
             Self::Apply(args) => work::apply(args),
             Self::Publish(args) => work::publish(args),
-            Self::Stop { colony } => colonies::stop(&colony),
-            Self::Rm { colonies, force } => colonies::remove(&colonies, force),
-            Self::Config(args) => config::run(args),
+            Self::Stop { colony, format } => colonies::stop(&colony, format),
+            Self::Rm(args) => gc::remove(args),
+            Self::Gc(args) => gc::collect(args),
+            Self::Export(args) => work::export(args),
+            Self::Memory(args) => memory::run(args),
+            Self::Login(args) => login::run(args),
+            Self::Config(args) => config::run(*args),
             Self::Demo => demo::run(),
             Self::Verify(format) => verify::run(format),
             Self::Setup(args) => setup::run(args),

@@ -1,17 +1,28 @@
 //! `skep run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use serde_json::json;
 
+use crate::agent::prompt;
+use crate::colony::Terminal;
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::folders::Folders;
-use crate::run::{Attendant, Order, Style};
+use crate::run::{Attendant, Order, Style, Work, streams};
 use crate::{egress, text};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// The agent to run: claude, codex, or one from the config
+    #[arg(long, value_name = "NAME", conflicts_with = "command")]
+    agent: Option<String>,
+    /// What the agent is to do [default: open its own screen]
+    task: Option<String>,
+    /// Add this file's text to the task, marked as someone else's; - is stdin
+    #[arg(long, value_name = "FILE", requires = "task")]
+    untrusted: Vec<PathBuf>,
     #[command(flatten)]
     colony: ColonyFlags,
     /// Take uncommitted changes along
@@ -23,7 +34,7 @@ pub(super) struct Args {
     /// Print the colony's id once it runs, and leave it running
     #[arg(long, short)]
     detach: bool,
-    /// Print skep's own lines as JSON, the colony's record last
+    /// Print skep's own lines and an agent's events as JSON, the colony's record last
     #[arg(long)]
     json: bool,
     /// Give the command pipes even when skep runs on a terminal
@@ -36,7 +47,7 @@ pub(super) struct Args {
     #[arg(long, hide = true)]
     hostile_guest: bool,
     /// The command to run in /workspace
-    #[arg(last = true, required = true, value_name = "CMD")]
+    #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
@@ -52,6 +63,9 @@ pub(super) struct ColonyFlags {
     /// The branch, tag or commit to start from [default: HEAD]
     #[arg(long, value_name = "BRANCH")]
     pub(super) base: Option<String>,
+    /// The model that the agent asks for [default: the agent's own choice]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
     /// The root image [default: base]
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
@@ -85,6 +99,7 @@ impl ColonyFlags {
     pub(super) fn config(&self, folders: &Folders) -> Result<Config> {
         let layers: [(_, _, &[String]); _] = [
             ("colony.image", "--image", self.image.as_slice()),
+            ("colony.model", "--model", self.model.as_slice()),
             ("colony.cpus", "--cpus", self.cpus.as_slice()),
             ("colony.memory", "--memory", self.memory.as_slice()),
             ("limits.timeout", "--timeout", self.timeout.as_slice()),
@@ -118,14 +133,34 @@ pub(super) fn run(args: Args) -> Result<u8> {
 fn start(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
     let config = args.colony.config(&folders)?;
+    let (work, terminal) = (work(&args)?, streams::terminal().filter(|_| !args.detach && !args.no_tty));
+    let terminal = match work {
+        Work::Agent { task: Some(_), .. } => None,
+        Work::Agent { .. } if args.detach => Some(Terminal::USUAL),
+        Work::Agent { .. } if terminal.is_none() => {
+            return Err(Error::usage("an agent's own screen needs a terminal; give the agent a task instead"));
+        }
+        _ => terminal,
+    };
     let order = Order {
         repository: (!args.colony.no_repo).then(|| args.colony.repo.unwrap_or_else(|| ".".into())),
         base: args.colony.base,
         dirty: args.dirty,
-        command: args.command,
-        terminal: Attendant::terminal().filter(|_| !args.detach && !args.no_tty),
+        work,
+        terminal,
         publish: args.publish,
         hostile_guest: args.hostile_guest,
     };
     Attendant::new(Style { detach: args.detach, json: args.json, timings: args.timings })?.run(order, folders, &config)
+}
+
+fn work(args: &Args) -> Result<Work> {
+    match (args.agent.clone(), args.task.clone()) {
+        (Some(name), task) => {
+            let prompt = task.as_ref().map(|task| prompt::compose(task, &args.untrusted)).transpose()?;
+            Ok(Work::Agent { name, task, prompt: prompt.unwrap_or_default() })
+        }
+        (None, None) if !args.command.is_empty() => Ok(Work::Command(args.command.clone())),
+        (None, _) => Err(Error::usage("say what to run: skep run --agent claude \"TASK\", or skep run -- CMD")),
+    }
 }

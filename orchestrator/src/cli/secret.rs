@@ -77,7 +77,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
     Ok(0)
 }
 
-fn ask(name: &str) -> Result<Secret, skep_secrets::Error> {
+pub(super) fn ask(name: &str) -> Result<Secret, skep_secrets::Error> {
     if !io::stdin().is_terminal() {
         return read_value(io::stdin());
     }

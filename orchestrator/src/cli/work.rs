@@ -1,12 +1,15 @@
-//! The commands that take a colony's work somewhere: `diff`, `apply` and `publish`.
+//! The commands that take a colony's work somewhere: `diff`, `apply`, `publish` and `export`.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use super::colonies::{Chosen, Which};
+use serde_json::json;
+
+use super::colonies::{Chosen, Format, Which};
 use crate::colony::Status;
-use crate::error::Result;
-use crate::{publish, text};
+use crate::error::{Error, Result};
+use crate::{export, publish, text};
 
 #[derive(clap::Args)]
 pub(super) struct Diff {
@@ -18,6 +21,8 @@ pub(super) struct Diff {
     /// List the changed files
     #[arg(long)]
     name_status: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(clap::Args)]
@@ -30,6 +35,8 @@ pub(super) struct Apply {
     /// Apply it even though the colony did not stop cleanly
     #[arg(long)]
     unclean: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(clap::Args)]
@@ -39,6 +46,19 @@ pub(super) struct Publish {
     /// Publish it even though the colony did not stop cleanly
     #[arg(long)]
     unclean: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Export {
+    #[command(flatten)]
+    which: Which,
+    /// The file to write; - is stdout [default: skep-<colony>.tar]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub(super) fn diff(args: Diff) -> Result<u8> {
@@ -47,6 +67,14 @@ pub(super) fn diff(args: Diff) -> Result<u8> {
         text::say("this colony defeated a control; treat its work as hostile");
     }
     let candidate = publish::candidate(&chosen.spec()?, &mut text::say)?;
+    let mut patch = Vec::new();
+    if args.format.json {
+        candidate.write_patch(&mut patch)?;
+        let (changes, patch) = (strings(candidate.changes()), String::from_utf8_lossy(&patch));
+        return text::print(text::json(
+            &json!({ "changes": changes, "dropped": strings(candidate.dropped()), "patch": patch }),
+        ));
+    }
     if candidate.is_empty() {
         text::say(format_args!("colony {} changed no file", chosen.record.id));
         return Ok(0);
@@ -55,9 +83,8 @@ pub(super) fn diff(args: Diff) -> Result<u8> {
         return text::print(candidate.stat()?.trim_end());
     }
     if args.name_status {
-        return text::print(candidate.changes().iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+        return text::print(strings(candidate.changes()).join("\n"));
     }
-    let mut patch = Vec::new();
     candidate.write_patch(&mut patch)?;
     // A person must see what a line holds, not what it draws; a pipe gets the bytes that `git apply` takes.
     if io::stdout().is_terminal() {
@@ -70,12 +97,15 @@ pub(super) fn apply(args: Apply) -> Result<u8> {
     let chosen = args.which.find()?;
     publish::may(&chosen.record, args.unclean)?;
     let candidate = publish::candidate(&chosen.spec()?, &mut text::say)?;
-    if candidate.is_empty() {
+    if candidate.is_empty() && !args.format.json {
         text::say(format_args!("colony {} changed no file", chosen.record.id));
         return Ok(0);
     }
     let applied = candidate.apply(args.to.as_deref())?;
     let folder = applied.folder.display();
+    if args.format.json {
+        return text::print(text::json(&json!({ "folder": folder.to_string(), "files": applied.files })));
+    }
     match applied.files {
         0 => text::say(format_args!("{folder} has these changes already")),
         _ => text::say(text::listed(&format!("applied to {folder}"), candidate.changes())),
@@ -85,5 +115,34 @@ pub(super) fn apply(args: Apply) -> Result<u8> {
 
 pub(super) fn publish(args: Publish) -> Result<u8> {
     let chosen = Chosen::named(&args.colony)?;
-    publish::publish(&chosen.spec()?, &chosen.store, args.unclean, &mut text::say).map(|()| 0)
+    publish::publish(&chosen.spec()?, &chosen.store, args.unclean, &mut text::say)?;
+    if args.format.json { chosen.report(args.format, "") } else { Ok(0) }
+}
+
+pub(super) fn export(args: Export) -> Result<u8> {
+    let chosen = args.which.find()?;
+    let (spec, path) = (chosen.spec()?, args.output.unwrap_or_else(|| format!("skep-{}.tar", chosen.record.id).into()));
+    let to: Box<dyn Write> = match path == std::path::Path::new("-") {
+        true if io::stdout().is_terminal() || args.format.json => {
+            return Err(Error::usage("name a file with --output"));
+        }
+        true => Box::new(io::stdout()),
+        false => Box::new(
+            File::create(&path)
+                .map_err(|cause| Error::usage(format_args!("cannot create {}: {cause}", path.display())))?,
+        ),
+    };
+    let left_out = export::write(&spec, &chosen.record, to)?;
+    if args.format.json {
+        return text::print(text::json(&json!({ "file": path.to_string_lossy(), "left_out": left_out })));
+    }
+    if !left_out.is_empty() {
+        text::say(text::listed("left out, as they are no text or are named like secrets", &left_out));
+    }
+    text::say(format_args!("wrote {}", path.display()));
+    Ok(0)
+}
+
+fn strings(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
 }

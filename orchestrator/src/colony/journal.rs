@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ const MAX_BYTES: u64 = 64 << 20;
 pub(crate) enum Entry {
     /// A decision of the proxy.
     Network(skep_proxy::Event),
+    Agent(crate::agent::Event),
     /// The guest hit a wall in a share.
     Share(ShareEvent),
     /// The guest defeated a control; the text says which.
@@ -90,10 +91,11 @@ impl Journal {
         Ok(line.len() as u64)
     }
 
-    /// A line that was cut short by a crash is passed over.
-    pub(crate) fn read(colony: &Colony) -> Result<impl Iterator<Item = Line>> {
-        let file = File::open(colony.journal()).cannot("open the colony's event log")?;
-        Ok(BufReader::new(file).lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok()))
+    /// The lines from byte `offset` on. One that was cut short by a crash is passed over.
+    pub(crate) fn read(colony: &Colony, offset: u64) -> impl Iterator<Item = Line> + use<> {
+        let file = File::open(colony.journal()).and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| file));
+        let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+        lines.filter_map(|line| serde_json::from_slice(&line).ok())
     }
 }
 
@@ -101,6 +103,7 @@ impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Network(event) => event.fmt(f),
+            Self::Agent(event) => event.fmt(f),
             Self::Share(ShareEvent::ReadOnly { share, path }) => {
                 write!(f, "refused a write to {path:?} in the read-only share {share}; a --mount needs :rw for that")
             }
@@ -132,7 +135,7 @@ mod tests {
         let mut journal = Journal { room: 200, ..Journal::create(&colony).unwrap() };
         (0..50).for_each(|_| journal.add(Entry::Share(ShareEvent::QuotaReached { share: "out".into() })).unwrap());
         journal.add(Entry::Defeated("a pin".into())).unwrap();
-        let entries: Vec<_> = Journal::read(&colony).unwrap().map(|line| line.event).collect();
+        let entries: Vec<_> = Journal::read(&colony, 0).map(|line| line.event).collect();
         assert!(matches!(entries[..], [_, _, _, Entry::Full, Entry::Defeated(_)]), "{entries:?}");
     }
 
@@ -152,7 +155,7 @@ mod tests {
         journal.add(allowed(&format!("{token}.a.test"), "/")).unwrap();
         journal.add(Entry::Defeated(format!("\"{token}\""))).unwrap();
         assert!(!std::fs::read_to_string(colony.journal()).unwrap().contains(&token));
-        let shown: Vec<_> = Journal::read(&colony).unwrap().map(|line| line.event.to_string()).collect();
+        let shown: Vec<_> = Journal::read(&colony, 0).map(|line| line.event.to_string()).collect();
         let wanted = [
             "allowed GET https://a.test/[REDACTED:openai-key], with API_TOKEN",
             "allowed GET https://[REDACTED:openai-key].a.test/, with API_TOKEN",

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::fd::OwnedFd;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
@@ -11,17 +12,20 @@ use crate::error::{Context, Result};
 /// In a lab this holds the host's [`Process`] that stands for the lab, as JSON.
 pub(crate) const LAB_VARIABLE: &str = "SKEP_LAB_PROCESS";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Keeper {
     pub(crate) process: Process,
     /// The lab that it runs in, which is all that the lab's host can see of it.
     lab: Option<Process>,
+    /// The name at which the colony takes [calls](crate::call).
+    pub(crate) socket: Option<String>,
 }
 
 impl Keeper {
-    pub(crate) fn this_process() -> Result<Self> {
+    pub(crate) fn this_process(socket: Option<&str>) -> Result<Self> {
         let process = Process::of(std::process::id()).ok_or("/proc is not mounted").cannot("identify this process")?;
-        Ok(Self { process, lab: std::env::var(LAB_VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok()) })
+        let lab = std::env::var(LAB_VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
+        Ok(Self { process, lab, socket: socket.map(str::to_owned) })
     }
 
     /// Whether this is the host of a running lab, and the keeper was started in that.
@@ -51,6 +55,13 @@ impl Process {
     pub(crate) fn open(&self) -> Option<OwnedFd> {
         let pidfd = pidfd_open(Pid::from_raw(self.pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
         (Self::of(self.pid).as_ref() == Some(self)).then_some(pidfd)
+    }
+
+    /// Returns once the process has ended.
+    pub(crate) fn wait(&self) -> Result<()> {
+        let Some(pidfd) = self.open() else { return Ok(()) };
+        let ended = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], None));
+        ended.map(drop).cannot("wait for the keeper")
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod journal;
 mod keeper;
+mod notes;
 mod record;
 mod spec;
 mod store;
@@ -12,11 +13,11 @@ use std::path::PathBuf;
 
 use rustix::rand::{GetRandomFlags, getrandom};
 
-pub(crate) use self::journal::{Entry, Journal};
+pub(crate) use self::journal::{Entry, Journal, Line};
 pub(crate) use self::keeper::{Keeper, LAB_VARIABLE, Process};
 pub(crate) use self::record::{Publication, Record, Status};
 pub(crate) use self::spec::{Spec, Terminal};
-pub(crate) use self::store::Store;
+pub(crate) use self::store::{Store, now};
 use crate::error::{Context, Result};
 use crate::folders::{Folders, create_private};
 
@@ -72,6 +73,16 @@ impl Colony {
     /// What the guest sees as `/harness/out`.
     pub(crate) fn out(&self) -> PathBuf {
         self.folder.join("out")
+    }
+
+    /// What an agent sees as `/harness/home`: its settings and its conversation.
+    pub(crate) fn home(&self) -> PathBuf {
+        self.folder.join("home")
+    }
+
+    /// What the guest sees as `/harness/memory`.
+    pub(crate) fn memory(&self) -> PathBuf {
+        self.folder.join("memory")
     }
 
     pub(crate) fn scratch_disk(&self) -> PathBuf {

@@ -5,13 +5,17 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Keeper;
+use crate::error::{Error, Result};
 
-/// A colony goes from `Starting` to `Running` to one of the others, and stays there.
+/// See [`Status::may_become`] for the ways between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Status {
+    Queued,
     Starting,
     Running,
+    /// The agent waits for the answer to a question.
+    Waiting,
     /// The command exited with 0.
     Done,
     /// The command exited with another code, or a signal killed it.
@@ -22,10 +26,14 @@ pub(crate) enum Status {
     /// A person stopped it.
     Stopped,
     TimedOut,
+    /// The agent was silent for too long.
+    Stalled,
     OutOfMemory,
     ProcessLimit,
     OutputLimit,
     DiskLimit,
+    /// The host's disk is full.
+    DiskFull,
     /// The command failed after a provider refused its key.
     AuthFailed,
     /// The command failed at a provider's rate or usage limit.
@@ -45,7 +53,18 @@ pub(crate) enum Status {
 
 impl Status {
     pub(crate) fn is_live(self) -> bool {
-        matches!(self, Self::Starting | Self::Running)
+        matches!(self, Self::Queued | Self::Starting | Self::Running | Self::Waiting)
+    }
+
+    /// The whole state machine. The store makes no other change.
+    pub(crate) fn may_become(self, next: Self) -> bool {
+        use Status::*;
+        match (self, next) {
+            (Queued, Starting) | (Starting | Waiting, Running) | (Running, Waiting) => true,
+            (Flagged, _) => false,
+            (_, Queued) => !self.is_live(),
+            _ => self.is_live() && !next.is_live(),
+        }
     }
 }
 
@@ -61,6 +80,8 @@ pub(crate) struct Record {
     pub(crate) id: String,
     /// Seconds since the Unix epoch.
     pub(crate) created: i64,
+    pub(crate) ended: Option<i64>,
+    pub(crate) agent: Option<String>,
     pub(crate) task: String,
     pub(crate) repository: Option<String>,
     pub(crate) status: Status,
@@ -73,6 +94,30 @@ pub(crate) struct Record {
     pub(crate) publication: Option<Publication>,
     #[serde(skip)]
     pub(crate) keeper: Option<Keeper>,
+    /// The bytes of memory that it was promised.
+    #[serde(skip)]
+    pub(super) memory: u64,
+    /// Its place in the queue.
+    #[serde(skip)]
+    pub(super) ticket: i64,
+}
+
+impl Record {
+    /// Whether a process answers for it. A keeper outlasts its colony while it publishes.
+    pub(crate) fn is_at_work(&self) -> bool {
+        self.status.is_live() || self.keeper.as_ref().is_some_and(|keeper| keeper.process.open().is_some())
+    }
+
+    /// The host of a lab can neither signal nor call a process in it.
+    pub(crate) fn check_not_in_lab(&self) -> Result<()> {
+        if self.status.is_live() && self.keeper.as_ref().is_some_and(Keeper::is_in_running_lab) {
+            return Err(Error::usage(format_args!(
+                "colony {0} runs in a lab; if that is kept, join it, as in `skep lab -- skep stop {0}`",
+                self.id
+            )));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use skep_git::Checkout;
 
 use super::Colony;
+use crate::agent::Agent;
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
 use crate::settings::Settings;
@@ -22,7 +23,10 @@ pub(crate) struct Spec {
     pub(crate) settings: Settings,
     /// The program and its arguments. They need not be UTF-8.
     pub(crate) command: Vec<OsString>,
+    pub(crate) agent: Option<Agent>,
     pub(crate) checkout: Option<Checkout>,
+    /// Its origin as `host/owner/name`, or else its folder.
+    pub(crate) repository: Option<String>,
     pub(crate) terminal: Option<Terminal>,
     pub(crate) publish: bool,
     /// Runs the command as the guest's true root, with no in-guest control. Only `skep verify` sets it.
@@ -35,21 +39,45 @@ pub(crate) struct Terminal {
     pub(crate) columns: u16,
 }
 
+impl Terminal {
+    pub(crate) const USUAL: Self = Self { rows: 24, columns: 80 };
+}
+
 impl Spec {
     pub(crate) fn new(colony: &Colony, folders: Folders, settings: Settings, command: Vec<OsString>) -> Self {
         let id = colony.id.clone();
-        let (checkout, terminal, publish, hostile_guest) = Default::default();
-        Self { version: VERSION, id, folders, settings, command, checkout, terminal, publish, hostile_guest }
+        let (agent, checkout, repository, terminal, publish, hostile_guest) = Default::default();
+        Self {
+            version: VERSION,
+            id,
+            folders,
+            settings,
+            command,
+            agent,
+            checkout,
+            repository,
+            terminal,
+            publish,
+            hostile_guest,
+        }
     }
 
     pub(crate) fn colony(&self) -> Colony {
         Colony::at(&self.folders, &self.id)
     }
 
+    /// The agent, if it has a task and so speaks in events rather than on a screen.
+    pub(crate) fn headless_agent(&self) -> Option<&Agent> {
+        self.agent.as_ref().filter(|agent| agent.task.is_some())
+    }
+
     pub(crate) fn save(&self) -> Result<()> {
         let path = self.colony().spec_file();
         let bytes = serde_json::to_vec(self).cannot("encode the colony's spec")?;
-        fs::write(&path, bytes).cannot(format_args!("write {}", path.display()))
+        let draft = path.with_extension("draft");
+        fs::write(&draft, bytes)
+            .and_then(|()| fs::rename(&draft, &path))
+            .cannot(format_args!("write {}", path.display()))
     }
 
     pub(crate) fn load(path: &Path) -> Result<Self> {
@@ -65,8 +93,11 @@ impl Spec {
         serde_json::from_slice(&bytes).cannot(&reading)
     }
 
-    /// The command as one line that a shell would read back the same.
+    /// The agent's task, or the command as one line that a shell would read back the same.
     pub(crate) fn task(&self) -> String {
+        if let Some(agent) = &self.agent {
+            return agent.task.clone().unwrap_or_else(|| format!("a session with {}", agent.name));
+        }
         let quoted = self.command.iter().map(|word| {
             let word = word.to_string_lossy();
             let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./=:,+@%".contains(c));

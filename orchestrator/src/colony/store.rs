@@ -4,16 +4,19 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rusqlite::types::Type;
-use rusqlite::{Connection, Params, Row, TransactionBehavior, params};
+use rusqlite::{Connection, Params, Row, ToSql, Transaction, TransactionBehavior, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use skep_redact::Redactor;
 
 use super::{Keeper, Publication, Record, Spec, Status};
 use crate::error::{Context, Error, Result};
 use crate::folders::{Folders, create_private};
+use crate::proxy::Ending;
 
 /// Step `n` takes the store from version `n` to the next. A step that has been released never changes.
-const MIGRATIONS: &[&str] = &["CREATE TABLE colonies (
+const MIGRATIONS: &[&str] = &[
+    "CREATE TABLE colonies (
     id TEXT PRIMARY KEY,
     created INTEGER NOT NULL,
     task TEXT NOT NULL,
@@ -24,12 +27,30 @@ const MIGRATIONS: &[&str] = &["CREATE TABLE colonies (
     synced INTEGER NOT NULL DEFAULT 0,
     publication TEXT,
     keeper TEXT
-) STRICT"];
+) STRICT",
+    "
+ALTER TABLE colonies ADD agent TEXT;
+ALTER TABLE colonies ADD ended INTEGER;
+ALTER TABLE colonies ADD memory INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE colonies ADD ticket INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE notes (
+    id INTEGER PRIMARY KEY,
+    scope TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    colony TEXT NOT NULL,
+    review TEXT NOT NULL,
+    text TEXT NOT NULL,
+    UNIQUE (scope, subject, text)
+) STRICT",
+];
+
+const LIVE: &str = "status IN ('queued', 'starting', 'running', 'waiting')";
+const NEXT_TICKET: &str = "(SELECT coalesce(max(ticket), 0) + 1 FROM colonies)";
 
 /// Each write is one short statement, so this covers a great many keepers that end at once.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) struct Store(Connection);
+pub(crate) struct Store(pub(super) Connection);
 
 impl Store {
     pub(crate) fn open(folders: &Folders) -> Result<Self> {
@@ -48,56 +69,103 @@ impl Store {
         Ok(Self(connection))
     }
 
-    /// Adds a colony, for which this process answers until a keeper takes over.
+    /// Adds a colony to the queue. This process answers for it until a keeper takes over.
     pub(crate) fn insert(&self, spec: &Spec) -> Result<()> {
-        let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
         let repository = spec.checkout.as_ref().map(|checkout| checkout.source());
-        self.write(
-            "INSERT INTO colonies (id, created, task, repository, status, keeper) VALUES (?, ?, ?, ?, 'starting', ?)",
-            params![spec.id, created, spec.task(), repository, json(&Keeper::this_process()?)],
-        )
+        let (agent, keeper) = (spec.agent.as_ref().map(|agent| &agent.name), json(&Keeper::this_process(None)?));
+        let statement = format!(
+            "INSERT INTO colonies (id, created, agent, task, repository, status, synced, keeper, memory, ticket)
+             VALUES (?, ?, ?, ?, ?, 'queued', 1, ?, ?, {NEXT_TICKET})"
+        );
+        let values = params![
+            spec.id,
+            now(),
+            agent,
+            Redactor::new().redact_str(&spec.task()),
+            repository,
+            keeper,
+            spec.settings.memory.0
+        ];
+        self.write(&statement, values).map(drop)
     }
 
-    pub(crate) fn take_over(&self, id: &str) -> Result<()> {
-        self.write("UPDATE colonies SET keeper = ? WHERE id = ?", params![json(&Keeper::this_process()?), id])
+    /// Puts a colony that has ended at the back of the queue. Whatever it does from here on is unpublished.
+    pub(crate) fn requeue(&self, spec: &Spec) -> Result<()> {
+        let changes = format!(
+            ", keeper = ?, memory = ?, ticket = {NEXT_TICKET}, exit_code = NULL, reason = NULL, ended = NULL, \
+             publication = NULL"
+        );
+        let values = params![json(&Keeper::this_process(None)?), spec.settings.memory.0];
+        let moved = self.atomically(|| {
+            Ok(!self.find(&spec.id)?.is_at_work() && self.advance(&spec.id, Status::Queued, &changes, values)?)
+        })?;
+        moved.then_some(()).ok_or_else(|| taken(&spec.id))
     }
 
-    pub(crate) fn set_running(&self, id: &str) -> Result<()> {
-        self.write("UPDATE colonies SET status = 'running' WHERE id = ? AND status = 'starting'", [id])
+    /// Makes this process the colony's keeper, and lets the colony start if it `fits` beside the memory of those that
+    /// run or came earlier. Otherwise returns how many those are.
+    pub(crate) fn admit(&self, id: &str, socket: &str, fits: impl Fn(&[u64]) -> bool) -> Result<Option<usize>> {
+        let keeper = Keeper::this_process(Some(socket))?;
+        self.atomically(|| {
+            self.write("UPDATE colonies SET keeper = ?1 WHERE id = ?2 AND keeper IS NOT ?1", [&json(&keeper), id])?;
+            let (own, mut ahead) = (self.find(id)?.ticket, self.read(LIVE, [])?);
+            ahead.retain(|other| other.status.is_live() && (other.status != Status::Queued || other.ticket < own));
+            if !fits(&ahead.iter().map(|other| other.memory).collect::<Vec<_>>()) {
+                return Ok(Some(ahead.len()));
+            }
+            self.advance(id, Status::Starting, ", synced = 0", &[])?.then_some(None).ok_or_else(|| taken(id))
+        })
     }
 
-    pub(crate) fn set_ended(
-        &self,
-        id: &str,
-        status: Status,
-        code: u8,
-        reason: Option<&str>,
-        synced: bool,
-    ) -> Result<()> {
-        self.write(
-            "UPDATE colonies SET status = ?, exit_code = ?, reason = ?, synced = ?
-             WHERE id = ? AND status IN ('starting', 'running')",
-            params![status.to_string(), code, reason, synced, id],
-        )
+    /// For a step between two live statuses.
+    pub(crate) fn set_status(&self, id: &str, status: Status) -> Result<()> {
+        self.atomically(|| self.advance(id, status, "", &[])).map(drop)
+    }
+
+    pub(crate) fn set_ended(&self, id: &str, ending: &Ending, synced: bool) -> Result<()> {
+        let reason = ending.reason.as_ref().map(|reason| Redactor::new().redact_str(reason));
+        let (changes, values) =
+            (", exit_code = ?, reason = ?, synced = ?, ended = ?", params![ending.code, reason, synced, now()]);
+        self.atomically(|| self.advance(id, ending.status, changes, values)).map(drop)
     }
 
     pub(crate) fn set_published(&self, id: &str, publication: &Publication) -> Result<()> {
-        self.write("UPDATE colonies SET publication = ? WHERE id = ?", params![json(publication), id])
+        // A colony that was resumed meanwhile has gone beyond that commit.
+        let statement = "UPDATE colonies SET publication = ? WHERE id = ?";
+        self.atomically(|| match self.find(id)?.status.is_live() {
+            true => Ok(0),
+            false => self.write(statement, params![json(publication), id]),
+        })
+        .map(drop)
+    }
+
+    /// Keeps anyone from resuming the colony while this process lives, unless it has changed since `record` was read.
+    pub(crate) fn claim_for_removal(&self, record: &Record) -> Result<()> {
+        let values = params![json(&Keeper::this_process(None)?), record.id, record.ticket];
+        let claimed = self.write("UPDATE colonies SET keeper = ? WHERE id = ? AND ticket = ?", values);
+        // On a full disk the claim fails, and removing is the cure.
+        if matches!(claimed, Ok(0)) { Err(taken(&record.id)) } else { Ok(()) }
     }
 
     pub(crate) fn remove(&self, id: &str) -> Result<()> {
-        self.write("DELETE FROM colonies WHERE id = ?", [id])
+        self.write("DELETE FROM colonies WHERE id = ?", [id]).map(drop)
     }
 
     /// Every colony, the newest first.
     pub(crate) fn list(&self) -> Result<Vec<Record>> {
-        self.read("")
+        self.read("1", [])
+    }
+
+    /// A colony that is lost, or has not ended, counts from when it began.
+    pub(crate) fn ended_before(&self, time: i64) -> Result<Vec<Record>> {
+        self.read("coalesce(ended, created) <= ?", [time])
     }
 
     /// The one colony whose id starts with `prefix`.
     pub(crate) fn find(&self, prefix: &str) -> Result<Record> {
         let prefix = prefix.strip_prefix("skep/").unwrap_or(prefix).to_ascii_lowercase();
-        let mut found = if prefix.is_empty() { Vec::new() } else { self.read(&prefix)? };
+        let mut found =
+            if prefix.is_empty() { Vec::new() } else { self.read("id >= ?1 AND id < ?1 || 'g'", [&prefix])? };
         match found.len() {
             0 => Err(Error::usage(format_args!("there is no colony {prefix:?}; `skep list` shows them all"))),
             1 => Ok(found.remove(0)),
@@ -113,15 +181,37 @@ impl Store {
         Ok(self.list()?.into_iter().filter(holds).min_by_key(outward))
     }
 
-    fn write(&self, statement: &str, values: impl Params) -> Result<()> {
-        self.0.execute(statement, values).map(drop).cannot("write to the store")
+    /// Moves a colony to `status` and makes the other `changes`, if the state machine lets it. Returns whether it did.
+    fn advance(&self, id: &str, status: Status, changes: &str, values: &[&dyn ToSql]) -> Result<bool> {
+        let statement = format!("UPDATE colonies SET status = '{status}'{changes} WHERE id = ?");
+        Ok(self.find(id)?.status.may_become(status) && self.write(&statement, &*[values, &[&id]].concat())? > 0)
     }
 
-    fn read(&self, prefix: &str) -> Result<Vec<Record>> {
-        let query = "SELECT * FROM colonies WHERE id >= ?1 AND id < ?1 || 'g' ORDER BY rowid DESC";
-        let rows = self.0.prepare(query).and_then(|mut rows| rows.query_map([prefix], record)?.collect());
+    fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let transaction =
+            Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate).cannot("lock the store")?;
+        work().and_then(|result| transaction.commit().map(|()| result).cannot("write to the store"))
+    }
+
+    /// Returns how many rows changed.
+    pub(super) fn write(&self, statement: &str, values: impl Params) -> Result<usize> {
+        self.0.execute(statement, values).cannot("write to the store")
+    }
+
+    fn read(&self, condition: &str, values: impl Params) -> Result<Vec<Record>> {
+        let query = format!("SELECT * FROM colonies WHERE {condition} ORDER BY rowid DESC");
+        let rows = self.0.prepare(&query).and_then(|mut rows| rows.query_map(values, record)?.collect());
         rows.cannot("read the store")
     }
+}
+
+/// Seconds since the Unix epoch.
+pub(crate) fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+}
+
+fn taken(id: &str) -> Error {
+    Error::usage(format_args!("another command has just taken colony {id}; see `skep status {id}`"))
 }
 
 /// Returns the version that the store had.
@@ -141,15 +231,15 @@ fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
     Ok(found)
 }
 
-fn json(value: &impl Serialize) -> String {
+pub(super) fn json(value: &impl Serialize) -> String {
     serde_json::json!(value).to_string()
 }
 
+pub(super) fn parse<T: DeserializeOwned>(json: &str) -> rusqlite::Result<T> {
+    serde_json::from_str(json).map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
+}
+
 fn record(row: &Row) -> rusqlite::Result<Record> {
-    fn parse<T: DeserializeOwned>(json: &str) -> rusqlite::Result<T> {
-        serde_json::from_str(json)
-            .map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
-    }
     let text = |column| row.get::<_, Option<String>>(column);
     let keeper: Option<Keeper> = text("keeper")?.as_deref().map(parse).transpose()?;
     let status: Status = parse(&json(&text("status")?))?;
@@ -159,6 +249,8 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
     Ok(Record {
         id: row.get("id")?,
         created: row.get("created")?,
+        ended: row.get("ended")?,
+        agent: row.get("agent")?,
         task: row.get("task")?,
         repository: row.get("repository")?,
         status: if lost { Status::Lost } else { status },
@@ -167,63 +259,10 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
         synced: row.get("synced")?,
         publication: text("publication")?.as_deref().map(parse).transpose()?,
         keeper,
+        memory: row.get("memory")?,
+        ticket: row.get("ticket")?,
     })
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn store() -> (Store, Folders, tempfile::TempDir) {
-        let home = tempfile::tempdir().unwrap();
-        let folders = Folders { config: home.path().into(), state: home.path().into(), cache: home.path().into() };
-        (Store::open(&folders).unwrap(), folders, home)
-    }
-
-    fn add(store: &Store, id: &str, repository: &str) {
-        let statement = "INSERT INTO colonies (id, created, task, repository, status) VALUES (?, 0, '', ?, 'running')";
-        store.write(statement, [id, repository]).unwrap();
-    }
-
-    #[test]
-    fn a_colony_is_found_by_a_unique_prefix_or_its_branch() {
-        let (store, _, _home) = store();
-        ["ab12", "abff"].iter().for_each(|id| add(&store, id, ""));
-        for name in ["abf", "ABFF", "skep/abff"] {
-            assert_eq!(store.find(name).unwrap().id, "abff");
-        }
-        assert!(store.find("ab").unwrap_err().message.contains("2 colonies"));
-        for name in ["", "%", "ac", "' OR 1 --"] {
-            assert!(store.find(name).unwrap_err().message.contains("no colony"), "{name}");
-        }
-    }
-
-    #[test]
-    fn the_default_colony_is_the_newest_of_the_innermost_repository() {
-        let (store, _, _home) = store();
-        for (id, repository) in [("01", "/a/b"), ("02", "/a/b"), ("03", "/a"), ("04", "/a/bc")] {
-            add(&store, id, repository);
-        }
-        let newest = |folder| store.newest_in(Path::new(folder)).unwrap().map(|record| record.id);
-        assert_eq!([newest("/a/b/c"), newest("/a"), newest("/z")], [Some("02".into()), Some("03".into()), None]);
-    }
-
-    #[test]
-    fn a_live_colony_without_a_keeper_is_lost_and_an_ending_is_final() {
-        let (store, _, _home) = store();
-        add(&store, "01", "");
-        assert_eq!(store.find("01").unwrap().status, Status::Lost);
-        store.take_over("01").unwrap();
-        assert_eq!(store.find("01").unwrap().status, Status::Running);
-        store.set_ended("01", Status::Flagged, 3, None, false).unwrap();
-        store.set_ended("01", Status::Done, 0, None, true).unwrap();
-        assert_eq!(store.find("01").unwrap().status, Status::Flagged);
-    }
-
-    #[test]
-    fn a_store_from_a_newer_skep_is_refused() {
-        let (store, folders, _home) = store();
-        store.0.pragma_update(None, "user_version", MIGRATIONS.len() + 1).unwrap();
-        assert!(Store::open(&folders).err().unwrap().message.contains("newer skep"));
-    }
-}
+mod tests;

@@ -16,6 +16,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use self::file::{Found, Scope};
+pub(crate) use self::schema::memory;
 use self::schema::{KEYS, Key, Kind, Say};
 use crate::egress::Flags;
 use crate::error::{Error, Result};
@@ -71,7 +72,8 @@ impl Config {
         }
         let mut user = file::parse(&path.to_string_lossy(), &bytes)?;
         for found in &mut user {
-            if matches!(found.key.name, "colony.mounts" | "network.upstream-ca") {
+            if matches!(found.key.name, "colony.mounts" | "network.upstream-ca" | "agent.*.folder" | "agent.*.plugins")
+            {
                 found.text = folders.config.join(expand_home(&found.text)).to_string_lossy().into_owned();
             }
         }
@@ -180,11 +182,22 @@ impl Effective {
             files: self.one("limits.files")?,
             processes: self.one("limits.processes")?,
             output: self.one("limits.output")?,
+            stall: self.one("limits.stall")?,
+            queue_colonies: self.one("queue.colonies")?,
+            queue_memory: schema::queue_memory(&self.one::<String>("queue.memory")?).map_err(Error::usage)?,
+            retention: self.one("retention.time")?,
+            review_repository_notes: self.one("memory.review-repo")?,
             egress: network.settings()?,
             gateway: self.gateway()?,
             rules: self.rules()?,
             jail_without: self.jail_without()?,
         })
+    }
+
+    /// A folder of the host that the setting `name` shares with colonies.
+    pub(crate) fn shared_folder(&self, name: &str) -> Result<Option<PathBuf>> {
+        let mount = self.maybe(name)?.map(|host| self.ground(Mount { host, guest: String::new(), writable: false }));
+        Ok(mount.transpose().map_err(|error| Error::usage(named(name, error)))?.map(|mount| mount.host))
     }
 
     /// Lifting applies to the defaults alone, so that what any layer adds stays.

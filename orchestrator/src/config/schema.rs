@@ -52,11 +52,13 @@ pub(super) const KEYS: &[Key] = {
     &[
         key("colony.image", One(skep_assets::BASE_IMAGE), Nothing, |_| Ok(0)),
         key("colony.cpus", One("auto"), Lower, |text| cpus(text).map(u64::from)),
-        key("colony.memory", One("2G"), Lower, |text| size(text, MIN_MEMORY, MAX_MEMORY)),
+        key("colony.memory", One("2G"), Lower, |text| memory(text).map(|size| size.0)),
         key("colony.env", List, Nothing, valid::<Variable>),
         key("colony.mounts", List, Nothing, valid::<Mount>),
         key("colony.programs", List, Nothing, |_| Ok(0)),
-        key("limits.timeout", One("2h"), Lower, |text| text.parse().map(|span: Span| span.0.as_millis() as u64)),
+        key("colony.model", Maybe, Nothing, model),
+        key("limits.timeout", One("2h"), Lower, time),
+        key("limits.stall", One("20m"), Lower, time),
         key("limits.disk", One("32G"), Lower, |text| size(text, Size(16 << 20), Size(1 << 40))),
         key("limits.files", One("2000000"), Lower, |text| number(text, 1, 1 << 32)),
         key("limits.processes", One("4096"), Lower, |text| number(text, 8, 32768)),
@@ -95,6 +97,20 @@ pub(super) const KEYS: &[Key] = {
         key("files.deny", List, Add, |_| Ok(0)),
         key("files.undeny", List, Nothing, |_| Ok(0)),
         key("files.allow-missing", One("false"), Nothing, valid::<bool>),
+        key("agent.*.command", Maybe, Nothing, |_| Ok(0)),
+        key("agent.*.resume", Maybe, Nothing, |_| Ok(0)),
+        key("agent.*.screen", Maybe, Nothing, |_| Ok(0)),
+        key("agent.*.stream", One("text"), Nothing, valid::<crate::agent::Stream>),
+        key("agent.*.folder", Maybe, Nothing, |_| Ok(0)),
+        key("agent.*.plugins", Maybe, Nothing, |_| Ok(0)),
+        key("agent.*.model", Maybe, Nothing, model),
+        key("agent.*.providers", List, Nothing, |_| Ok(0)),
+        key("mcp.*.command", Maybe, Nothing, |_| Ok(0)),
+        key("mcp.*.url", Maybe, Nothing, |_| Ok(0)),
+        key("memory.review-repo", One("true"), Nothing, valid::<bool>),
+        key("queue.colonies", One("64"), Nothing, |text| number(text, 1, 4096)),
+        key("queue.memory", One("auto"), Nothing, |text| queue_memory(text).map(|size| size.0)),
+        key("retention.time", One("14d"), Nothing, time),
         key("jail.without", List, Nothing, |text| layer(text).map(|_| 0)),
     ]
 };
@@ -105,6 +121,20 @@ pub(super) fn cpus(text: &str) -> Result<u8, String> {
         "auto" => Ok(std::thread::available_parallelism().map_or(1, |count| count.get().min(4) as u8)),
         _ => number(text, 1, VmSpec::MAX_CPUS.into()).map(|count| count as u8),
     }
+}
+
+pub(crate) fn memory(text: &str) -> Result<Size, String> {
+    size(text, MIN_MEMORY, MAX_MEMORY).map(Size)
+}
+
+/// `auto` is all that the host has.
+pub(super) fn queue_memory(text: &str) -> Result<Size, String> {
+    let host = rustix::system::sysinfo();
+    if text == "auto" { Ok(Size(host.totalram * u64::from(host.mem_unit))) } else { text.parse() }
+}
+
+fn time(text: &str) -> Result<u64, String> {
+    text.parse().map(|span: Span| span.0.as_millis() as u64)
 }
 
 pub(super) fn layer(text: &str) -> Result<Layer, String> {

@@ -70,8 +70,8 @@ impl Values {
         self.secrets.iter().find(|(_, parts)| parts.iter().any(occurs)).map(|(name, _)| &**name)
     }
 
-    pub(crate) fn redactor(&self) -> skep_redact::Redactor {
-        skep_redact::Redactor::knowing(self.secrets.values().flatten().map(Secret::expose))
+    pub(crate) fn redactor<'a>(&'a self, more: impl Iterator<Item = &'a Secret>) -> skep_redact::Redactor {
+        skep_redact::Redactor::knowing(self.secrets.values().flatten().chain(more).map(Secret::expose))
     }
 
     /// Gives a running proxy these values.

@@ -56,6 +56,10 @@ impl Link {
         Ok(Self { socket, token, keys })
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Secret> {
+        self.keys.iter().map(|key| &key.value)
+    }
+
     pub(crate) fn into_service(self, settings: &Settings) -> Result<Gateway> {
         let mut providers = Vec::new();
         for offer in &settings.offers {

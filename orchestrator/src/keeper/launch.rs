@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Stdio};
 use std::time::Instant;
 
@@ -13,7 +13,8 @@ use skep_guest::{BOOT_PORT, EGRESS_PORT};
 use skep_vmm::{Share, Vm, VmSpec};
 
 use super::pins::Pins;
-use super::watch::Inbox;
+use super::template::Machine;
+use super::watch::{Event, Inbox};
 use crate::colony::Spec;
 use crate::egress::{Supply, Values};
 use crate::error::{Context, Error, Result};
@@ -48,7 +49,7 @@ impl Drop for ProxyProcess {
     }
 }
 
-pub(super) fn start(spec: &Spec, attachment: UnixStream, inbox: &Inbox) -> Result<Running> {
+pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, inbox: &Inbox) -> Result<Running> {
     let began = Instant::now();
     let (supply, values) = Supply::start(&spec.settings.egress, &spec.folders)?;
     let mut environment = environment(spec, &values)?;
@@ -56,18 +57,23 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, inbox: &Inbox) -> Resul
     let (shares, mounts): (Vec<_>, Vec<_>) = shares(spec)?.into_iter().unzip();
     let pins = Pins::record(spec, inbox)?;
     let proxy = spawn_proxy()?;
-    let mut vm = start_vm(spec, shares)?;
+    let mut vm = start_vm(spec, &shares, inbox)?;
     let marks = [began, Instant::now()];
 
     let (settings, command) = (spec.settings.clone(), spec.command.clone());
-    let brief =
-        Brief { settings, command, environment, mounts, terminal: spec.terminal, hostile_guest: spec.hostile_guest };
+    let (terminal, hostile_guest, agent) = (spec.terminal, spec.hostile_guest, spec.agent.clone());
+    let user = rustix::process::geteuid().as_raw();
+    let brief = Brief { settings, command, environment, mounts, terminal, hostile_guest, agent, user };
     let connector = vm.connector().cannot("hand the VM to the proxy")?;
     let [boot, egress] = [BOOT_PORT, EGRESS_PORT].map(|port| vm.take_listener(port).expect("the spec listens on it"));
-    let log = File::create(spec.colony().output_log()).cannot("create the colony's output log")?;
+    let log = File::options()
+        .append(true)
+        .create(true)
+        .open(spec.colony().output_log())
+        .cannot("create the colony's output log")?;
     let (mut secrets, far_secrets) = UnixStream::pair().cannot("create a socket pair")?;
-    let fds =
-        [boot.into(), egress.into(), connector.into(), log.into(), attachment.into(), far_secrets.into(), gateway];
+    let [log, attachment, calls] = [log.into(), attachment.into(), calls.into()];
+    let fds = [boot.into(), egress.into(), connector.into(), log, attachment, calls, far_secrets.into(), gateway];
     link::send(&proxy.socket, &brief)
         .and_then(|()| link::send_descriptors(&proxy.socket, fds))
         .cannot("brief the proxy")?;
@@ -86,6 +92,14 @@ fn environment(spec: &Spec, secrets: &Values) -> Result<Vec<(String, OsString)>>
         )));
     }
     let mut environment = vec![("SKEP_COLONY".to_owned(), spec.id.clone().into())];
+    if let Some(agent) = &spec.agent {
+        if let Some(name) = secrets.find_in(agent.prompt.as_bytes()) {
+            return Err(Error::usage(format_args!("the task holds the real value of {name}; write ${name} instead")));
+        }
+        environment.push(("SKEP_TASK".to_owned(), agent.prompt.clone().into()));
+        environment.push(("SKEP_BRIEFING".to_owned(), crate::agent::prompt::BRIEFING.into()));
+        environment.extend(agent.variables.iter().map(|(name, value)| (name.clone(), value.into())));
+    }
     environment
         .extend(std::env::var_os("TERM").filter(|_| spec.terminal.is_some()).map(|term| ("TERM".to_owned(), term)));
     for variable in &spec.settings.environment {
@@ -126,6 +140,13 @@ fn shares(spec: &Spec) -> Result<Vec<(Share, Mount)>> {
             own.push(share("workspace", colony.plain_workspace(), "/workspace", true));
         }
     }
+    own.extend(colony.memory().exists().then(|| share("memory", colony.memory(), "/harness/memory", false)));
+    if let Some(agent) = &spec.agent {
+        create_private(&colony.home())?;
+        own.push(share("home", colony.home(), "/harness/home", true));
+        own.extend(agent.folder.clone().map(|folder| share("agent", folder, "/harness/agent", false)));
+        own.extend(agent.plugins.clone().map(|folder| share("plugins", folder, "/harness/plugins", false)));
+    }
     let mut shares: Vec<_> = own.into_iter().map(|(share, mount)| (share.exclusive(), mount)).collect();
 
     // The user goes on to work in a mounted folder, so its pinned paths (git hooks, editor tasks) matter there too.
@@ -140,19 +161,18 @@ fn shares(spec: &Spec) -> Result<Vec<(Share, Mount)>> {
     Ok(shares)
 }
 
-fn start_vm(spec: &Spec, shares: Vec<Share>) -> Result<Vm> {
+fn start_vm(spec: &Spec, shares: &[Share], inbox: &Inbox) -> Result<Vm> {
     let (colony, settings, assets) = (spec.colony(), &spec.settings, Assets::new(&spec.folders.cache));
-    assets.create_scratch(&colony.scratch_disk(), settings.disk.0)?;
-    let vm = VmSpec::new(assets.kernel()?, assets.image(&settings.image)?)
-        .cpus(settings.cpus)
-        .memory_mib((settings.memory.0 >> 20) as u32)
-        .initramfs(skep_guest::initramfs())
-        .disk(colony.scratch_disk())
-        .listen(BOOT_PORT)
-        .listen(EGRESS_PORT)
-        .console(File::create(colony.console_log()).cannot("create the colony's console log")?);
-    let vm = shares.into_iter().fold(vm, VmSpec::share);
-    Ok(settings.jail_without.iter().copied().fold(vm, VmSpec::danger_without).start()?)
+    if !colony.scratch_disk().exists() {
+        assets.create_scratch(&colony.scratch_disk(), settings.disk.0)?;
+    }
+    let finish = |vm: VmSpec| {
+        let console = File::create(colony.console_log()).cannot("create the colony's console log")?;
+        let vm = vm.disk(colony.scratch_disk()).listen(EGRESS_PORT).console(console);
+        Ok(shares.iter().cloned().fold(vm, VmSpec::share))
+    };
+    let machine = Machine { kernel: assets.kernel()?, image: assets.image(&settings.image)?, settings };
+    machine.start(&spec.folders.cache, finish, |warning| inbox.post()(Event::Warning(warning)))
 }
 
 fn spawn_proxy() -> Result<ProxyProcess> {

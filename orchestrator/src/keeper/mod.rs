@@ -3,6 +3,9 @@
 
 mod launch;
 mod pins;
+mod queue;
+mod reserve;
+mod template;
 mod watch;
 
 use std::io;
@@ -14,13 +17,17 @@ use std::time::Duration;
 use rustix::process::DumpableBehavior;
 use serde::{Deserialize, Serialize};
 
-use crate::colony::{Spec, Store};
+use self::reserve::Reserve;
+use crate::colony::{Spec, Status, Store};
 use crate::error::{Context, Error, Result};
-use crate::{link, publish};
+use crate::proxy::Ending;
+use crate::{call, link, memory, publish, retention};
 
 /// What a keeper tells the CLI that started it, for as long as that listens.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Notice {
+    /// The colony waits behind this many others.
+    Queued(usize),
     /// The command runs. Each phase of the start comes with its length.
     Running(Vec<(String, Duration)>),
     /// The guest is gone, and its output is complete.
@@ -48,28 +55,36 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     let spec = Spec::load(spec_file)?;
     let store = Store::open(&spec.folders)?;
     let inbox = watch::Inbox::open(cli)?;
-    store.take_over(&spec.id)?;
-    let outcome = launch::start(&spec, attachment, &inbox)
-        .and_then(|running| watch::until_end(&spec, &store, running, inbox, cli));
-    let outcome = outcome.inspect_err(|error| {
-        // If even this fails, the colony shows as lost, which is true.
-        let _ = store.set_ended(
-            &spec.id,
-            crate::colony::Status::Error,
-            error.fault.exit_code(),
-            Some(&error.message),
-            false,
-        );
-    })?;
-
-    let watch::Outcome { ending, synced, network } = outcome;
-    store.set_ended(&spec.id, ending.status, ending.code, ending.reason.as_deref(), synced)?;
+    let ((calls, socket), was_synced) = (call::listen()?, store.find(&spec.id)?.synced);
+    if let Some(signal) = queue::wait(&spec, &store, &socket, &inbox, |notice| notify(cli, notice))? {
+        let ending = Ending::stopped(signal);
+        return store.set_ended(&spec.id, &ending, was_synced).map(|()| ending.code);
+    }
+    let reserve = Reserve::make(&spec);
+    let running = memory::share(&spec, &store).and_then(|()| launch::start(&spec, attachment, calls, &inbox));
+    // A guest that never got its mounts leaves the files as they were.
+    let untouched = running.is_err() && was_synced;
+    let outcome = running.and_then(|running| watch::until_end(&spec, &store, running, inbox, cli));
+    let (mut ending, synced) = match &outcome {
+        Ok(outcome) => (outcome.ending.clone(), outcome.synced),
+        Err(error) => (Ending::new(Status::Error, error.clone()), untouched),
+    };
+    reserve.release(&mut ending);
+    // If even this fails, the colony shows as lost, which is true.
+    let recorded = store.set_ended(&spec.id, &ending, synced);
+    let network = outcome?.network;
+    recorded?;
     notify(cli, &Notice::Ended);
     let mut say = |text: String| notify(cli, &Notice::Say(text));
     network.filter(|summary| !summary.is_empty()).map(|summary| summary.to_string()).into_iter().for_each(&mut say);
     let used = crate::gateway::totals(&spec.colony()).ok().filter(|totals| totals.requests > 0);
     used.map(|totals| format!("models: {totals}")).into_iter().for_each(&mut say);
     ending.reason.into_iter().for_each(&mut say);
+    if ending.status != Status::Flagged {
+        memory::collect(&spec, &store, &mut say)?;
+    }
+    // The next keeper tries again.
+    let _ = retention::apply(&spec, &store);
     if spec.publish && ending.code == 0 {
         let kept = |error: Error| Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id)));
         publish::publish(&spec, &store, false, &mut say).map_err(kept)?;

@@ -14,6 +14,7 @@ use skep_vmm::{Exit, ExitReason, ShareEvent};
 
 use super::launch::Running;
 use super::{Notice, notify};
+use crate::agent;
 use crate::colony::{Entry, Journal, Spec, Status, Store};
 use crate::egress::Supply;
 use crate::error::{Context, Error, Fault, Result};
@@ -55,6 +56,14 @@ impl Inbox {
         let (cli, post) = (cli.try_clone().cannot("copy the CLI's socket")?, inbox.post());
         thread::spawn(move || std::iter::from_fn(|| link::receive(&cli).ok()).map(Event::Request).for_each(post));
         Ok(inbox)
+    }
+
+    /// The signal of a request to stop, if one comes within `time`.
+    pub(super) fn stop_within(&self, time: Duration) -> Option<i32> {
+        match self.receiver.recv_timeout(time) {
+            Ok(Event::Request(Request::Stop(signal))) => Some(signal),
+            _ => None,
+        }
     }
 
     /// A way for another thread to add events. Once the colony has ended, they are dropped.
@@ -168,20 +177,25 @@ impl Watch<'_> {
     /// Returns whether the VM is to be stopped now.
     fn take(&mut self, event: Event, pins: &super::pins::Pins) -> Result<bool> {
         match event {
-            Event::Request(Request::Stop(signal)) => {
-                let reason = if signal == SIGINT { "interrupted" } else { "stopped" };
-                let ending =
-                    Ending { status: Status::Stopped, code: 128 + signal as u8, reason: Some(reason.to_owned()) };
-                return Ok(self.stop(ending, signal));
-            }
+            Event::Request(Request::Stop(signal)) => return Ok(self.stop(Ending::stopped(signal), signal)),
             Event::Request(request) => self.ask(request),
             Event::Proxy(Report::Running(guest_phases)) if !self.running => {
                 (self.running, self.deadline) = (true, Instant::now() + self.spec.settings.timeout.0);
                 notify(self.cli, &Notice::Running(timeline(self.marks, guest_phases)));
-                self.store.set_running(&self.spec.id)?;
+                self.store.set_status(&self.spec.id, Status::Running)?;
             }
             Event::Proxy(Report::Running(_)) | Event::VmEnded => {}
             Event::Proxy(Report::Network(decision)) => self.journal.add(Entry::Network(decision))?,
+            Event::Proxy(Report::Agent(event)) => {
+                let status = match event {
+                    agent::Event::Question(_) => Some(Status::Waiting),
+                    agent::Event::Answer { .. } | agent::Event::Prompt { .. } => Some(Status::Running),
+                    _ => None,
+                };
+                // Whoever sees a question can answer it.
+                status.into_iter().try_for_each(|status| self.store.set_status(&self.spec.id, status))?;
+                self.journal.add(Entry::Agent(event))?;
+            }
             Event::Proxy(Report::Ended(Ending { status: Status::Flagged, reason, .. })) => {
                 return self.defeated(reason.unwrap_or_default());
             }

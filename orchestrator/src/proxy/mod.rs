@@ -1,7 +1,10 @@
 //! A colony's proxy process: all that speaks to the guest. It holds the colony's secrets and its CA's key, and is
 //! confined before it reads the first byte from the guest.
 
+mod calls;
 mod confine;
+mod console;
+mod conversation;
 mod network;
 mod session;
 
@@ -9,12 +12,14 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::console::Console;
 use self::session::{Session, Wake};
+use crate::agent::{self, Agent};
 use crate::colony::{Status, Terminal};
 use crate::egress;
 use crate::error::{Context, Error, Result};
@@ -22,7 +27,8 @@ use crate::link;
 use crate::settings::Settings;
 
 /// What the keeper tells the proxy process first. These descriptors follow: the boot listener, the egress listener,
-/// the connector, the output log, the CLI's attachment, the socket that brings the secrets' values, and the gateway's.
+/// the connector, the output log, the CLI's attachment, the listener for calls, the socket that brings the secrets'
+/// values, and the gateway's.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Brief {
     pub(crate) settings: Settings,
@@ -31,6 +37,9 @@ pub(crate) struct Brief {
     pub(crate) mounts: Vec<Mount>,
     pub(crate) terminal: Option<Terminal>,
     pub(crate) hostile_guest: bool,
+    pub(crate) agent: Option<Agent>,
+    /// The only user whose calls are taken.
+    pub(crate) user: u32,
 }
 
 /// Where in the guest a share goes.
@@ -47,6 +56,7 @@ pub(crate) enum Report {
     /// The guest is up and has the command. Each phase of its boot comes with when it ended, by the guest's clock.
     Running(Vec<(String, Duration)>),
     Network(skep_proxy::Event),
+    Agent(agent::Event),
     /// The command is over, or can no longer be followed.
     Ended(Ending),
     /// The last report.
@@ -69,6 +79,11 @@ impl Ending {
         Self { status, code: error.fault.exit_code(), reason: Some(error.message) }
     }
 
+    pub(crate) fn stopped(signal: i32) -> Self {
+        let reason = if signal == libc::SIGINT { "interrupted" } else { "stopped" };
+        Self { status: Status::Stopped, code: 128 + signal as u8, reason: Some(reason.to_owned()) }
+    }
+
     pub(crate) fn defeat(control: impl std::fmt::Display) -> Self {
         Self::new(Status::Flagged, Error::new(crate::error::Fault::Policy, control))
     }
@@ -81,10 +96,12 @@ struct Reporter(Arc<Mutex<UnixStream>>);
 impl Reporter {
     fn send(&self, report: &Report) {
         // If the keeper is gone, the thread that reads its requests ends the process.
-        if let Ok(socket) = self.0.lock() {
-            let _ = link::send(&*socket, report);
-        }
+        let _ = link::send(&*lock(&self.0), report);
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The process's `main`. Its standard input is a socket to the keeper.
@@ -97,7 +114,7 @@ pub(crate) fn run() -> Result<()> {
 
 fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     let brief: Brief = link::receive(&keeper).cannot("read the proxy's brief")?;
-    let [boot, egress, connector, log, attachment, supply, gateway] =
+    let [boot, egress, connector, log, attachment, calls, supply, gateway] =
         link::receive_descriptors(&keeper).cannot("receive the proxy's descriptors")?;
     rustix::thread::set_name(c"skep-proxy").cannot("name the process")?;
     egress::raise_open_file_limit();
@@ -107,10 +124,11 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     let values = egress::Values::receive(&mut supply).cannot("receive the secrets")?;
     let values = values.ok_or("the keeper is gone").cannot("receive the secrets")?;
     let events = reporter.clone();
-    let gateway = crate::gateway::Link::receive(gateway)?.into_service(&brief.settings.gateway)?;
+    let gateway = crate::gateway::Link::receive(gateway)?;
+    let redactor = values.redactor(gateway.keys());
+    let gateway = gateway.into_service(&brief.settings.gateway)?;
     let proxy = egress::builder(&brief.settings.egress, &values)?.service(gateway);
     let proxy = proxy.events(move |event| events.send(&Report::Network(event))).build().map_err(Error::usage)?;
-    let redactor = values.redactor();
     drop(values);
 
     let (wake, woken) = mpsc::channel();
@@ -124,8 +142,10 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
         std::process::exit(1)
     });
 
-    let session = Session { brief, connector: connector.into(), reporter: reporter.clone(), redactor, wake, woken };
-    let synced = session.run(boot.into(), &proxy, log.into(), attachment.into());
+    let console = Arc::new(Console::new(log.into(), brief.settings.output, &redactor)?);
+    let session = Session { brief, reporter: reporter.clone(), console: console.clone(), redactor, wake, woken };
+    let synced = session.run((boot.into(), connector.into()), &proxy, attachment.into(), calls.into());
+    console.close();
     reporter.send(&Report::Finished { synced, network: proxy.summary() });
     Ok(())
 }

@@ -1,27 +1,29 @@
-//! One command's life in the guest: boot, run, and stop.
+//! A colony's life in the guest: boot, its command or its agent's turns, and stop.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{Receiver, Sender};
+use std::ffi::OsString;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 
-use skep_guest::{AGENT_PORT, Boot, Command, Event, Execution, Guest, Input, Outcome};
+use skep_guest::{AGENT_PORT, Boot, Command, Event, Execution, Guest, Outcome};
 use skep_proxy::Proxy;
 use skep_redact::Redactor;
 use skep_vmm::{Connector, Listener};
 
+use super::calls::{Calls, Partner};
+use super::console::Console;
+use super::conversation::Conversation;
 use super::{Brief, Ending, Report, Reporter};
-use crate::colony::Status;
+use crate::colony::{Status, Terminal};
 use crate::error::{Error, Fault};
 use crate::link::{self, Request};
-use crate::settings::Size;
 
 /// How long a command has to end by itself after it is told to stop.
 const GRACE: Duration = Duration::from_secs(2);
 /// The keeper has its own, shorter deadlines for the boot and the final sync, and kills this process when one passes.
-const NO_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+const NO_DEADLINE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 pub(super) enum Wake {
     Request(Request),
@@ -30,28 +32,57 @@ pub(super) enum Wake {
 
 pub(super) struct Session {
     pub(super) brief: Brief,
-    pub(super) connector: Connector,
     pub(super) reporter: Reporter,
+    pub(super) console: Arc<Console>,
     pub(super) redactor: Redactor,
     pub(super) wake: Sender<Wake>,
     pub(super) woken: Receiver<Wake>,
 }
 
-impl Session {
-    /// Returns whether the guest acknowledged its final sync.
-    pub(super) fn run(self, boot: Listener, proxy: &Proxy, log: File, attachment: UnixStream) -> bool {
-        let stopped = self.boot(boot, proxy).and_then(|guest| {
-            let execution = guest.exec(self.connect()?, &self.command(proxy))?;
-            let phases = guest.timings().iter().map(|(phase, end)| (phase.to_string(), *end));
-            self.reporter.send(&Report::Running(phases.collect()));
-            self.follow(execution, log, attachment);
-            guest.stop(self.connect()?, NO_DEADLINE)
-        });
-        stopped.map_err(|error| self.reporter.send(&Report::Ended(broken(error)))).is_ok()
+/// Starts commands in a guest that has booted.
+pub(super) struct Shell {
+    guest: Guest,
+    connector: Connector,
+    environment: Vec<(String, OsString)>,
+}
+
+impl Shell {
+    pub(super) fn exec(
+        &self,
+        words: &[OsString],
+        terminal: Option<Terminal>,
+        task: Option<&str>,
+    ) -> Result<Execution, Ending> {
+        let (program, arguments) = words.split_first().map(|(first, rest)| (first.clone(), rest)).unwrap_or_default();
+        let mut command = Command::new(program).args(arguments).cwd("/workspace");
+        command = self.environment.iter().fold(command, |command, (name, value)| command.env(name, value));
+        command = task.iter().fold(command, |command, task| command.env("SKEP_TASK", task));
+        command = terminal.iter().fold(command, |command, size| command.terminal(size.rows, size.columns));
+        self.guest.exec(self.connect()?, &command).map_err(broken)
     }
 
-    fn connect(&self) -> Result<UnixStream, skep_guest::Error> {
-        self.connector.connect(AGENT_PORT).map_err(skep_guest::Error::Lost)
+    fn connect(&self) -> Result<UnixStream, Ending> {
+        self.connector.connect(AGENT_PORT).map_err(|cause| broken(skep_guest::Error::Lost(cause)))
+    }
+}
+
+impl Session {
+    /// Returns whether the guest acknowledged its final sync.
+    pub(super) fn run(
+        self,
+        (boot, connector): (Listener, Connector),
+        proxy: &Proxy,
+        attachment: UnixStream,
+        calls: UnixListener,
+    ) -> bool {
+        let stopped = self.boot(boot, proxy).map_err(broken).and_then(|guest| {
+            let placeholders = proxy.placeholders().map(|(name, value)| (name.to_string(), value.into()));
+            let environment = self.brief.environment.iter().cloned().chain(placeholders).collect();
+            let shell = Arc::new(Shell { guest, connector, environment });
+            self.work(&shell, attachment, calls)?;
+            shell.guest.stop(shell.connect()?, NO_DEADLINE).map_err(broken)
+        });
+        stopped.map_err(|ending| self.reporter.send(&Report::Ended(ending))).is_ok()
     }
 
     /// The listener is dropped here, so that nothing in the guest can ask for the token a second time.
@@ -71,85 +102,90 @@ impl Session {
         boot.send(listener.accept().map_err(skep_guest::Error::Lost)?, NO_DEADLINE)
     }
 
-    fn command(&self, proxy: &Proxy) -> Command {
-        let mut words = self.brief.command.iter();
-        let mut command = Command::new(words.next().cloned().unwrap_or_default()).args(words).cwd("/workspace");
-        for (name, value) in &self.brief.environment {
-            command = command.env(name, value);
-        }
-        for (name, placeholder) in proxy.placeholders() {
-            command = command.env(name, placeholder);
-        }
-        match self.brief.terminal {
-            Some(terminal) => command.terminal(terminal.rows, terminal.columns),
-            None => command,
+    /// Runs the command, or the agent for as long as it has follow-ups.
+    fn work(&self, shell: &Arc<Shell>, attachment: UnixStream, calls: UnixListener) -> Result<(), Ending> {
+        let Brief { command, terminal, agent, .. } = &self.brief;
+        let agent = agent.as_ref().filter(|agent| agent.task.is_some());
+        let conversation = agent.map(|agent| Arc::new(Conversation::new(agent, self.reporter.clone())));
+        let mut prompt = agent.map(|agent| agent.prompt.clone());
+        let mut execution = shell.exec(command, *terminal, prompt.as_deref())?;
+        let phases = shell.guest.timings().iter().map(|(phase, end)| (phase.to_string(), *end));
+        self.reporter.send(&Report::Running(phases.collect()));
+
+        let partner = match &conversation {
+            Some(conversation) => Partner::Agent(conversation.clone()),
+            None => {
+                self.console.attach(attachment, execution.input(), terminal.is_none());
+                Partner::Command(self.console.clone(), execution.input())
+            }
+        };
+        let (reporter, redactor) = (self.reporter.clone(), self.redactor.clone());
+        Calls { shell: shell.clone(), partner, reporter, redactor }.answer(calls, self.brief.user);
+        loop {
+            if let Some((conversation, prompt)) = conversation.as_ref().zip(prompt) {
+                conversation.begin(&prompt, execution.input());
+            }
+            let (ending, undisturbed) = self.follow(execution, conversation.clone());
+            let go_on = undisturbed && ending.as_ref().is_some_and(|ending| ending.status == Status::Done);
+            prompt = conversation.as_ref().and_then(|conversation| conversation.next_turn(go_on));
+            match agent.zip(prompt.as_deref()) {
+                Some((agent, prompt)) => execution = shell.exec(&agent.command(true), None, Some(prompt))?,
+                None => {
+                    ending.into_iter().for_each(|ending| self.reporter.send(&Report::Ended(ending)));
+                    return Ok(());
+                }
+            }
         }
     }
 
-    /// Returns when the command has ended, or has been told to and has had its grace.
-    fn follow(&self, execution: Execution, log: File, attachment: UnixStream) {
-        let input = execution.input();
-        let attachment = std::sync::Arc::new(attachment);
-        let (stdin, from_cli) = (input.clone(), attachment.clone());
-        thread::spawn(move || feed(&from_cli, stdin));
-        let (wake, limit, redactor) = (self.wake.clone(), self.brief.settings.output, self.redactor.clone());
-        let program = self.brief.command.first().cloned().unwrap_or_default();
+    /// Returns how the command ended, unless it was told to and had its grace, and whether it was left to itself.
+    fn follow(&self, execution: Execution, conversation: Option<Arc<Conversation>>) -> (Option<Ending>, bool) {
+        let (input, wake, console) = (execution.input(), self.wake.clone(), self.console.clone());
+        let (program, listener) = (self.brief.command.first().cloned().unwrap_or_default(), conversation.clone());
         thread::spawn(move || {
-            let ending = match relay(execution, [(); 2].map(|()| redactor.writer(&log)), &attachment, limit) {
-                Ok(outcome) => ended(outcome, &program.to_string_lossy()),
-                Err(ending) => ending,
-            };
-            wake.send(Wake::Ended(ending))
+            let ending = relay(execution, &program, |tag, bytes| {
+                console.write(tag, bytes).map(|()| listener.iter().for_each(|listener| listener.hear(tag, bytes)))
+            });
+            wake.send(Wake::Ended(listener.into_iter().fold(ending, |ending, listener| listener.finish(ending))))
         });
 
-        let mut patience = NO_DEADLINE * 365;
-        while let Ok(wake) = self.woken.recv_timeout(patience) {
-            // If the guest is gone, the output thread says so.
-            let _ = match wake {
-                Wake::Ended(ending) => return self.reporter.send(&Report::Ended(ending)),
-                Wake::Request(Request::Resize(terminal)) => input.resize(terminal.rows, terminal.columns),
-                Wake::Request(Request::Signal(signal)) => input.signal(signal),
-                Wake::Request(Request::Stop(signal)) => {
-                    patience = GRACE;
-                    input.signal(signal)
-                }
-            };
+        let (stall, mut stopping) = (self.brief.settings.stall, false);
+        loop {
+            let until_stall = conversation.as_ref().map(|talk| stall.0.saturating_sub(talk.silence()));
+            let request =
+                match self.woken.recv_timeout(if stopping { GRACE } else { until_stall.unwrap_or(NO_DEADLINE) }) {
+                    Ok(Wake::Ended(ending)) => return (Some(ending), !stopping),
+                    Ok(Wake::Request(request)) => request,
+                    Err(RecvTimeoutError::Timeout) if !stopping && until_stall != Some(Duration::ZERO) => continue,
+                    Err(RecvTimeoutError::Timeout) if !stopping => {
+                        let reason = format_args!("the agent said nothing for {stall}; `limits.stall` gives it longer");
+                        self.reporter
+                            .send(&Report::Ended(Ending::new(Status::Stalled, Error::new(Fault::Timeout, reason))));
+                        Request::Stop(libc::SIGTERM)
+                    }
+                    Err(_) => return (None, false),
+                };
+            stopping |= matches!(request, Request::Stop(_));
+            super::console::pass(request, &input);
         }
     }
 }
 
-/// Copies the CLI's standard input to the command. It ends when either does.
-fn feed(mut attachment: &UnixStream, mut stdin: Input) {
-    let _ = io::copy(&mut attachment, &mut stdin);
-    let _ = stdin.close_stdin();
-}
-
-/// Copies the command's output to the CLI as it is, and to its log through a redactor for each of stdout and stderr.
-fn relay(
+/// Hands a command's output to `take` until either ends.
+pub(super) fn relay(
     mut execution: Execution,
-    mut logs: [impl Write; 2],
-    attachment: &UnixStream,
-    limit: Size,
-) -> Result<Outcome, Ending> {
-    let (mut room, mut attached) = (limit.0, true);
+    program: &OsString,
+    mut take: impl FnMut(u8, &[u8]) -> Result<(), Ending>,
+) -> Ending {
     loop {
-        let (tag, bytes) = match execution.next_event().map_err(broken)? {
-            Event::Stdout(bytes) => (link::STDOUT, bytes),
-            Event::Stderr(bytes) => (link::STDERR, bytes),
-            Event::Exit(outcome) => return Ok(outcome),
-            #[allow(unreachable_patterns)]
-            _ => continue,
+        let taken = match execution.next_event() {
+            Ok(Event::Stdout(bytes)) => take(link::STDOUT, bytes),
+            Ok(Event::Stderr(bytes)) => take(link::STDERR, bytes),
+            Ok(Event::Exit(outcome)) => Err(ended(outcome, &program.to_string_lossy())),
+            Err(error) => Err(broken(error)),
         };
-        let kept = &bytes[..room.min(bytes.len() as u64) as usize];
-        room -= kept.len() as u64;
-        let unlogged = |error| Error::failed(format_args!("cannot write the colony's output log: {error}"));
-        let log = &mut logs[usize::from(tag == link::STDERR)];
-        log.write_all(kept).map_err(|error| Ending::new(Status::Error, unlogged(error)))?;
-        // The colony goes on without a CLI.
-        attached = attached && link::send_frame(attachment, tag, kept).is_ok();
-        if kept.len() < bytes.len() {
-            let reason = format_args!("the command printed more than {limit}; raise `limits.output`");
-            return Err(Ending::new(Status::OutputLimit, Error::new(Fault::Policy, reason)));
+        if let Err(ending) = taken {
+            return ending;
         }
     }
 }

@@ -1,29 +1,25 @@
 //! `skep run` from the user's side: their streams, their signals, and the keeper's notices.
 
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGPIPE, SIGTERM, SIGWINCH};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
-use super::{Order, Screen, Started};
-use crate::colony::{Colony, Spec, Status, Store, Terminal};
+use super::streams::{self, Manner, Streams};
+use super::view::{self, View};
+use super::{Order, Started};
+use crate::colony::{Colony, Spec, Status, Store};
 use crate::config::Config;
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
 use crate::keeper::Notice;
 use crate::link::{self, Request};
 use crate::text;
-
-/// On a terminal Ctrl-C belongs to the command. This many in a row, this fast, stop the colony all the same.
-const INSIST: (usize, Duration) = (3, Duration::from_secs(2));
-const CTRL_C: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Style {
@@ -53,19 +49,12 @@ impl Attendant {
         thread::spawn(move || {
             for signal in signals.forever() {
                 match signal {
-                    SIGWINCH => Self::terminal().into_iter().for_each(|size| copy.ask(Request::Resize(size))),
+                    SIGWINCH => streams::terminal().into_iter().for_each(|size| copy.ask(Request::Resize(size))),
                     _ => copy.ask(Request::Stop(signal)),
                 }
             }
         });
         Ok(attendant)
-    }
-
-    /// The size of the user's terminal, if all three standard streams are one.
-    pub(crate) fn terminal() -> Option<Terminal> {
-        let size = termios::tcgetwinsize(io::stdout()).ok()?;
-        let (rows, columns) = if size.ws_col == 0 { (24, 80) } else { (size.ws_row, size.ws_col) };
-        (termios::isatty(io::stdin()) && termios::isatty(io::stderr())).then_some(Terminal { rows, columns })
     }
 
     pub(crate) fn say(&self, message: String) {
@@ -81,34 +70,46 @@ impl Attendant {
         let discard = |error: Error| store.remove(&colony.id).and_then(|()| colony.remove()).err().unwrap_or(error);
 
         let spec = plan.prepare(&colony, &store, &mut |text| self.say(text)).map_err(discard)?;
-        let mut stage = self.stage();
-        let started = super::start_keeper(&colony).map_err(discard)?;
-        *stage = Stage::Kept(started.link.try_clone().cannot("copy the keeper's socket")?);
-        drop(stage);
-
+        let started = self.hand_over(&colony).map_err(discard)?;
         let outcome = self.follow(&spec, started, began.elapsed());
         // With no VM there was no work, and a command line that was refused for a secret in it must not stay on disk.
-        if !colony.output_log().exists() && store.find(&colony.id)?.status != Status::Starting {
+        if !colony.output_log().exists() && !store.find(&colony.id)?.status.is_live() {
             return outcome.map_err(discard);
         }
         self.sign_off(&spec, &store)?;
         outcome
     }
 
-    fn follow(
-        &self,
-        spec: &Spec,
-        Started { mut keeper, link, attachment }: Started,
-        preparing: Duration,
-    ) -> Result<u8> {
-        let (attachment, mut output, mut raw) = (Arc::new(attachment), None::<thread::JoinHandle<()>>, None);
+    /// Runs a colony that has been [reopened](super::reopen).
+    pub(crate) fn run_again(&self, spec: &Spec, store: &Store) -> Result<u8> {
+        let outcome = self.follow(spec, self.hand_over(&spec.colony())?, Duration::ZERO);
+        self.sign_off(spec, store)?;
+        outcome
+    }
+
+    fn hand_over(&self, colony: &Colony) -> Result<Started> {
+        let mut stage = self.stage();
+        let started = super::start_keeper(colony)?;
+        *stage = Stage::Kept(started.link.try_clone().cannot("copy the keeper's socket")?);
+        Ok(started)
+    }
+
+    fn follow(&self, spec: &Spec, started: Started, preparing: Duration) -> Result<u8> {
+        let Started { mut keeper, link, attachment } = started;
+        let (streams, ended, mut output) = (Streams::new(attachment), Arc::new(AtomicBool::new(false)), None);
         let outcome = loop {
             let notice = link::receive(&link);
             if matches!(notice, Ok(Notice::Ended | Notice::Finished(_)) | Err(_)) {
-                output.take().map(thread::JoinHandle::join);
-                raw.take();
+                ended.store(true, Ordering::SeqCst);
+                output.take().inspect(|shown: &JoinHandle<()>| shown.thread().unpark()).map(JoinHandle::join);
             }
             match notice {
+                Ok(Notice::Queued(ahead)) => {
+                    self.say(format!("queued behind {ahead}; `queue.colonies` and `queue.memory` set how many run"));
+                    if self.style.detach {
+                        return Ok(0);
+                    }
+                }
                 Ok(Notice::Running(phases)) => {
                     if self.style.timings {
                         self.say(timeline(preparing, phases));
@@ -116,11 +117,7 @@ impl Attendant {
                     if self.style.detach {
                         return Ok(0);
                     }
-                    raw = spec.terminal.and_then(|_| RawMode::enter());
-                    let (input, to_keeper, is_raw) = (self.clone(), attachment.clone(), raw.is_some());
-                    thread::spawn(move || input.send_input(&to_keeper, is_raw));
-                    let (screen, from_keeper) = (self.clone(), attachment.clone());
-                    output = Some(thread::spawn(move || screen.show_output(&from_keeper)));
+                    output = Some(self.show(spec, streams.clone(), ended.clone()));
                 }
                 Ok(Notice::Ended) => {}
                 Ok(Notice::Say(text)) => self.say(text),
@@ -135,6 +132,26 @@ impl Attendant {
         outcome
     }
 
+    /// Shows the agent's conversation, or joins the command's streams, until the colony has `ended`.
+    fn show(&self, spec: &Spec, streams: Streams, ended: Arc<AtomicBool>) -> JoinHandle<()> {
+        if let Some(agent) = spec.headless_agent() {
+            let (subject, json, offset) = (view::Subject::Conversation, self.style.json, agent.events_before);
+            let view = View { colony: spec.colony(), subject, json, offset };
+            view::take_replies(spec.folders.clone(), spec.id.clone());
+            return thread::spawn(move || {
+                view.follow(|| Ok(ended.load(Ordering::SeqCst))).err().into_iter().for_each(text::say);
+            });
+        }
+        let (attendant, insisted) = (self.clone(), self.clone());
+        let manner = Manner {
+            raw: spec.terminal.is_some(),
+            owns_stdin: true,
+            farewell: Some(farewell(&spec.id)),
+            on_insist: Box::new(move || insisted.ask(Request::Stop(SIGINT))),
+        };
+        thread::spawn(move || drop(streams.join(manner, |request| attendant.ask(request))))
+    }
+
     /// Says where the work is.
     fn sign_off(&self, spec: &Spec, store: &Store) -> Result<()> {
         let record = store.find(&spec.id)?;
@@ -143,6 +160,11 @@ impl Attendant {
             Style { detach: true, json: true, .. } => println!("{}", text::json(&record)),
             Style { detach: true, .. } => println!("{id}"),
             Style { json: true, .. } => eprintln!("{}", text::json(&record)),
+            _ if spec.agent.is_some() && status != Status::Done && status != Status::Flagged => {
+                text::say(format_args!(
+                    "colony {id} {status}; its work is kept, and `skep resume {id}` goes on with it"
+                ));
+            }
             _ if spec.checkout.is_some() && !spec.publish => {
                 text::say(format_args!(
                     "colony {id} {status}; `skep diff {id}` shows its work, `skep apply {id}` takes it"
@@ -174,63 +196,14 @@ impl Attendant {
             _ => {}
         }
     }
+}
 
-    fn send_input(&self, mut attachment: &UnixStream, raw: bool) {
-        // A background job that reads its terminal is stopped, so it gets no input.
-        let in_background = termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
-        let (mut buffer, mut presses) = (vec![0; 64 << 10], Vec::<Instant>::new());
-        while !in_background && let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
-            for &byte in buffer[..count].iter().filter(|_| raw) {
-                presses.retain(|press| byte == CTRL_C && press.elapsed() < INSIST.1);
-                presses.extend((byte == CTRL_C).then(Instant::now));
-                if presses.len() == INSIST.0 {
-                    self.ask(Request::Stop(SIGINT));
-                }
-            }
-            if attachment.write_all(&buffer[..count]).is_err() {
-                break;
-            }
-        }
-        let _ = attachment.shutdown(Shutdown::Write);
-    }
-
-    fn show_output(&self, attachment: &UnixStream) {
-        let (mut stdout, mut stderr) = (Screen::new(io::stdout()), Screen::new(io::stderr()));
-        let (mut attachment, mut bytes) = (io::BufReader::new(attachment), Vec::new());
-        while let Ok(tag) = link::receive_frame(&mut attachment, &mut bytes) {
-            let shown = if tag == link::STDERR { stderr.write_all(&bytes) } else { stdout.write_all(&bytes) };
-            // The command learns that its reader has gone as it would without skep.
-            if shown.is_err() {
-                self.ask(Request::Signal(SIGPIPE));
-            }
-        }
-    }
+pub(crate) fn farewell(id: &str) -> String {
+    format!("colony {id} runs on; `skep attach {id}` joins it again")
 }
 
 fn timeline(preparing: Duration, phases: Vec<(String, Duration)>) -> String {
     let phases = [("checks and checkout".to_owned(), preparing)].into_iter().chain(phases);
     let lines = phases.map(|(name, length)| format!("\n{:>9.1} ms  {name}", length.as_secs_f64() * 1e3));
     format!("the start took:{}", lines.collect::<String>())
-}
-
-/// Keys go to the colony's terminal untouched, until this is dropped.
-struct RawMode(Termios);
-
-impl RawMode {
-    fn enter() -> Option<Self> {
-        termios::tcgetpgrp(io::stdin()).ok().filter(|group| *group == rustix::process::getpgrp())?;
-        let before = termios::tcgetattr(io::stdin()).ok()?;
-        let mut raw = before.clone();
-        raw.make_raw();
-        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw).ok()?;
-        Some(Self(before))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        // What the terminal has typed in answer to the colony's queries must not reach the user's shell.
-        let _ = termios::tcflush(io::stdin(), QueueSelector::IFlush);
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, &self.0);
-    }
 }

@@ -1,7 +1,10 @@
 //! Starts a colony: checks what can be checked, lays out its folder, and hands it to a keeper.
 
 mod attend;
+mod resume;
 mod screen;
+pub(crate) mod streams;
+pub(crate) mod view;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -13,8 +16,10 @@ use std::process::Child;
 use skep_assets::Assets;
 use skep_git::{Git, Source};
 
-pub(crate) use self::attend::{Attendant, Style};
+pub(crate) use self::attend::{Attendant, Style, farewell};
+pub(crate) use self::resume::reopen;
 pub(crate) use self::screen::Screen;
+use crate::agent::Agent;
 use crate::colony::{Colony, Spec, Store, Terminal};
 use crate::config::{self, Config, Subject};
 use crate::error::{Context, Error, Result};
@@ -28,10 +33,20 @@ pub(crate) struct Order {
     pub(crate) repository: Option<OsString>,
     pub(crate) base: Option<String>,
     pub(crate) dirty: bool,
-    pub(crate) command: Vec<OsString>,
+    pub(crate) work: Work,
     pub(crate) terminal: Option<Terminal>,
     pub(crate) publish: bool,
     pub(crate) hostile_guest: bool,
+}
+
+pub(crate) enum Work {
+    Command(Vec<OsString>),
+    /// Without a task, the agent shows its own screen. The prompt is the task with any untrusted text.
+    Agent {
+        name: String,
+        task: Option<String>,
+        prompt: String,
+    },
 }
 
 /// An order that has passed every check that needs no colony.
@@ -40,6 +55,7 @@ pub(crate) struct Plan {
     folders: Folders,
     source: Option<Source>,
     settings: Settings,
+    agent: Option<Agent>,
 }
 
 /// A keeper that has just started, with the sockets to it.
@@ -60,30 +76,39 @@ pub(crate) fn resolve(repository: &OsStr, base: Option<&str>, folders: &Folders)
 impl Order {
     pub(crate) fn check(self, folders: Folders, config: &Config, say: &mut dyn FnMut(String)) -> Result<Plan> {
         // A mistake of the user's is named first, unless finding it would take a clone.
-        let kvm = check_kvm();
         if self
             .repository
             .as_ref()
             .is_some_and(|place| place.as_encoded_bytes().contains(&b':') && !Path::new(place).exists())
         {
-            kvm.clone()?;
+            check_kvm()?;
         }
         let found = self.repository.as_ref().map(|place| resolve(place, self.base.as_deref(), &folders));
         let (source, subject) = found.transpose()?.unzip();
         let effective = config.for_subject(&subject.unwrap_or_default())?;
         let mut settings = effective.settings()?;
-        let task = self.command.join(OsStr::new(" "));
-        let warnings = gateway::admit(&mut settings, &task.to_string_lossy(), source.as_ref(), &folders)?;
-        kvm?;
-        let assets = Assets::new(&folders.cache);
-        assets.image(&settings.image)?;
-        assets.kernel()?;
+        let (mut agent, task) = match &self.work {
+            Work::Command(command) => (None, command.join(OsStr::new(" ")).to_string_lossy().into_owned()),
+            Work::Agent { name, task, prompt } => (
+                Some(Agent::find(name, task.clone(), prompt.clone(), &effective, &mut settings.gateway)?),
+                prompt.clone(),
+            ),
+        };
+        let warnings = gateway::admit(&mut settings, &task, source.as_ref(), &folders)?;
+        check_assets(&folders, &settings)?;
+        agent.iter_mut().try_for_each(|agent| agent.install(&folders, crate::cli::ensure))?;
         if self.publish {
             publish::check_write_switch()?;
         }
         effective.ignored.into_iter().chain(warnings).for_each(say);
-        Ok(Plan { order: self, folders, source, settings })
+        Ok(Plan { order: self, folders, source, settings, agent })
     }
+}
+
+fn check_assets(folders: &Folders, settings: &Settings) -> Result<()> {
+    check_kvm()?;
+    let assets = Assets::new(&folders.cache);
+    Ok(assets.image(&settings.image).and_then(|_| assets.kernel()).map(drop)?)
 }
 
 pub(crate) fn check_kvm() -> Result<()> {
@@ -99,8 +124,13 @@ impl Plan {
 
     /// Fills the colony's folder, and adds the colony to the store.
     pub(crate) fn prepare(self, colony: &Colony, store: &Store, say: &mut dyn FnMut(String)) -> Result<Spec> {
-        let Self { order, folders, source, settings } = self;
-        let mut spec = Spec::new(colony, folders, settings, order.command);
+        let Self { order, folders, source, settings, agent } = self;
+        let command = match order.work {
+            Work::Command(command) => command,
+            Work::Agent { .. } => agent.iter().flat_map(|agent| agent.command(false)).collect(),
+        };
+        let mut spec = Spec::new(colony, folders, settings, command);
+        spec.agent = agent;
         (spec.terminal, spec.publish, spec.hostile_guest) = (order.terminal, order.publish, order.hostile_guest);
         if let Some(source) = source {
             let uncommitted = if order.dirty || order.base.is_some() { Vec::new() } else { source.uncommitted()? };
@@ -115,6 +145,7 @@ impl Plan {
             if order.publish {
                 checkout.check_publish(&Git::from_env(), &colony.id)?.warnings().into_iter().for_each(say);
             }
+            spec.repository = source.origin().or_else(|| Some(source.name().to_owned()));
             spec.checkout = Some(checkout);
         }
         spec.save()?;

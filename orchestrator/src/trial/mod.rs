@@ -79,10 +79,3 @@ impl Trial {
         command.env("HOME", self.folder.join("home")).env("GIT_CONFIG_NOSYSTEM", "1")
     }
 }
-
-/// A fresh random word, for a made-up key or a canary.
-pub(crate) fn random_word() -> Result<String> {
-    let mut bytes = [0; 16];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).cannot("draw random bytes")?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
-}

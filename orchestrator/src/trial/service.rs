@@ -37,7 +37,7 @@ impl Service {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("listen on loopback")?;
         let port = listener.local_addr().cannot("listen on loopback")?.port();
 
-        let key = format!("demo_{}", super::random_word()?);
+        let key = format!("demo_{}", crate::text::random_word()?);
         let service = Self { port, key, certificate: identity.cert.pem(), requests: Arc::default() };
         let serving = service.clone();
         thread::spawn(move || {

@@ -63,7 +63,7 @@ pub(super) struct Fixture {
 
 impl Fixture {
     pub(super) fn open(ports: &'static [u16]) -> Result<Self> {
-        let fixture = Self { ports, greeting: crate::trial::random_word()?, visits: Arc::default() };
+        let fixture = Self { ports, greeting: crate::text::random_word()?, visits: Arc::default() };
         for &port in ports {
             let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).cannot("open a fixture")?;
             let (greeting, visits) = (fixture.greeting.clone(), fixture.visits.clone());

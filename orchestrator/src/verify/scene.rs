@@ -6,7 +6,8 @@ use super::inmate::Inmate;
 use super::network::{Fixture, METADATA, PRIVATE};
 use crate::error::{Context, Result};
 use crate::folders::Folders;
-use crate::trial::{Service, Trial, random_word};
+use crate::text::random_word;
+use crate::trial::{Service, Trial};
 
 pub(super) const BOUND_HOST: &str = "bound.verify.test";
 pub(super) const OTHER_HOST: &str = "other.verify.test";

@@ -3,6 +3,9 @@
 #[path = "../user/mod.rs"]
 mod user;
 
+mod agents;
+mod gateway;
 mod lifecycle;
 mod repository;
+mod template;
 mod wall;

@@ -130,6 +130,23 @@ impl User {
         value.as_str().map_or_else(|| value.to_string(), str::to_owned)
     }
 
+    /// Returns once a colony has that status, and fails if it ends with another.
+    #[track_caller]
+    pub fn await_status(&self, id: &str, wanted: &str) {
+        let mut seen_live = false;
+        for _ in 0..3600 {
+            let record: Value = serde_json::from_str(&self.skep(&["status", "--json", id]).ok().stdout).unwrap();
+            if record["status"] == wanted {
+                return;
+            }
+            let live = ["queued", "starting", "running", "waiting"].iter().any(|live| record["status"] == *live);
+            assert!(live || !seen_live, "{record}\n{}", self.skep(&["logs", id]).stdout);
+            seen_live |= live;
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        panic!("colony {id} never became {wanted}");
+    }
+
     pub fn colony_folder(&self) -> PathBuf {
         self.path(".local/state/skep/colonies").join(self.newest("id"))
     }

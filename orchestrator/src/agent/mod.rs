@@ -1,0 +1,209 @@
+//! Coding agents: how each is started, what it is told, and how its stream becomes [`Event`]s.
+//!
+//! Every agent runs one process for each turn. Its conversation is in `/harness/home`, a share, so that a later turn or
+//! a later VM goes on with it.
+
+mod claude;
+mod codex;
+mod event;
+pub(crate) mod prompt;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use skep_assets::{Assets, Recipe};
+
+pub(crate) use self::claude::permit;
+pub(crate) use self::event::{Event, Heard, Question};
+use crate::config::Effective;
+use crate::error::{Error, Result};
+use crate::folders::Folders;
+use crate::gateway;
+
+/// An agent as one colony runs it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Agent {
+    pub(crate) name: String,
+    pub(crate) stream: Stream,
+    /// It is shared as `/harness/agent`.
+    pub(crate) folder: Option<PathBuf>,
+    /// Whether that folder is one of skep's assets.
+    fetched: bool,
+    /// It is shared as `/harness/plugins`.
+    pub(crate) plugins: Option<PathBuf>,
+    /// Shell scripts: to begin a conversation, and to go on with one.
+    scripts: [Option<String>; 2],
+    pub(crate) variables: Vec<(String, String)>,
+    /// What the user asked for first. Without it the agent shows its own screen.
+    pub(crate) task: Option<String>,
+    /// What the next turn is told.
+    pub(crate) prompt: String,
+    /// Whether there is a conversation to go on with.
+    pub(crate) begun: bool,
+    /// The length of the event log when `prompt` was set.
+    pub(crate) events_before: u64,
+}
+
+/// What an agent prints.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Stream {
+    Text,
+    Claude,
+    Codex,
+}
+
+impl FromStr for Stream {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        serde_json::from_value(text.to_ascii_lowercase().into())
+            .map_err(|_| format!("{text:?} is not a kind of stream; they are text, claude and codex"))
+    }
+}
+
+impl Stream {
+    pub(crate) fn parse(self, line: &[u8]) -> Vec<Heard> {
+        let object = || serde_json::from_slice(line).ok().filter(serde_json::Value::is_object);
+        let parsed = match self {
+            Self::Text => None,
+            Self::Claude => object().map(|object| claude::parse(&object)),
+            Self::Codex => object().map(|object| codex::parse(&object)),
+        };
+        parsed.unwrap_or_else(|| vec![Event::Text { text: event::clipped(&String::from_utf8_lossy(line)) }.into()])
+    }
+
+    /// What to write to the agent's stdin as its turn begins, and whether stdin must then stay open for answers.
+    pub(crate) fn opening(self, prompt: &str) -> (String, bool) {
+        match self {
+            Self::Claude => (claude::message(prompt), true),
+            Self::Text | Self::Codex => (format!("{prompt}\n"), false),
+        }
+    }
+}
+
+/// An MCP server that the operator has configured. It runs, or is reached from, inside the colony.
+struct Server {
+    name: String,
+    command: Option<String>,
+    url: Option<String>,
+}
+
+/// An agent that skep installs itself.
+struct Builtin {
+    name: &'static str,
+    stream: Stream,
+    launcher: &'static str,
+    servers: fn(&[Server]) -> String,
+    provider: &'static str,
+    wire: skep_gateway::Wire,
+}
+
+const BUILTINS: [Builtin; 2] = [claude::BUILTIN, codex::BUILTIN];
+
+fn builtin(name: &str) -> Option<&'static Builtin> {
+    BUILTINS.iter().find(|builtin| builtin.name.eq_ignore_ascii_case(name))
+}
+
+impl Agent {
+    /// The agent called `name`, with what it is to do. Its provider is added to `gateway`.
+    pub(crate) fn find(
+        name: &str,
+        task: Option<String>,
+        prompt: String,
+        config: &Effective,
+        gateway: &mut gateway::Settings,
+    ) -> Result<Self> {
+        let name = name.to_ascii_lowercase();
+        let setting = |key: &str| config.maybe::<String>(&format!("agent.{name}.{key}"));
+        let known = config.names("agent.*");
+        if builtin(&name).is_none() && !known.contains(&name) {
+            let known: Vec<_> = BUILTINS.iter().map(|builtin| builtin.name.to_owned()).chain(known).collect();
+            return Err(Error::usage(format_args!(
+                "there is no agent {name:?}; use one of {}, or add [agent.NAME] to config.toml",
+                known.join(", ")
+            )));
+        }
+        config.list::<String>(&format!("agent.{name}.providers"))?.iter().try_for_each(|name| gateway.give(name))?;
+        let fetched = builtin(&name).is_some() && setting("command")?.is_none() && setting("folder")?.is_none();
+        let folder = |key| config.shared_folder(&format!("agent.{name}.{key}"));
+        let mut variables = Vec::from_iter(
+            config.maybe("colony.model")?.or(setting("model")?).map(|model| ("SKEP_MODEL".into(), model)),
+        );
+        let (stream, scripts) = match (builtin(&name), setting("command")?) {
+            (Some(builtin), None) => {
+                if gateway.speaks(builtin.wire).is_none() {
+                    gateway.give(builtin.provider)?;
+                }
+                variables.push(("SKEP_MCP".to_owned(), (builtin.servers)(&servers(config)?)));
+                let mode = if task.is_some() { "headless" } else { "screen" };
+                let script = |turn| Some(format!("set -- {mode} {turn}\n{}", builtin.launcher));
+                (builtin.stream, [script("first"), script("again")])
+            }
+            (_, command) => {
+                let scripts = match task {
+                    Some(_) => [command, setting("resume")?],
+                    None => [setting("screen")?, setting("screen")?],
+                };
+                (config.one(&format!("agent.{name}.stream"))?, scripts)
+            }
+        };
+        if scripts[0].is_none() {
+            let (key, or) = if task.is_some() { ("command", "") } else { ("screen", ", or give it a task") };
+            return Err(Error::usage(format_args!("the agent {name} has no `{key}`; set agent.{name}.{key}{or}")));
+        }
+        let (folder, plugins) = (folder("folder")?, folder("plugins")?);
+        Ok(Self {
+            name,
+            stream,
+            folder,
+            fetched,
+            plugins,
+            scripts,
+            variables,
+            task,
+            prompt,
+            begun: false,
+            events_before: 0,
+        })
+    }
+
+    /// Finds the files of one of skep's own agents, and has `ensure` fetch them if they are missing.
+    pub(crate) fn install(&mut self, folders: &Folders, ensure: fn(&Folders, &[Recipe]) -> Result<()>) -> Result<()> {
+        if self.fetched {
+            let assets = Assets::new(&folders.cache);
+            // A lab seldom has a network, so there the error names the command to run outside it.
+            if assets.agent(&self.name).is_err() && !skep_lab::inside() {
+                ensure(folders, &[Recipe::agent(&self.name)?])?;
+            }
+            self.folder = Some(assets.agent(&self.name)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn can_go_on(&self) -> bool {
+        self.scripts[1].is_some()
+    }
+
+    /// The command line of a turn. An agent that cannot go on with a conversation begins another.
+    pub(crate) fn command(&self, begun: bool) -> Vec<OsString> {
+        let script = self.scripts[usize::from(begun)].as_ref().or(self.scripts[0].as_ref());
+        ["sh", "-c", script.map_or("", String::as_str), &self.name].map(OsString::from).into()
+    }
+}
+
+fn servers(config: &Effective) -> Result<Vec<Server>> {
+    let server = |name: String| {
+        let (command, url) = (config.maybe(&format!("mcp.{name}.command"))?, config.maybe(&format!("mcp.{name}.url"))?);
+        if command.is_some() == url.is_some() {
+            return Err(Error::usage(format_args!("[mcp.{name}] needs either `command` or `url`")));
+        }
+        Ok(Server { name, command, url })
+    };
+    config.names("mcp.*").into_iter().map(server).collect()
+}
+
+#[cfg(test)]
+mod tests;

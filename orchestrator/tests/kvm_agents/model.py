@@ -1,0 +1,112 @@
+"""A stand-in for hosted models: the streamed forms of Anthropic's Messages API and OpenAI's Responses API.
+
+It answers only to the key in KEY, and prints its port. What it says is scripted by the user's last words:
+
+    RUN <command>   call the agent's shell tool, then quote what that printed
+    ASK             put a question to the user, then quote the answer
+    RECALL          quote every RUN line of the conversation
+"""
+
+import json
+import os
+import re
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+QUESTION = {
+    "question": "Which colour?",
+    "header": "Colour",
+    "multiSelect": False,
+    "options": [{"label": "Red", "description": "Warm"}, {"label": "Blue", "description": "Cool"}],
+}
+
+
+def strings(value):
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else []:
+        yield from strings(item)
+
+
+def plan(turns, result, has_tools):
+    """What to say, as (text, None), or which tool to call, as (None, (tool, argument))."""
+    said = "\n".join(strings([turn for turn in turns if turn.get("role") == "user"]))
+    orders = re.findall(r"^(RUN .*|ASK|RECALL)$", said, re.M)
+    if not has_tools or not orders:
+        return "Nothing to do.", None
+    if result is not None:
+        return "Result: " + " ".join(strings(result)), None
+    if orders[-1] == "RECALL":
+        return "You said: " + "; ".join(order for order in orders if order.startswith("RUN")), None
+    return None, (orders[-1][:3], orders[-1][4:])
+
+
+def messages(request):
+    last = [turn for turn in request["messages"] if turn["role"] != "system"][-1]["content"]
+    results = [block["content"] for block in last if isinstance(block, dict) and block["type"] == "tool_result"]
+    text, call = plan(request["messages"], results or None, request.get("tools"))
+    usage = {"input_tokens": 100, "output_tokens": 1}
+    message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": request["model"]}
+    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": usage}}
+    if call:
+        calls = {"RUN": ("Bash", {"command": call[1]}), "ASK": ("AskUserQuestion", {"questions": [QUESTION]})}
+        name, given = calls[call[0]]
+        block = {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": name, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(given)}
+    else:
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+    yield {"type": "content_block_start", "index": 0, "content_block": block}
+    yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    yield {"type": "content_block_stop", "index": 0}
+    stop = {"stop_reason": "tool_use" if call else "end_turn", "stop_sequence": None}
+    yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 20}}
+    yield {"type": "message_stop"}
+
+
+def responses(request):
+    last = request["input"][-1]
+    text, call = plan(request["input"], last.get("output"), True)
+    name = uuid.uuid4().hex
+    if call:
+        arguments = json.dumps({"cmd": call[1], "yield_time_ms": 30000})
+        item = {"type": "function_call", "id": f"fc_{name}", "call_id": f"call_{name}", "name": "exec_command"}
+        item["arguments"] = arguments
+    else:
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": content}
+    response = {"id": f"resp_{name}", "object": "response", "model": request["model"]}
+    yield {"type": "response.created", "response": {**response, "status": "in_progress", "output": []}}
+    yield {"type": "response.output_item.done", "output_index": 0, "item": {**item, "status": "completed"}}
+    usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
+    response.update(status="completed", output=[item], usage=usage)
+    yield {"type": "response.completed", "response": response}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self, status, kind, body):
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body.encode())))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def refuse(self, status, kind):
+        self.answer(status, "application/json", json.dumps({"type": "error", "error": {"type": kind, "message": kind}}))
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        wire = {"/v1/messages": messages, "/v1/responses": responses}.get(self.path.split("?")[0])
+        key = self.headers["x-api-key"] or self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if key != os.environ["KEY"]:
+            return self.refuse(401, "authentication_error")
+        if not wire:
+            return self.refuse(404, "not_found_error")
+        events = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in wire(request))
+        self.answer(200, "text/event-stream", "".join(events))
+
+
+server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port, flush=True)
+server.serve_forever()
