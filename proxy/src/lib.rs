@@ -52,7 +52,7 @@ macro_rules! serde_as_text {
 mod authority;
 mod error;
 mod events;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 mod fuzz;
 mod limits;
 mod policy;

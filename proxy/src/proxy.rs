@@ -51,9 +51,14 @@ impl Proxy {
         }
     }
 
-    /// The certificate that clients must trust, as PEM.
+    /// The certificate of the proxy's CA, as PEM. Clients must trust it.
     pub fn ca_pem(&self) -> &str {
         &self.0.authority.pem
+    }
+
+    /// That certificate, and then those of [`Builder::roots`]: a client verifies a tunnelled origin by itself.
+    pub fn trusted_pem(&self) -> String {
+        self.0.dialer.roots().iter().fold(self.ca_pem().to_owned(), |pem, roots| format!("{pem}{roots}"))
     }
 
     /// The environment for clients: each variable and its placeholder.

@@ -8,24 +8,94 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
+use tokio_rustls::TlsStream;
 
 /// rustls asks for 4 KiB at a time. A stream that fills such a read is read in pieces of this size until it pauses.
 const BULK_READ: usize = 128 << 10;
+/// A TLS record of this size is likely to have another behind it: servers that start with small ones fill a packet.
+const BULK_RECORD: usize = 1200;
 /// A step of look-ahead: a ClientHello with a post-quantum key share fits.
 const PEEK_READ: usize = 4 << 10;
 /// The idle time is counted in this many ticks, so that traffic sets a counter and never touches the timer.
 const IDLE_TICKS: u32 = 4;
-/// The buffer for each direction of a tunnel: one TLS record.
-const TUNNEL_BUFFER: usize = 16 << 10;
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-/// Copies both ways until both have ended, passing a half-close on.
-pub(crate) async fn splice(mut one: impl Stream, mut other: impl Stream) {
+/// Implements `AsyncWrite` for a type that changes only how its field `stream` is read.
+macro_rules! pass_writes_on {
+    ($type:ty) => {
+        impl tokio::io::AsyncWrite for $type {
+            fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                Pin::new(&mut self.stream).poll_write(cx, bytes)
+            }
+
+            fn poll_write_vectored(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                slices: &[io::IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+            }
+
+            fn is_write_vectored(&self) -> bool {
+                self.stream.is_write_vectored()
+            }
+
+            fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.stream).poll_flush(cx)
+            }
+
+            fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.stream).poll_shutdown(cx)
+            }
+        }
+    };
+}
+pub(crate) use pass_writes_on;
+
+/// A TLS stream whose reads give all the records that have arrived. One at a time, each would cost a write of its own.
+pub(crate) struct Records {
+    stream: TlsStream<Wire>,
+    /// What went wrong after the bytes that the last read gave.
+    failure: Option<io::Error>,
+}
+
+impl Records {
+    pub(crate) fn boxed(stream: impl Into<TlsStream<Wire>>) -> Box<dyn Stream> {
+        Box::new(Self { stream: stream.into(), failure: None })
+    }
+}
+
+impl AsyncRead for Records {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let mut room = out.remaining();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, out))?;
+        // A short record is an event or the end of a message, which should not wait for a look at what follows.
+        while room - out.remaining() >= BULK_RECORD && out.remaining() > 0 {
+            room = out.remaining();
+            if let Poll::Ready(Err(failure)) = Pin::new(&mut self.stream).poll_read(cx, out) {
+                self.failure = Some(failure);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+pass_writes_on!(Records);
+
+/// Copies both ways until both have ended, passing a half-close on. A direction that is at rest holds no buffer.
+pub(crate) async fn splice(mut one: Wire, mut other: Wire) {
+    let mut ended = [false; 2];
+    let both = poll_fn(|cx| {
+        let up = one.poll_pump(&mut other, &mut ended[0], cx)?;
+        let down = other.poll_pump(&mut one, &mut ended[1], cx)?;
+        if up.is_ready() && down.is_ready() { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
+    });
     // Either side sees an error of the other as the end of its connection.
-    let _ = tokio::io::copy_bidirectional_with_sizes(&mut one, &mut other, TUNNEL_BUFFER, TUNNEL_BUFFER).await;
+    let _ = both.await;
 }
 
 pub(crate) struct Wire {
@@ -80,6 +150,37 @@ impl Wire {
 
     fn poll_ahead(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         pin!(self.stream.read_buf(&mut self.ahead)).poll(cx)
+    }
+
+    /// Writes all that arrives to `to`, straight from the look-ahead, and then shuts `to` down.
+    fn poll_pump(&mut self, to: &mut Self, ended: &mut bool, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut to = Pin::new(to);
+        while !*ended {
+            if !self.peeked().is_empty() {
+                match ready!(to.as_mut().poll_write(cx, self.peeked()))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    written => self.taken += written,
+                }
+                continue;
+            }
+            self.taken = 0;
+            self.ahead.clear();
+            self.ahead.reserve(BULK_READ);
+            let read = self.poll_ahead(cx);
+            match self.watch(cx, read)? {
+                Poll::Ready(0) => {
+                    ready!(to.as_mut().poll_shutdown(cx))?;
+                    *ended = true;
+                }
+                Poll::Ready(_) => {}
+                Poll::Pending => {
+                    self.ahead = Vec::new();
+                    ready!(to.as_mut().poll_flush(cx))?;
+                    return Poll::Pending;
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn poll_buffered(&mut self, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {

@@ -10,7 +10,7 @@ use std::{fs, process, thread};
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::Serialize;
-use skep_proxy::{Event, Limits, Proxy};
+use skep_proxy::{Event, Limits, Proxy, SYSTEM_ROOTS};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -87,7 +87,10 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let folder = folders.state.join("proxy");
     folders::create_private(&folder)?;
     let ca = folder.join(format!("ca-{}.pem", process::id()));
-    fs::write(&ca, proxy.ca_pem()).cannot(format_args!("write {}", ca.display()))?;
+    // Most clients take this file in place of the system's roots, which they need for tunnelled origins.
+    let system = SYSTEM_ROOTS.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
+    fs::write(&ca, [proxy.trusted_pem().into_bytes(), system].concat())
+        .cannot(format_args!("write {}", ca.display()))?;
     let greeted = greet(&Greeting { listen: address, ca: &ca, env: proxy.placeholders().collect() }, args.json);
     let (printing, printed) = mpsc::channel::<()>();
     if greeted.is_ok() {
@@ -140,7 +143,9 @@ fn greet(greeting: &Greeting, json: bool) -> io::Result<()> {
         return writeln!(out, "{}", serde_json::to_string(greeting)?);
     }
     writeln!(out, "Give a client these:\n  HTTPS_PROXY=http://{0}\n  http_proxy=http://{0}", greeting.listen)?;
-    writeln!(out, "  SSL_CERT_FILE={}", inert(&greeting.ca.display().to_string()))?;
+    for variable in ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"] {
+        writeln!(out, "  {variable}={}", inert(&greeting.ca.display().to_string()))?;
+    }
     greeting.env.iter().try_for_each(|(variable, placeholder)| writeln!(out, "  {variable}={placeholder}"))
 }
 

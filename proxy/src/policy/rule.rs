@@ -50,6 +50,10 @@ const PRESETS: [(&str, &[&str]); 6] = [
     ),
 ];
 
+/// Those of HTTP, WebDAV and caches. With any word allowed, a deny rule with a typo would deny nothing, in silence.
+const METHODS: &str = "GET HEAD POST PUT DELETE PATCH OPTIONS TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK \
+    REPORT SEARCH MERGE MKACTIVITY MKCALENDAR CHECKOUT PURGE LIST";
+
 /// `[METHODS ][SCHEME://]HOST[:PORT][/PATH]`, or a preset such as `@npm`. It serialises as that text.
 ///
 /// `HOST` is a name, an address, `*.example.com` or `*`. An allow rule opens private addresses only where it names its
@@ -167,6 +171,7 @@ impl Clause {
 }
 
 pub(super) fn parse_method(name: &str) -> Result<Method, Error> {
-    let method = name.to_ascii_uppercase().parse().ok().filter(|_| name.bytes().all(|b| b.is_ascii_alphabetic()));
+    let known = METHODS.split(' ').find(|known| known.eq_ignore_ascii_case(name));
+    let method = known.and_then(|known| known.parse().ok());
     method.ok_or_else(|| Error::syntax(name, "expected an HTTP method, such as GET; give each origin its own rule"))
 }

@@ -3,18 +3,19 @@
 use std::io;
 use std::sync::Arc;
 
-use rustls::server::Acceptor;
+use rustls::server::{Acceptor, ServerConnection};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
+use super::MAX_BUFFER;
 use super::session::{Session, Target};
 use crate::error::Stop;
 use crate::policy::split_port;
 use crate::proxy::Shared;
 use crate::upstream::dial;
-use crate::wire::{Wire, splice};
+use crate::wire::{Records, Wire, splice};
 use crate::{Event, Host, Origin, Reach, Refusal, Scheme, Verdict};
 
 /// The first byte of a TLS handshake record.
@@ -184,10 +185,14 @@ impl<'a> Arrival<'a> {
             shared.journal.stopped(stop.clone(), Some(&origin), None);
         }
         let Ok(config) = shared.authority.config_for(name.as_ref().unwrap_or(&origin.host)) else { return };
-        let accepting = async { TlsAcceptor::from(config).accept(self.wire).await.map(Box::new) };
+        let accepting = async {
+            // With room for a whole buffer and its records' headers, that leaves in one write.
+            let widen = |tls: &mut ServerConnection| tls.set_buffer_limit(Some(MAX_BUFFER + MAX_BUFFER / 8));
+            let tls = TlsAcceptor::from(config).accept_with(self.wire, widen).await?;
+            io::Result::Ok((tls.get_ref().1.alpn_protocol() == Some(b"h2"), Records::boxed(tls)))
+        };
         let refusal = match Box::pin(timeout_at(self.deadline, accepting)).await {
-            Ok(Ok(tls)) => {
-                let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+            Ok(Ok((is_http2, tls))) => {
                 return Session::serve(shared, Target::new(origin, stop), self.permit, tls, is_http2).await;
             }
             Ok(Err(cause)) => {

@@ -85,6 +85,7 @@ pub(super) fn hides_content(name: &str) -> bool {
             | "x-ms-range"
             | "sec-websocket-extensions"
             | "grpc-accept-encoding"
+            | "connect-accept-encoding"
             | "a-im"
     )
 }

@@ -11,7 +11,7 @@ mod websocket;
 
 pub(crate) use accept::{serve, serve_proxy_client};
 pub use service::{Content, Mask, Service, Upstreams};
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub(crate) use {response::fuzz_body, websocket::fuzz_frames};
 
 /// The most that is buffered for one direction of an HTTP/1 connection or of an HTTP/2 stream.
@@ -22,6 +22,12 @@ pub(crate) const CONNECTION_WINDOW: u32 = 1 << 20;
 
 /// An error of hyper's with its cause, which hyper does not print.
 pub(crate) fn describe(error: &hyper::Error) -> String {
-    let cause = std::error::Error::source(error).map(|cause| format!(": {cause}"));
+    let cause = std::error::Error::source(error).map(|cause| {
+        // An HTTP/2 error prints the free text of a GOAWAY frame, in which an upstream could repeat a secret.
+        match cause.downcast_ref().and_then(h2::Error::reason) {
+            Some(reason) => format!(": HTTP/2 {reason:?}"),
+            None => format!(": {cause}"),
+        }
+    });
     crate::events::excerpt(&format!("{error}{}", cause.unwrap_or_default()))
 }

@@ -85,8 +85,15 @@ impl Filter {
         };
         drop(codings);
         let content_type = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        let is_grpc =
-            content_type.starts_with(b"application/grpc") && !content_type.starts_with(b"application/grpc-web-text");
+        let is_type = |name: &str| {
+            content_type.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name.as_bytes()))
+        };
+        // Connect's streams are framed as gRPC's are. gRPC-Web's text form hides that framing in base64.
+        let is_text = is_type("application/grpc-web-text");
+        let is_grpc = is_type("application/grpc") && !is_text || is_type("application/connect+");
+        if is_text && headers.get("grpc-encoding").is_some_and(|coding| coding != "identity") {
+            return withheld("its messages may be compressed");
+        }
         let ends_by_close = head.version != Version::HTTP_2
             && !headers.contains_key(header::CONTENT_LENGTH)
             && !headers.contains_key(header::TRANSFER_ENCODING);
@@ -237,7 +244,7 @@ impl Body for Relayed {
 }
 
 /// The two low bits of the first byte make the rest a gzipped body, a gRPC one, or both.
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub(crate) fn fuzz_body(input: &[u8], step: usize, masker: &Arc<Masker>) -> Result<(), BodyError> {
     let Some((kind, body)) = input.split_first() else { return Ok(()) };
     let response = Response::builder()

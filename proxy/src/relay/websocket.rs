@@ -14,7 +14,7 @@ use super::session::Session;
 use super::{headers, response};
 use crate::Failure;
 use crate::secrets::{Masker, Masking};
-use crate::wire::splice;
+use crate::wire::{Wire, splice};
 
 const FINAL: u8 = 0x80;
 const EXTENSION_BITS: u8 = 0x70;
@@ -50,11 +50,11 @@ pub(super) fn accept(
 
     let (session, masker) = (session.clone(), masker.cloned());
     tokio::spawn(async move {
-        // The connection counts against the limit for as long as its session lives.
-        let _session = session;
+        // This task holds the session, so the connection still counts against the limit.
+        let wire = |stream| Wire::new(Box::new(stream), session.shared.limits.idle);
         let (Ok(client), Ok(upstream)) = (client.await, upstream.await) else { return };
         let (client, upstream) = (TokioIo::new(client), TokioIo::new(upstream));
-        let Some(masker) = masker else { return splice(client, upstream).await };
+        let Some(masker) = masker else { return splice(wire(client), wire(upstream)).await };
         let (mut from_client, mut to_client) = tokio::io::split(client);
         let (from_upstream, mut to_upstream) = tokio::io::split(upstream);
         let up = async {
@@ -116,7 +116,7 @@ async fn write_frame(to: &mut (impl AsyncWrite + Unpin), first: u8, payload: Byt
 }
 
 /// Whatever comes in, the frames that go out can be read again.
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub(crate) async fn fuzz_frames(frames: &[u8], masker: &Arc<Masker>) {
     let (mut once, mut twice) = (Vec::new(), Vec::new());
     let _ = mask_frames(frames, &mut once, masker).await;

@@ -1,8 +1,10 @@
 //! Turns real values back into placeholders, in a stream that may be split anywhere.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+use aho_corasick::packed::{Config, Searcher};
 use bytes::Bytes;
 
 use super::forms::{Form, forms};
@@ -12,9 +14,10 @@ use super::forms::{Form, forms};
 const COMPARED_BYTES: usize = 4;
 
 pub(crate) struct Masker {
+    /// The longest first.
     forms: Vec<Form>,
-    /// Searches with SIMD (Teddy) for up to 64 forms, which is about five secrets.
-    searcher: AhoCorasick,
+    /// Finds the first bytes of any form with SIMD (Teddy). It takes 128 such starts, which is about 20 secrets.
+    starts: Option<Searcher>,
     shortest: usize,
     longest: usize,
     in_alphabet: [bool; 256],
@@ -38,15 +41,13 @@ impl Masker {
             .chain(unique.iter().flat_map(|form| form.real.iter().copied()))
             .for_each(|b| in_alphabet[usize::from(b)] = true);
         unique.iter().for_each(|form| starts_form[usize::from(form.real[0])] = true);
-        let searcher = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(AhoCorasickKind::NoncontiguousNFA))
-            .build(unique.iter().map(|form| &*form.real))
-            .expect("secrets are far shorter than the 2 GiB that the automaton can hold");
+        unique.sort_by_key(|form| Reverse(form.real.len()));
+        // The searcher cannot be zeroed, so it gets no more of a form than this.
+        let starts: BTreeSet<_> = unique.iter().map(|form| &form.real[..COMPARED_BYTES.min(form.real.len())]).collect();
         Self {
-            shortest: searcher.min_pattern_len(),
-            longest: searcher.max_pattern_len(),
-            searcher,
+            shortest: unique.last().map_or(0, |form| form.real.len()),
+            longest: unique.first().map_or(0, |form| form.real.len()),
+            starts: Config::new().heuristic_pattern_limits(false).builder().extend(starts).build(),
             in_alphabet,
             starts_form,
             keeps_length: unique.iter().all(|form| form.real.len() == form.masked.len()),
@@ -55,7 +56,22 @@ impl Masker {
     }
 
     pub(crate) fn finds(&self, text: &[u8]) -> bool {
-        text.len() >= self.shortest && self.searcher.is_match(text)
+        text.len() >= self.shortest && self.find(text, 0).is_some()
+    }
+
+    /// The first place, from `from` on, where a form stands, and the longest form there.
+    fn find(&self, text: &[u8], mut from: usize) -> Option<(usize, &Form)> {
+        loop {
+            let at = from
+                + match &self.starts {
+                    Some(starts) => starts.find(&text[from..])?.start(),
+                    None => text[from..].iter().position(|&b| self.starts_form[usize::from(b)])?,
+                };
+            match self.forms.iter().find(|form| form.real[0] == text[at] && text[at..].starts_with(&form.real)) {
+                Some(form) => return Some((at, form)),
+                None => from = at + 1,
+            }
+        }
     }
 
     /// A header's name arrives in lower case, which hides little of a secret.
@@ -113,16 +129,14 @@ impl Masking {
             if self.held.is_empty() { chunk } else { [&std::mem::take(&mut self.held), &chunk[..]].concat().into() };
         let undecided_from = |from| if is_last { text.len() } else { self.masker.undecided_from(&text, from) };
         let (mut masked, mut done, mut decided) = (Vec::new(), 0, undecided_from(0));
-        while let Some(found) =
-            self.masker.searcher.find(Input::new(&text).range(done..)).filter(|m| m.start() < decided)
-        {
-            masked.extend_from_slice(&text[done..found.start()]);
-            let fitted = masked.len() + found.len();
-            masked.extend_from_slice(&self.masker.forms[found.pattern()].masked);
+        while let Some((start, form)) = self.masker.find(&text, done).filter(|&(start, _)| start < decided) {
+            masked.extend_from_slice(&text[done..start]);
+            let fitted = masked.len() + form.real.len();
+            masked.extend_from_slice(&form.masked);
             if self.fit {
                 masked.resize(fitted, b'A');
             }
-            done = found.end();
+            done = start + form.real.len();
             if done > decided {
                 decided = undecided_from(done);
             }

@@ -30,8 +30,9 @@ const USUAL_HEADERS: [&str; 9] = [
 ];
 /// Other places where a client could bring an account of its own.
 const OTHER_HEADERS: [&str; 4] = ["cookie", "job-token", "deploy-token", "x-amz-security-token"];
-const OTHER_PARAMETERS: [&str; 8] = [
+const OTHER_PARAMETERS: [&str; 9] = [
     "access_token",
+    "oauth_token",
     "api_key",
     "api-key",
     "apikey",
@@ -96,8 +97,7 @@ pub(crate) fn swap<'a>(
             let name = percent_decode_str(spelled).decode_utf8_lossy();
             let here =
                 bound.clone().filter(|(binding, _)| matches!(&binding.place, Place::Query(bound) if *bound == name));
-            let is_credential =
-                here.clone().next().is_some() || OTHER_PARAMETERS.iter().any(|p| p.eq_ignore_ascii_case(&name));
+            let is_credential = here.clone().next().is_some() || is_usual_parameter(&name, value);
             let filled = here.filter(|(_, entry)| entry.placeholder == value);
             match in_scope(filled, &head.method, &head.uri, &mut swapped.secrets)? {
                 Some(entry) => kept.push(Zeroizing::new(format!(
@@ -124,6 +124,12 @@ pub(crate) fn swap<'a>(
     swapped.stripped.sort_unstable();
     swapped.stripped.dedup();
     Ok(swapped)
+}
+
+/// `key` names all kinds of things, so it counts only with a value that looks like one of Google's keys.
+fn is_usual_parameter(name: &str, value: &str) -> bool {
+    OTHER_PARAMETERS.iter().any(|known| known.eq_ignore_ascii_case(name))
+        || matches!(name, "key" | "$key") && percent_decode_str(value).take(4).eq(*b"AIza")
 }
 
 enum Fill<'a> {

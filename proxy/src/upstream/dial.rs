@@ -95,6 +95,10 @@ impl Dialer {
         Self { routes, trust: OnceCell::new(), lookups, connections }
     }
 
+    pub(crate) fn roots(&self) -> &[Roots] {
+        &self.routes.roots
+    }
+
     pub(super) async fn secure(&self, wire: Wire, host: &Host, offer_http2: bool) -> Result<TlsStream<Wire>, Failure> {
         let load = || async {
             let roots = self.routes.roots.clone();

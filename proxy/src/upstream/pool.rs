@@ -18,7 +18,7 @@ use super::dial::{Dialled, dial, too_slow};
 use crate::error::Stop;
 use crate::proxy::{Shared, lock};
 use crate::relay::{CONNECTION_WINDOW, MAX_BUFFER, STREAM_WINDOW, describe};
-use crate::wire::Stream;
+use crate::wire::{Records, Stream};
 use crate::{Failure, Origin, Reach, Scheme};
 
 /// Connections kept at most: more than a package manager uses at once.
@@ -101,7 +101,7 @@ impl Lease {
             let securing = shared.dialer.secure(wire, &route.origin.host, route.http2);
             let tls = timeout(shared.limits.handshake, securing).await.map_err(too_slow)??;
             let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
-            (Box::new(tls), is_http2)
+            (Records::boxed(tls), is_http2)
         } else {
             (Box::new(wire), false)
         };

@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use http::Request;
-use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
 use skep_proxy::{Event, Limits, Refusal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -191,25 +189,4 @@ async fn an_http2_reset_flood_ends_its_connection() {
     read_until(&mut client, "too_many_resets").await.unwrap();
     assert!(matches!(rig.refusal().await, Refusal::Malformed { .. }));
     check(&rig.ask("GET /", "").await, &["200 OK"], &[]);
-}
-
-#[tokio::test]
-async fn damaged_input_never_makes_the_proxy_panic() {
-    let rig = Rig::new(&Upstream::absent(), &["deny *"]);
-    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
-    let seeds: [&[u8]; 4] = [
-        b"CONNECT a.test:1 HTTP/1.1\r\n\r\nGET /a/%2e?b HTTP/1.1\r\nHost: a.test\r\n\r\n",
-        b"POST http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nffffffffffffffff\r\na\r\n0\r\n\r\n",
-        b"CONNECT a.test:1 HTTP/1.1\r\n\r\n\x16\x03\x01\0\x08\x01\0\0\x04\x03\x03\0\0",
-        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x03\x01\x05\0\0\0\x01\x82\x86\x84",
-    ];
-    for mut input in seeds.into_iter().cycle().take(2000).map(<[u8]>::to_vec) {
-        for _ in 0..random.next_u32() % 4 {
-            let at = random.next_u32() as usize % input.len();
-            input[at] = random.next_u32() as u8;
-        }
-        let (client, stream) = tokio::io::duplex(4096);
-        let ((), answer) = tokio::join!(rig.proxy.serve_proxy_client(stream), exchange(client, input));
-        check(&answer, &[], &["502"]);
-    }
 }

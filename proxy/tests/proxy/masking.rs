@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use http_body_util::Empty;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
 
@@ -105,13 +108,18 @@ async fn a_part_or_an_encoding_that_cannot_be_searched_is_withheld() {
     let answers = [
         b"HTTP/1.1 206 Partial Content\r\nContent-Range: bytes 0-4/34\r\nContent-Length: 5\r\n\r\npiece".to_vec(),
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n5\r\npiece\r\n0\r\n\r\n".to_vec(),
+        with_body("Content-Type: application/grpc-web-text\r\nGrpc-Encoding: gzip\r\n", b"piece"),
         with_body("Content-Encoding: br\r\n", b"piece"),
         with_body("Content-Encoding: gzip\r\nContent-Encoding: gzip\r\n", b"piece"),
     ];
     for answer in answers {
         check(&through(answer).await, &["502"], &["piece"]);
     }
-    check(&through(with_body("Content-Type: application/grpc\r\n", b"\x01\0\0\0\x05piece")).await, &[], &["piece"]);
+    for kind in ["application/grpc", "Application/gRPC-Web", "application/connect+proto"] {
+        let header = format!("Content-Type: {kind}\r\n");
+        check(&through(with_body(&header, b"\0\0\0\0\x05piece")).await, &["piece"], &[]);
+        check(&through(with_body(&header, b"\x01\0\0\0\x05piece")).await, &[], &["piece"]);
+    }
 }
 
 #[tokio::test]
@@ -199,4 +207,22 @@ async fn a_websocket_extension_or_a_scrambled_frame_gives_no_way_around() {
     for frames in [frame(0xc1, "piece"), b"\x81\x85\0\0\0\0piece".to_vec()] {
         assert_eq!(exchange(websocket("", frames).await.1, "").await, "");
     }
+}
+
+#[tokio::test]
+async fn a_secret_in_an_http2_goaway_reaches_neither_the_client_nor_an_event() {
+    let upstream = Upstream::tls_as(acceptor(&IDENTITY, "h2"), |mut stream| async move {
+        // HEADERS that end their block, on stream 1.
+        read_until(&mut stream, "\x01\x05\0\0\0\x01").await.unwrap();
+        let settings = b"\0\0\0\x04\0\0\0\0\0";
+        let goaway = [0, 0, 8 + REAL.len() as u8, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1];
+        exchange(stream, [&settings[..], &goaway, REAL.as_bytes()].concat()).await;
+    });
+    let rig = Rig::guarding(&upstream.await);
+    let stream = TokioIo::new(rig.secure(rig.open("api.test"), "api.test", "h2").await);
+    let (mut client, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    let request = http::Request::get("https://api.test/").body(Empty::<Bytes>::new()).unwrap();
+    let answer = text(client.send_request(request).await.unwrap().into_body()).await;
+    check(&format!("{answer} {:?}", rig.events()), &["PROTOCOL_ERROR"], &[REAL]);
 }

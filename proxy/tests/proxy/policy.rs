@@ -220,6 +220,7 @@ fn a_mistaken_rule_or_binding_says_what_is_wrong() {
         ("tcp://a.com", "port"),
         ("a.com:0", "1 to 65535"),
         ("a.com b.com", "its own rule"),
+        ("DELTE a.com", "HTTP method"),
         ("a.*.com", "DNS name"),
         ("10.0.0.0/8", "range"),
         ("a.com/x?y", "query"),

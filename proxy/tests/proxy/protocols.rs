@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Frame, Incoming};
 use rustls::HandshakeKind;
 use skep_proxy::Event;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 
 use crate::rig::*;
@@ -218,6 +218,35 @@ async fn a_raw_port_lets_the_server_speak_first_and_passes_a_half_close() {
     let mut client = rig.open("api.test");
     assert_eq!(read_until(&mut client, "\n").await.unwrap(), "220 ready\n");
     assert_eq!(exchange(client, "echo").await, "echo and after the end");
+}
+
+#[tokio::test]
+async fn a_tunnel_carries_bulk_both_ways_at_once() {
+    let upstream = Upstream::tcp(|mut stream| async move {
+        let (mut from, mut to) = stream.split();
+        tokio::io::copy(&mut from, &mut to).await.unwrap();
+    });
+    let rig = Rig::new(&upstream.await, &["allow tcp://api.test:PORT"]);
+    let (mut from, mut to) = tokio::io::split(rig.open("api.test"));
+    let (sent, mut echoed): (Vec<_>, _) = ((0..4u32 << 20).flat_map(u32::to_le_bytes).collect(), Vec::new());
+    let sending = async { to.write_all(&sent).await.and(to.shutdown().await) };
+    tokio::try_join!(sending, from.read_to_end(&mut echoed)).unwrap();
+    assert!(echoed == sent);
+}
+
+#[tokio::test]
+async fn a_websocket_to_a_host_without_a_secret_passes_as_it_is() {
+    let upstream = Upstream::tls(|mut stream| async move {
+        check(&read_message(&mut stream).await.unwrap(), &["permessage-deflate"], &[]);
+        stream.write_all(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n").await.unwrap();
+        let (mut from, mut to) = tokio::io::split(stream);
+        let _ = tokio::io::copy(&mut from, &mut to).await.and(to.shutdown().await);
+    });
+    let mut client = Rig::new(&upstream.await, &["allow GET api.test:PORT"]).tls("api.test").await;
+    let asked = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Extensions: permessage-deflate";
+    client.write_all(format!("GET / HTTP/1.1\r\n{asked}\r\n\r\nfirst").as_bytes()).await.unwrap();
+    check(&read_until(&mut client, "first").await.unwrap(), &["101"], &[]);
+    assert_eq!(exchange(client, "last").await, "last");
 }
 
 #[tokio::test]

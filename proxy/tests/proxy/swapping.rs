@@ -96,8 +96,8 @@ async fn the_clients_own_key_never_reaches_a_host_with_a_secret() {
         basic(key, OWN),
     ];
     for headers in attempts {
-        rig.ask(&format!("GET /?page=2&access%5Ftoken={OWN}"), &headers).await;
-        check(&upstream.seen(), &["GET /?page=2 "], &[OWN, "Basic"]);
+        rig.ask(&format!("GET /?key=2&access%5Ftoken={OWN}&key=%41Iza{OWN}"), &headers).await;
+        check(&upstream.seen(), &["GET /?key=2 "], &[OWN, "Basic"]);
     }
     check(&rig.events()[0].to_string(), &["without the client's own authorization"], &[]);
 }

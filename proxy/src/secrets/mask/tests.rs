@@ -110,3 +110,11 @@ fn a_chunk_without_a_secret_is_not_copied() {
     let chunk = Bytes::from(vec![b'\n'; 4096]);
     assert_eq!(Masking::new(&masker(REAL, PLACEHOLDER)).push(chunk.clone(), false).as_ptr(), chunk.as_ptr());
 }
+
+#[test]
+fn more_secrets_than_the_fast_search_takes_are_masked_too() {
+    let secrets: Vec<_> = (0..130).map(|index| format!("{index:03}-made-up")).collect();
+    let many = Arc::new(Masker::new(secrets.iter().map(|real| (&**real, PLACEHOLDER))));
+    assert!(many.starts.is_none() && masker(REAL, PLACEHOLDER).starts.is_some());
+    assert_eq!(mask_whole(&many, secrets.join("0").as_bytes()), [PLACEHOLDER; 130].join("0").as_bytes());
+}
