@@ -1,103 +1,110 @@
-//! `skep proxy` beside nginx and HAProxy: TLS on both sides and the key set by the proxy, with skep's masking on.
+//! `skep proxy` beside nginx, HAProxy and mitmproxy: TLS on both sides and the key set by the proxy, with skep's
+//! masking on.
 //!
-//! Each subject is one thread, started anew for each round. The client and the upstream share another, and rates are
-//! per second of the subject's own CPU time, so that neither of those two limits them.
+//! Each subject serves on one thread, and is started anew for each round. The clients and the upstream share another
+//! thread, and rates are per second of the subject's own CPU time, so that neither of those two limits them.
 
 mod client;
 mod subject;
 mod upstream;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 
 use self::client::Client;
 use self::subject::{Kind, Subject};
-use self::upstream::{EVENTS, LARGE_BYTES, SMALL_BYTES, Upstream};
+use self::upstream::{BLOCK_BYTES, SMALL_BYTES, Upstream, write_event};
 use crate::{Better, Error, Measure, Options, Report};
 
 const REQUESTS: Measure = Measure { name: "proxy-requests", unit: "requests/cpu-s", better: Better::Higher };
 const DOWNLOAD: Measure = Measure { name: "proxy-download", unit: "MiB/cpu-s", better: Better::Higher };
 const CONNECTIONS: Measure = Measure { name: "proxy-connections", unit: "connections/cpu-s", better: Better::Higher };
-const EVENT_DELAY: Measure = Measure { name: "proxy-event-delay-p99", unit: "us", better: Better::Lower };
+const USUAL_DELAY: Measure = Measure { name: "proxy-event-delay-p50", unit: "us", better: Better::Lower };
+const RARE_DELAY: Measure = Measure { name: "proxy-event-delay-p99", unit: "us", better: Better::Lower };
 const IDLE_MEMORY: Measure = Measure { name: "proxy-idle-stream-memory", unit: "KiB", better: Better::Lower };
 const DOWNLOAD_MEMORY: Measure = Measure { name: "proxy-download-memory-growth", unit: "KiB", better: Better::Lower };
 
 /// Clients at once, where a rate is measured.
 const CLIENTS: usize = 32;
 /// Enough of each to take about a second of CPU, which the kernel counts in hundredths.
-const REQUESTS_EACH: usize = 1000;
-const CONNECTIONS_EACH: usize = 100;
+const REQUESTS_EACH: usize = 640;
+const CONNECTIONS_EACH: usize = 64;
+const DOWNLOAD_MIB: usize = 2048;
 const IDLE_STREAMS: usize = 1000;
-/// A subject that takes this long for one round has hung.
-const ROUND_TIME: Duration = Duration::from_secs(300);
+const EVENTS: usize = 1000;
+/// Long enough for every subject to fall asleep between two events.
+const BETWEEN_EVENTS: Duration = Duration::from_micros(500);
+/// A round that takes this long has hung.
+const ROUND_TIME: Duration = Duration::from_secs(900);
+
+type Sample = (Measure, &'static str, f64);
 
 /// Measures skep and each peer that is installed.
 pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: limit, maximum: limit },
-    )?;
-    let mut subjects = Vec::new();
-    for kind in [Kind::Skep, Kind::Nginx, Kind::Haproxy] {
+    let limit = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
+    let mut programs = Vec::new();
+    for kind in Kind::ALL {
         match kind.program(options) {
-            Some(program) => subjects.push((kind, program)),
+            Some(program) => programs.push((kind, program)),
             None => report.note(format!("{} is not installed, so it is left out", kind.name())),
         }
     }
     report.note("an event's delay is from the upstream's write to the client's read; `direct` is that with no proxy");
+    for (kind, _) in programs.iter().filter(|(kind, _)| kind.relief() > 1) {
+        report.note(format!("{} gets 1/{} of the requests, bytes and streams", kind.name(), kind.relief()));
+    }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let upstream = Upstream::start()?;
-        for round in 0..=options.rounds {
-            options.progress(&format!("proxy: round {} of {}", round + 1, options.rounds + 1));
-            let mut samples =
-                vec![(EVENT_DELAY, "direct", event_delay(&Client::direct(&upstream)?, upstream.epoch).await?)];
-            for (kind, program) in &subjects {
-                let (subject, client) = Subject::start(*kind, program, &upstream).await?;
-                let measured =
-                    tokio::time::timeout(ROUND_TIME, measure(&subject, Arc::new(client), upstream.epoch)).await;
-                let measured = measured
-                    .unwrap_or_else(|late| Err(late.into()))
-                    .map_err(|why| format!("{}: {why}", kind.name()))?;
-                samples.extend(measured.map(|(measure, value)| (measure, kind.name(), value)));
-            }
-            if round > 0 {
-                samples.rotate_left(1);
-                samples.into_iter().for_each(|(measure, subject, value)| report.record(measure, subject, value));
+        let mut upstream = Upstream::start()?;
+        for number in 0..=options.rounds {
+            options.progress(&format!("proxy: round {} of {}", number + 1, options.rounds + 1));
+            let samples = tokio::time::timeout(ROUND_TIME, round(&programs, &mut upstream)).await;
+            let samples = samples.map_err(|_| "a proxy stopped answering")??;
+            for (measure, subject, value) in samples.into_iter().filter(|_| number > 0) {
+                report.record(measure, subject, value);
             }
         }
         Ok(())
     })
 }
 
-async fn measure(subject: &Subject, client: Arc<Client>, epoch: Instant) -> Result<[(Measure, f64); 6], Error> {
-    let mut connection = client.connect().await?;
+async fn round(programs: &[(Kind, PathBuf)], upstream: &mut Upstream) -> Result<Vec<Sample>, Error> {
+    let (mut samples, mut subjects) = (Vec::new(), Vec::new());
+    for (kind, program) in programs {
+        let named = |why| format!("{}: {why}", kind.name());
+        let subject = Subject::start(*kind, program, upstream).await.map_err(named)?;
+        samples.extend(rates(&subject).await.map_err(named)?);
+        subjects.push(subject);
+        // In a process of its own, which has no freed memory to use again.
+        let fresh = Subject::start(*kind, program, upstream).await.map_err(named)?;
+        samples.push(idle_memory(&fresh, upstream).await.map_err(named)?);
+    }
+    let direct = Client::direct(upstream)?;
+    let clients = subjects.iter().map(|subject| (subject.kind.name(), &*subject.client));
+    samples.extend(event_delays(clients.chain([("direct", &direct)]), upstream).await?);
+    Ok(samples)
+}
+
+async fn rates(subject: &Subject) -> Result<[Sample; 4], Error> {
+    let [mib, requests, connections] =
+        [DOWNLOAD_MIB, REQUESTS_EACH, CONNECTIONS_EACH].map(|count| count / subject.kind.relief());
+    let mut connection = subject.client.connect().await?;
     connection.get("/small", SMALL_BYTES).await?;
     let before = subject.memory_kib("VmRSS")?;
-    let download = subject.cpu_seconds(connection.get("/large", LARGE_BYTES)).await?;
+    let downloading = subject.cpu_seconds(connection.get(&format!("/large/{mib}"), mib * BLOCK_BYTES)).await?;
     let growth = subject.memory_kib("VmHWM")? - before;
-
-    let requests = subject.cpu_seconds(together(&client, 1, REQUESTS_EACH)).await?;
-    let connections = subject.cpu_seconds(together(&client, CONNECTIONS_EACH, 1)).await?;
-    let delay = event_delay(&client, epoch).await?;
-
-    // Counted from the start, since streams may use what the other measures have freed.
-    let mut streams = Vec::new();
-    for _ in 0..IDLE_STREAMS {
-        let mut stream = client.connect().await?;
-        stream.ask("/events/one").await?;
-        stream.next_event().await?;
-        streams.push(stream);
-    }
+    let requesting = subject.cpu_seconds(together(&subject.client, 1, requests)).await?;
+    let connecting = subject.cpu_seconds(together(&subject.client, connections, 1)).await?;
+    let name = subject.kind.name();
     Ok([
-        (REQUESTS, (CLIENTS * REQUESTS_EACH) as f64 / requests),
-        (DOWNLOAD, (LARGE_BYTES >> 20) as f64 / download),
-        (CONNECTIONS, (CLIENTS * CONNECTIONS_EACH) as f64 / connections),
-        (EVENT_DELAY, delay),
-        (IDLE_MEMORY, (subject.memory_kib("VmRSS")? - before) / IDLE_STREAMS as f64),
-        (DOWNLOAD_MEMORY, growth),
+        (REQUESTS, name, (CLIENTS * requests) as f64 / requesting),
+        (DOWNLOAD, name, mib as f64 / downloading),
+        (CONNECTIONS, name, (CLIENTS * connections) as f64 / connecting),
+        (DOWNLOAD_MEMORY, name, growth),
     ])
 }
 
@@ -116,14 +123,43 @@ async fn together(client: &Arc<Client>, connections: usize, requests: usize) -> 
     (0..CLIENTS).map(|_| one(client.clone())).collect::<JoinSet<_>>().join_all().await.into_iter().collect()
 }
 
-async fn event_delay(client: &Client, epoch: Instant) -> Result<f64, Error> {
-    let mut stream = client.connect().await?;
-    stream.ask("/events/many").await?;
-    let mut delays = Vec::new();
-    for _ in 0..EVENTS {
-        let written = stream.next_event().await?;
-        delays.push(epoch.elapsed().saturating_sub(written));
+async fn idle_memory(subject: &Subject, upstream: &mut Upstream) -> Result<Sample, Error> {
+    let count = IDLE_STREAMS / subject.kind.relief();
+    subject.client.connect().await?.get("/small", SMALL_BYTES).await?;
+    let (before, mut streams) = (subject.memory_kib("VmRSS")?, Vec::new());
+    for _ in 0..count {
+        streams.push(upstream.stream_to(&subject.client).await?);
     }
-    delays.sort_unstable();
-    Ok(delays[EVENTS * 99 / 100].as_secs_f64() * 1e6)
+    Ok((IDLE_MEMORY, subject.kind.name(), (subject.memory_kib("VmRSS")? - before) / count as f64))
+}
+
+/// The subjects take turns event by event, since a 99th percentile is mostly made by what else the machine does.
+async fn event_delays<'a>(
+    clients: impl Iterator<Item = (&'static str, &'a Client)>,
+    upstream: &mut Upstream,
+) -> Result<Vec<Sample>, Error> {
+    let mut streams = Vec::new();
+    for (name, client) in clients {
+        streams.push((name, upstream.stream_to(client).await?, Vec::new()));
+    }
+    // A subject is slower after one that has emptied the caches, so the order is drawn.
+    let mut draws = upstream::draws();
+    for _ in 0..EVENTS * streams.len() {
+        let turn = draws.next().unwrap_or_default() % streams.len();
+        let (_, (server, client), delays) = &mut streams[turn];
+        std::thread::sleep(BETWEEN_EVENTS);
+        let start = Instant::now();
+        write_event(server).await?;
+        client.next_event().await?;
+        delays.push(start.elapsed().as_secs_f64() * 1e6);
+    }
+    let mut samples = Vec::new();
+    for (name, _, mut delays) in streams {
+        delays.sort_by(f64::total_cmp);
+        samples.extend([
+            (USUAL_DELAY, name, delays[delays.len() / 2]),
+            (RARE_DELAY, name, delays[delays.len() * 99 / 100]),
+        ]);
+    }
+    Ok(samples)
 }

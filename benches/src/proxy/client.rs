@@ -2,7 +2,6 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -76,17 +75,14 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// The time at which the next event was written.
-    pub(super) async fn next_event(&mut self) -> Result<Duration, Error> {
-        loop {
-            self.line.clear();
+    pub(super) async fn next_event(&mut self) -> Result<(), Error> {
+        self.line.clear();
+        while !self.line.ends_with("\n\n") {
             if self.stream.read_line(&mut self.line).await? == 0 {
                 return Err("a stream of events ended".into());
             }
-            if let Some(nanoseconds) = self.line.strip_prefix("data: ") {
-                return Ok(Duration::from_nanos(nanoseconds.trim().parse()?));
-            }
         }
+        Ok(())
     }
 
     pub(super) async fn close(mut self) -> Result<(), Error> {

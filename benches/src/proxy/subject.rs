@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use skep_runner::{Runner, Running, find_program};
@@ -23,35 +24,46 @@ pub(super) enum Kind {
     Skep,
     Nginx,
     Haproxy,
+    Mitmproxy,
 }
 
 impl Kind {
+    pub(super) const ALL: [Self; 4] = [Self::Skep, Self::Nginx, Self::Haproxy, Self::Mitmproxy];
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Skep => SKEP,
             Self::Nginx => "nginx",
             Self::Haproxy => "haproxy",
+            Self::Mitmproxy => "mitmproxy",
         }
+    }
+
+    /// What the amounts of work are divided by, so that a slow subject does not take minutes.
+    pub(super) fn relief(self) -> usize {
+        if self == Self::Mitmproxy { 64 } else { 1 }
     }
 
     pub(super) fn program(self, options: &Options) -> Option<PathBuf> {
         if self == Self::Skep {
             return Some(options.skep.clone());
         }
+        let name = if self == Self::Mitmproxy { "mitmdump" } else { self.name() };
         // Debian leaves this folder out of an ordinary user's PATH.
-        find_program(self.name())
-            .or_else(|| Some(Path::new("/usr/sbin").join(self.name())).filter(|path| path.exists()))
+        find_program(name).or_else(|| Some(Path::new("/usr/sbin").join(name)).filter(|path| path.exists()))
     }
 }
 
 pub(super) struct Subject {
+    pub(super) kind: Kind,
+    pub(super) client: Arc<Client>,
     pid: u32,
     _running: Running,
     _folder: TempDir,
 }
 
 impl Subject {
-    pub(super) async fn start(kind: Kind, program: &Path, upstream: &Upstream) -> Result<(Self, Client), Error> {
+    pub(super) async fn start(kind: Kind, program: &Path, upstream: &Upstream) -> Result<Self, Error> {
         let folder = tempfile::tempdir()?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let fill = |text: &str| {
@@ -66,8 +78,9 @@ impl Subject {
             ),
             Kind::Nginx => (include_str!("../../peers/nginx.conf"), "-p ./ -e stderr -c config"),
             Kind::Haproxy => (include_str!("../../peers/haproxy.cfg"), "-db -f config"),
+            Kind::Mitmproxy => (include_str!("../../peers/mitmproxy.yaml"), "--quiet --set confdir=."),
         };
-        fs::write(folder.path().join("config"), fill(config))?;
+        fs::write(folder.path().join(if kind == Kind::Mitmproxy { "config.yaml" } else { "config" }), fill(config))?;
         fs::write(folder.path().join("identity.pem"), &upstream.identity)?;
         let output = folder.path().join("output");
         let running = Runner::new()
@@ -90,7 +103,7 @@ impl Subject {
         {
             if started.elapsed() > START_TIME {
                 let why = running.finish().map_or_else(|error| error.to_string(), |output| output.stderr);
-                return Err(format!("{} did not start: {why}", kind.name()).into());
+                return Err(format!("it did not start: {why}").into());
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
@@ -108,7 +121,7 @@ impl Subject {
                 client
             }
         };
-        Ok((Self { pid: lines[0].parse()?, _running: running, _folder: folder }, client))
+        Ok(Self { kind, client: client.into(), pid: lines[0].parse()?, _running: running, _folder: folder })
     }
 
     /// The user and system time that all of the subject's threads spend while `work` runs.
