@@ -15,6 +15,7 @@ pub(crate) struct Settings {
     pub(crate) image: String,
     pub(crate) cpus: u8,
     pub(crate) memory: Size,
+    pub(crate) kernel_args: Vec<String>,
     pub(crate) environment: Vec<Variable>,
     pub(crate) mounts: Vec<Mount>,
     /// `None` allows every program.

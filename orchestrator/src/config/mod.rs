@@ -174,6 +174,7 @@ impl Effective {
             image: self.one("colony.image")?,
             cpus: schema::cpus(&self.one::<String>("colony.cpus")?).map_err(Error::usage)?,
             memory: self.one("colony.memory")?,
+            kernel_args: self.list("colony.kernel-args")?,
             environment: self.list("colony.env")?,
             mounts: self.list("colony.mounts")?.into_iter().map(|mount| self.ground(mount)).collect::<Result<_>>()?,
             programs: Some(self.list("colony.programs")?).filter(|programs| !programs.is_empty()),

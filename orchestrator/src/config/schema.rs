@@ -53,6 +53,7 @@ pub(super) const KEYS: &[Key] = {
         key("colony.image", One(skep_assets::BASE_IMAGE), Nothing, |_| Ok(0)),
         key("colony.cpus", One("auto"), Lower, |text| cpus(text).map(u64::from)),
         key("colony.memory", One("2G"), Lower, |text| memory(text).map(|size| size.0)),
+        key("colony.kernel-args", List, Nothing, |_| Ok(0)),
         key("colony.env", List, Nothing, valid::<Variable>),
         key("colony.mounts", List, Nothing, valid::<Mount>),
         key("colony.programs", List, Nothing, |_| Ok(0)),

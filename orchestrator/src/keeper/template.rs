@@ -56,6 +56,7 @@ impl Machine<'_> {
         let spec = VmSpec::new(&self.kernel, &self.image)
             .cpus(self.settings.cpus)
             .memory_mib((self.settings.memory.0 >> 20) as u32)
+            .kernel_args(self.settings.kernel_args.join(" "))
             .initramfs(skep_guest::initramfs())
             .listen(BOOT_PORT);
         self.settings.jail_without.iter().copied().fold(spec, VmSpec::danger_without)
@@ -89,12 +90,12 @@ impl Machine<'_> {
 
     /// This program stands for the VMM and the guest's programs. The VMM itself checks that the CPU fits.
     fn name(&self) -> io::Result<String> {
-        let Settings { cpus, memory, disk, .. } = self.settings;
+        let Settings { cpus, memory, disk, kernel_args, .. } = self.settings;
         let mut key = DefaultHasher::new();
         for file in [Path::new("/proc/self/exe"), &self.kernel, &self.image] {
             identity(file)?.hash(&mut key);
         }
-        (cpus, memory.0, disk.0).hash(&mut key);
+        (cpus, memory.0, disk.0, kernel_args).hash(&mut key);
         Ok(format!("{:016x}.snapshot", key.finish()))
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Trial {
     pub(crate) folder: PathBuf,
     /// Those of the trial's skep. It shares the user's cache.
     pub(crate) folders: Folders,
-    jail: String,
+    config: String,
     skep: String,
     runner: Runner,
 }
@@ -35,16 +35,18 @@ impl Trial {
         create_private(&folder.join("home"))?;
         let skep = std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned();
         let without = Config::load(folders, Vec::new())?.for_subject(&Subject::default())?.jail_without()?;
-        let jail = format!("jail.without = {}", serde_json::json!(without));
+        // An emulator translates a library anew for each address that it is loaded at.
+        let kernel_args = if skep_lab::inside() { "'norandmaps'" } else { "" };
+        let config = format!("jail.without = {}\ncolony.kernel-args = [{kernel_args}]", serde_json::json!(without));
         let folders = Folders { config: folder.join("home"), state: folder.join("home"), cache: folders.cache.clone() };
-        let trial = Self { folder, folders, jail, runner: Runner::new().allow("git").allow(&skep), skep };
+        let trial = Self { folder, folders, config, runner: Runner::new().allow("git").allow(&skep), skep };
         trial.configure("")?;
         Ok(trial)
     }
 
     /// Sets the config for the colonies that start from now on.
     pub(crate) fn configure(&self, toml: &str) -> Result<()> {
-        self.write("home/config.toml", &format!("{}\n{toml}\n", self.jail))
+        self.write("home/config.toml", &format!("{}\n{toml}\n", self.config))
     }
 
     pub(crate) fn write(&self, name: &str, content: &str) -> Result<()> {

@@ -70,9 +70,11 @@ impl User {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// Colonies are small unless a test says otherwise, as memory is slow to set up in the lab.
+    /// Colonies are small unless a test says otherwise, as memory is slow to set up in the lab. So is a library at an
+    /// address that the emulator has not seen.
     pub fn configure(&self, toml: &str) {
-        self.write(".config/skep/config.toml", &format!("colony.memory = '256M'\ncolony.cpus = 1\n{toml}"));
+        let quick = "colony.memory = '256M'\ncolony.cpus = 1\ncolony.kernel-args = 'norandmaps'";
+        self.write(".config/skep/config.toml", &format!("{quick}\n{toml}"));
     }
 
     /// A program with a cleared environment, in the checkout.

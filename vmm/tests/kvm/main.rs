@@ -25,6 +25,8 @@ fn assets() -> Assets {
 fn bare_spec() -> VmSpec {
     let assets = assets();
     VmSpec::new(assets.kernel().unwrap(), assets.image(BASE_IMAGE).unwrap())
+        // An emulator translates a library anew for each address that it is loaded at.
+        .kernel_args("norandmaps")
         .helper(env!("CARGO_BIN_EXE_skep-vmm-helper"))
 }
 
