@@ -25,6 +25,8 @@ use crate::proxy::{Ending, Report};
 const BOOT_DEADLINE: Duration = Duration::from_secs(300);
 /// How long the guest has to end its processes and write out its dirty pages.
 const STOP_DEADLINE: Duration = Duration::from_secs(60);
+/// How long a VMM may take to give up a large guest's memory.
+const DYING: Duration = Duration::from_secs(10);
 /// When this many events wait, their senders wait too.
 const INBOX_SIZE: usize = 256;
 /// How many lines of the console go into the message about a guest that died.
@@ -138,6 +140,13 @@ pub(super) fn until_end(
         };
     }
 
+    // A VMM that dies drops its sockets before it is gone. Stopping it then would hide why it went.
+    let lost_guest = watch.ending.as_ref().is_some_and(|ending| ending.status == Status::Error)
+        && watch.finished.as_ref().is_some_and(|(synced, _)| !synced);
+    let since = Instant::now();
+    while lost_guest && !watcher.is_finished() && since.elapsed() < DYING {
+        thread::sleep(DYING / 500);
+    }
     // The watcher may be waiting for room in the inbox, with share events that still count.
     let stopper = thread::spawn(move || vm.stop());
     while !watcher.is_finished() {

@@ -25,14 +25,13 @@ fn assets() -> Assets {
 fn bare_spec() -> VmSpec {
     let assets = assets();
     VmSpec::new(assets.kernel().unwrap(), assets.image(BASE_IMAGE).unwrap())
-        // An emulator translates a library anew for each address that it is loaded at.
-        .kernel_args("norandmaps")
         .helper(env!("CARGO_BIN_EXE_skep-vmm-helper"))
 }
 
 /// A machine that boots into skep's init.
 fn spec() -> VmSpec {
-    bare_spec().initramfs(skep_guest::initramfs()).listen(BOOT_PORT)
+    // An emulator translates a library anew for each address that it is loaded at.
+    bare_spec().kernel_args("norandmaps").initramfs(skep_guest::initramfs()).listen(BOOT_PORT)
 }
 
 struct Booted {
