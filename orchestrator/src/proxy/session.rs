@@ -88,7 +88,7 @@ impl Session {
     /// The listener is dropped here, so that nothing in the guest can ask for the token a second time.
     fn boot(&self, listener: Listener, proxy: &Proxy) -> Result<Guest, skep_guest::Error> {
         let settings = &self.brief.settings;
-        let mut boot = Boot::new().ca_pem(proxy.ca_pem()).process_limit(settings.processes);
+        let mut boot = Boot::new().ca_pem(proxy.trusted_pem()).process_limit(settings.processes);
         for mount in &self.brief.mounts {
             let add = if mount.writable { Boot::mount } else { Boot::mount_read_only };
             boot = add(boot, &mount.share, &mount.path);
