@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use vhost::vhost_user::message as vu;
 use vhost::vhost_user::{BackendReqHandler, Error, GpuBackend, Result, VhostUserBackendReqHandlerMut};
@@ -22,6 +23,9 @@ use super::{ShareEvent, Tree};
 const QUEUE_SIZE: u16 = 1024;
 const SOCKET: u64 = 0;
 const KICK: u64 = 1;
+/// Nobody waits for a FORGET, and `rm -r` sends one after each request. So they get no kick and no interrupt of their
+/// own, and are taken along with the requests, until the guest has been quiet for this long.
+const QUIET: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 
 type Memory = GuestMemoryMmap<BitmapMmapRegion>;
 
@@ -34,9 +38,11 @@ pub(super) fn run(socket: UnixStream, tree: Tree, mut report: impl FnMut(ShareEv
     let tree = Mutex::new(tree);
     let fuse = Fuse(&tree);
 
-    let mut ready = Vec::with_capacity(3);
+    let (mut ready, mut forgetting) = (Vec::with_capacity(3), false);
     loop {
-        rustix::io::retry_on_intr(|| epoll::wait(&epoll, rustix::buffer::spare_capacity(&mut ready), None))?;
+        let timeout = forgetting.then_some(&QUIET);
+        rustix::io::retry_on_intr(|| epoll::wait(&epoll, rustix::buffer::spare_capacity(&mut ready), timeout))?;
+        let quiet = ready.is_empty();
         if ready.drain(..).any(|event| { event.data }.u64() == SOCKET) {
             match front_end.handle_request() {
                 Ok(()) => {}
@@ -46,8 +52,21 @@ pub(super) fn run(socket: UnixStream, tree: Tree, mut report: impl FnMut(ShareEv
         }
         let Device { memory, rings: [forgets, requests], .. } =
             &mut *device.lock().unwrap_or_else(PoisonError::into_inner);
-        // The high-priority ring goes first: what the guest forgets frees descriptors and quota.
-        while forgets.step(memory, fuse, &mut report) || requests.step(memory, fuse, &mut report) {}
+        loop {
+            // The high-priority ring goes first: what the guest forgets frees descriptors and quota.
+            while forgets.step(memory, fuse, &mut report) {
+                forgetting = true;
+            }
+            if requests.step(memory, fuse, &mut report) {
+                requests.tell(memory);
+            } else if !requests.ask_for_kick(memory) {
+                break;
+            }
+        }
+        if quiet {
+            forgets.tell(memory);
+            forgetting = forgets.ask_for_kick(memory);
+        }
     }
 }
 
@@ -70,7 +89,7 @@ impl Ring {
         Ok(Self { queue: Queue::new(QUEUE_SIZE).map_err(io::Error::other)?, kick: None, call: None })
     }
 
-    /// Answers one request, and says whether there may be more. A ring that the guest has corrupted is served no more.
+    /// Answers one request, and says whether there was one. A ring that the guest has corrupted is served no more.
     fn step(&mut self, memory: &Memory, fuse: Fuse<'_>, report: &mut impl FnMut(ShareEvent)) -> bool {
         if !self.queue.ready() {
             return false;
@@ -90,7 +109,7 @@ impl Ring {
         fuse: Fuse<'_>,
         report: &mut impl FnMut(ShareEvent),
     ) -> std::result::Result<bool, virtio_queue::Error> {
-        let Some(chain) = self.queue.iter(memory)?.next() else { return self.queue.enable_notification(memory) };
+        let Some(chain) = self.queue.iter(memory)?.next() else { return Ok(false) };
         let head = chain.head_index();
         let buffers = Reader::new(memory, chain.clone()).ok().zip(Writer::new(memory, chain).ok());
         let len = buffers.and_then(|(request, reply)| fuse.answer(request, reply)).unwrap_or_else(|| {
@@ -99,14 +118,22 @@ impl Ring {
         });
         // The host hears of a refusal before the guest does, so a command's events are all there once it has ended.
         fuse.tree().events.take().into_iter().for_each(report);
-        self.queue.add_used(memory, head, len as u32)?;
-        if self.queue.needs_notification(memory)?
+        self.queue.add_used(memory, head, len as u32).map(|()| true)
+    }
+
+    /// Asks the guest to kick when it adds a request, and says whether one has come meanwhile.
+    fn ask_for_kick(&mut self, memory: &Memory) -> bool {
+        self.queue.ready() && self.queue.enable_notification(memory).unwrap_or(false)
+    }
+
+    /// Interrupts the guest, if it wants to know of what has been answered.
+    fn tell(&mut self, memory: &Memory) {
+        if self.queue.needs_notification(memory).unwrap_or(true)
             && let Some(call) = &self.call
         {
             // This fails only if the counter is full, and then an interrupt is due anyway.
             let _ = rustix::io::write(call, &1u64.to_ne_bytes());
         }
-        Ok(true)
     }
 }
 

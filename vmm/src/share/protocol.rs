@@ -38,8 +38,8 @@ const OPTIONS: FsOptions = FsOptions::ASYNC_READ
     .union(FsOptions::PARALLEL_DIROPS)
     .union(FsOptions::DO_READDIRPLUS)
     .union(FsOptions::CACHE_SYMLINKS)
-    // Drops cached content when a file's time changes, which is how the guest sees an edit by the host.
-    .union(FsOptions::AUTO_INVAL_DATA);
+    // Spares the guest a look for setuid bits before each `chown`. It is never shown one, and a write clears them.
+    .union(FsOptions::HANDLE_KILLPRIV);
 
 #[derive(Clone, Copy)]
 pub(super) struct Fuse<'a>(pub &'a Mutex<Tree>);
@@ -58,7 +58,10 @@ impl<'a> Fuse<'a> {
         let mut body = request.clone();
         let header: InHeader = body.read_obj().ok()?;
         match Opcode::try_from(header.opcode) {
-            Ok(Opcode::Init) => negotiate(&header, body, reply).ok(),
+            Ok(Opcode::Init) => {
+                let exclusive = self.tree().folders.iter().all(|folder| folder.share.exclusive);
+                negotiate(&header, body, reply, exclusive).ok()
+            }
             // These two have no reply. virtiofsd reads the opcode again, by when the guest may have changed it, and it
             // panics on a READ with no room for a header: so it only ever gets requests that have the room.
             Ok(Opcode::Forget) => {
@@ -79,13 +82,16 @@ impl<'a> Fuse<'a> {
 }
 
 /// virtiofsd's own answer always turns on `ATOMIC_O_TRUNC`, which leaves truncation to an OPEN that we never get.
-fn negotiate(request: &InHeader, mut body: Reader<'_>, mut reply: Writer<'_>) -> io::Result<usize> {
+fn negotiate(request: &InHeader, mut body: Reader<'_>, mut reply: Writer<'_>, exclusive: bool) -> io::Result<usize> {
+    // This drops cached content when a file's time changes, which is how the guest sees an edit by the host. But it
+    // does so after the guest's own writes too.
+    let options = if exclusive { OPTIONS } else { OPTIONS | FsOptions::AUTO_INVAL_DATA };
     let offer: fuse::InitInCompat = body.read_obj()?;
     let answer = fuse::InitOut {
         major: fuse::KERNEL_VERSION,
         minor: fuse::KERNEL_MINOR_VERSION,
         max_readahead: offer.max_readahead,
-        flags: offer.flags & OPTIONS.bits() as u32,
+        flags: offer.flags & options.bits() as u32,
         max_background: 256,
         congestion_threshold: 192,
         max_write: MAX_DATA,

@@ -13,8 +13,6 @@ use crate::devices::buffers::Buffers;
 /// How many bytes the guest may send ahead of the host's reader: the size of Linux's own vsock buffer. Memory is used
 /// only while that reader is behind.
 pub(super) const WINDOW: u32 = 256 << 10;
-/// The guest is told of new credit in steps of this size, unless a packet goes its way anyway.
-const CREDIT_STEP: u32 = WINDOW / 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -126,9 +124,12 @@ impl Connection {
             self.account(sent);
         }
         if self.host_shut & NO_RECEIVE == 0 {
-            let mut rest = vec![0; data.len()];
-            data.read(&mut rest);
-            self.backlog.extend(rest);
+            let waiting = self.backlog.len();
+            self.backlog.resize(waiting + data.len(), 0);
+            let (front, back) = self.backlog.as_mut_slices();
+            let split = waiting.min(front.len());
+            data.read(&mut front[split..]);
+            data.read(&mut back[waiting - split..]);
         }
         true
     }
@@ -155,7 +156,8 @@ impl Connection {
         }
         let count = sent.unwrap_or(0);
         self.forwarded = self.forwarded.wrapping_add(count as u32);
-        if self.forwarded.wrapping_sub(self.forwarded_told) >= CREDIT_STEP {
+        // Linux sends no further ahead than its own buffer is long. Half of that is left when it hears of new credit.
+        if self.forwarded.wrapping_sub(self.forwarded_told) > WINDOW.min(self.guest_buffer).saturating_sub(1) / 2 {
             self.owed.get_or_insert(Op::CreditUpdate);
         }
         count

@@ -21,8 +21,8 @@ pub(super) const MAX_CONNECTIONS: usize = 1024;
 const HOST_RESERVE: usize = 64;
 /// With this many resets waiting for receive buffers, the guest's packets wait too.
 pub(super) const MAX_RESETS: usize = 256;
-/// How many of the guest's buffers one read fills. Linux offers 4 KiB each, so this is one system call for 64 KiB.
-const BATCH: usize = 16;
+/// How many of the guest's buffers one read fills. Linux offers 4 KiB each, so one system call can empty a socket.
+const BATCH: usize = 64;
 /// The host's ends of the connections that it dials are numbered from here, clear of the ports that it listens on.
 const FIRST_HOST_PORT: u32 = 1 << 30;
 

@@ -8,11 +8,12 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::RecvFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use vmm_sys_util::eventfd::EventFd;
 
-use super::Vsock;
 use super::connection::WINDOW;
 use super::muxer::{MAX_CONNECTIONS, MAX_RESETS};
 use super::packet::{CLOSED, HEADER_SIZE, MAX_PAYLOAD, NO_SEND, Op};
+use super::{MAX_UNTOLD, Vsock};
 use crate::channel::Channel;
 use crate::devices::mock::{Driver, Part};
 
@@ -23,6 +24,7 @@ struct Guest {
     driver: Driver<Vsock>,
     listener: Channel,
     connector: Channel,
+    interrupt: EventFd,
     /// The credit fields of the next packet.
     buffer: u32,
     forwarded: u32,
@@ -41,8 +43,12 @@ struct Packet {
 impl Guest {
     fn without_buffers() -> Self {
         let ((listener, far), (connector, far_connector)) = (Channel::pair().unwrap(), Channel::pair().unwrap());
-        let driver = Driver::started(|wires| Vsock::new(BTreeMap::from([(PORT, far)]), far_connector, wires));
-        Self { driver, listener, connector, buffer: 1 << 30, forwarded: 0 }
+        let mut interrupt = None;
+        let driver = Driver::started(|wires| {
+            interrupt = wires.interrupt.try_clone().ok();
+            Vsock::new(BTreeMap::from([(PORT, far)]), far_connector, wires)
+        });
+        Self { driver, listener, connector, interrupt: interrupt.unwrap(), buffer: 1 << 30, forwarded: 0 }
     }
 
     fn new() -> Self {
@@ -178,6 +184,26 @@ fn the_host_sends_no_more_than_the_guest_has_room_for() {
     guest.forwarded = 10;
     guest.send((1, PORT), Op::CreditUpdate, 0, &[]);
     assert_eq!(guest.expect(Op::Data).data, b"abcdef");
+}
+
+#[test]
+fn a_guest_with_a_small_buffer_hears_of_credit_before_it_runs_out() {
+    let mut guest = Guest { buffer: 10, ..Guest::new() };
+    let _host = guest.connect(1);
+    guest.send((1, PORT), Op::Data, 0, b"01234");
+    assert_eq!(guest.expect(Op::CreditUpdate).forwarded, 5);
+}
+
+#[test]
+fn packets_from_the_guest_share_an_interrupt_which_comes_at_the_latest_when_all_is_quiet() {
+    let mut guest = Guest::new();
+    let _host = guest.connect(1);
+    guest.driver.device().poll();
+    guest.interrupt.read().unwrap();
+    (0..=MAX_UNTOLD).for_each(|_| _ = guest.send((1, PORT), Op::Data, 0, b"!"));
+    assert_eq!(guest.interrupt.read().unwrap(), 1);
+    guest.driver.device().poll();
+    assert_eq!((guest.interrupt.read().unwrap(), guest.driver.device().untold), (1, 0));
 }
 
 #[test]

@@ -40,6 +40,11 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(shares: &[Share]) -> Self {
+        Self::on_ring(1, shares)
+    }
+
+    /// Ring 0 is the high-priority one.
+    pub fn on_ring(index: usize, shares: &[Share]) -> Self {
         let open = |share: &Share| rustix::fs::open(share.path(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let shares = shares.iter().map(|share| (share.clone(), open(share).unwrap())).collect();
         let ((ours, theirs), (report, events)) = (UnixStream::pair().unwrap(), mpsc::channel());
@@ -69,10 +74,10 @@ impl Driver {
         };
         let front_end = Frontend::from_stream(ours, 2);
         front_end.set_mem_table(&[region]).unwrap();
-        front_end.set_vring_num(1, RING_SIZE).unwrap();
-        front_end.set_vring_addr(1, &ring).unwrap();
-        front_end.set_vring_call(1, &call).unwrap();
-        front_end.set_vring_kick(1, &kick).unwrap();
+        front_end.set_vring_num(index, RING_SIZE).unwrap();
+        front_end.set_vring_addr(index, &ring).unwrap();
+        front_end.set_vring_call(index, &call).unwrap();
+        front_end.set_vring_kick(index, &kick).unwrap();
         Self { memory, front_end: Some(front_end), kick, call, sent: 0, events, server: Some(server) }
     }
 

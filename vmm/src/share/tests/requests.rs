@@ -5,7 +5,7 @@ use std::fs;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rustix::io::Errno;
-use virtiofsd::fuse::{EntryOut, Opcode, ReadIn, SetattrValid, WriteIn};
+use virtiofsd::fuse::{EntryOut, FsOptions, InitInCompat, InitOut, Opcode, ReadIn, SetattrValid, WriteIn};
 use vm_memory::ByteValued;
 
 use super::driver::{MEMORY, NEXT, REPLY, REQUEST, WRITE, decode};
@@ -102,4 +102,25 @@ proptest! {
     fn no_run_of_requests_gets_past_the_policy(script in prop::collection::vec(any::<u8>(), 4000..4002)) {
         crate::share::hostile::requests(&script);
     }
+}
+
+#[test]
+fn a_forget_that_no_request_follows_is_still_acknowledged() {
+    let host = Host::new(&["file"]);
+    let mut guest = Driver::on_ring(0, &[Share::read_only("s", host.path(""))]);
+    let file = guest.node("s/file");
+    guest.forget(file);
+    assert_eq!(guest.read(file), Err(Errno::STALE));
+}
+
+#[test]
+fn the_guest_watches_file_times_only_if_the_host_may_change_a_share() {
+    let host = Host::new(&[]);
+    let share = |name: &str| Share::read_only(name, host.path(""));
+    let watches = |shares: &[Share]| {
+        let offer = InitInCompat { flags: u32::MAX, ..Default::default() };
+        let answer: InitOut = decode(&Driver::new(shares).request(Opcode::Init, 0, &[offer.as_slice()]).unwrap());
+        u64::from(answer.flags) & FsOptions::AUTO_INVAL_DATA.bits() != 0
+    };
+    assert!(watches(&[share("a").exclusive(), share("b")]) && !watches(&[share("a").exclusive()]));
 }
