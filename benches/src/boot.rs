@@ -1,64 +1,111 @@
-//! Cold boot: from a VMM's process start to a command's first output, with the same kernel and image for all.
+//! Starting a guest: the time to a command's first output, the VMM's memory, and counts that hold on any machine.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use serde_json::{Value, json};
 use skep_assets::{Assets, BASE_IMAGE};
 use skep_vmm::VmSpec;
 
-use crate::{Better, Error, Measure, Options, Report, SKEP};
+use crate::rig::{MEMORY_MIB, Rig, Samples, turn};
+use crate::running::Running;
+use crate::{Error, Measure, Options, Report, SKEP, weigh};
 
-const COLD_BOOT: Measure = Measure { name: "cold-boot", unit: "ms", better: Better::Lower };
-const RESIDENT: Measure = Measure { name: "vmm-memory", unit: "MiB", better: Better::Lower };
-const PRIVATE: Measure = Measure { name: "vmm-private-memory", unit: "MiB", better: Better::Lower };
-const WHOLE_RUN: Measure = Measure { name: "whole-run", unit: "ms", better: Better::Lower };
-
-const MEMORY_MIB: u32 = 256;
+const COLD_BOOT: Measure = Measure::lower("cold-boot", "ms");
+const TEMPLATE_START: Measure = Measure::lower("template-start", "ms");
+const WHOLE_RUN: Measure = Measure::lower("whole-run", "ms");
+const MEMORY: [Measure; 2] = [Measure::lower("vmm-memory", "MiB"), Measure::lower("vmm-private-memory", "MiB")];
+const SYSTEM_CALLS: Measure = Measure::lower("system-calls", "calls");
+const KVM_RUNS: Measure = Measure::lower("exits-to-vmm", "exits");
+/// Each with the name of KVM's own counter.
+const EXITS: [(Measure, &str); 7] = [
+    (Measure::lower("exits", "exits"), "exits"),
+    (Measure::lower("exits-page-fault", "exits"), "pf_fixed"),
+    (Measure::lower("exits-port", "exits"), "io_exits"),
+    (Measure::lower("exits-mmio", "exits"), "mmio_exits"),
+    (Measure::lower("exits-halt", "exits"), "halt_exits"),
+    (Measure::lower("exits-host-interrupt", "exits"), "irq_exits"),
+    (Measure::lower("exits-interrupt-window", "exits"), "irq_window_exits"),
+];
+/// It has a folder for each VM.
+const KVM_COUNTERS: &str = "/sys/kernel/debug/kvm";
 
 /// Prints [`OUTPUT`], then waits on the console so that the VMM can be weighed.
 const INIT: &str = "init=/bin/cat /etc/hostname -";
 const OUTPUT: &str = "colony";
+/// The same for a guest that has booted already.
+const COMMAND: &str = "/bin/echo colony";
+/// Firecracker makes its socket first of all.
+const API_TIME_LIMIT: Duration = Duration::from_secs(60);
 
-/// What skep's VMM tells its kernel, so that no peer loses by its command line.
-const PEER_KERNEL_ARGS: &str = "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce";
-
-/// A boot takes seconds in the lab; this only ends one that hangs.
-const BOOT_TIME_LIMIT: Duration = Duration::from_secs(180);
-
-/// Measures skep's VMM and each peer that is present. `options.skep` must answer `bench --one-vm` with [`one_vm`].
+/// Times each kind of start. `options.skep` must answer `bench --one-vm` with [`one_vm`].
 pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
-    skep_vmm::check_kvm().map_err(|cause| format!("{cause}, or run `skep lab -- skep bench boot`"))?;
-    let scratch = tempfile::tempdir()?;
-    let mut subjects = subjects(options, scratch.path(), report)?;
-    let mut whole_run = Command::new(&options.skep);
-    whole_run.args(["run", "--no-repo", "--cpus", "1", "--memory", &format!("{MEMORY_MIB}M"), "--", "true"]);
-    whole_run.env("SKEP_HOME", scratch.path().join("home")).stdin(Stdio::null());
-
-    for round in 0..=options.rounds {
-        options.progress(&format!("boot: round {} of {}", round + 1, options.rounds + 1));
-        let mut samples = Vec::new();
-        for (subject, command) in &mut subjects {
-            let measured = boot(command).map_err(|cause| format!("{subject} did not boot: {cause}"))?;
-            samples.extend(measured.into_iter().map(|(measure, value)| (measure, *subject, value)));
-        }
-        let start = Instant::now();
-        let output = whole_run.output()?;
-        if !output.status.success() {
-            return Err(format!("`skep run` failed: {}", String::from_utf8_lossy(&output.stderr)).into());
-        }
-        samples.push((WHOLE_RUN, SKEP, start.elapsed().as_secs_f64() * 1e3));
-        if round > 0 {
-            samples.into_iter().for_each(|(measure, subject, value)| report.record(measure, subject, value));
-            // Nobody always follows the same neighbour's teardown.
-            subjects.rotate_left(1);
-        }
+    let rig = &Rig::new(options)?;
+    let whole_run = |mut command| move || Ok(vec![(WHOLE_RUN, Running::start(&mut command)?.finish()?)]);
+    let mut turns = vec![turn(SKEP, || {
+        let mut colony = Running::start(&mut rig.skep_run(&format!("--no-repo -- {COMMAND}")))?;
+        let start = colony.await_line(OUTPUT)?;
+        colony.finish().map(|_| vec![(TEMPLATE_START, start)])
+    })];
+    if let Some(mut command) = snapshot(rig)? {
+        turns.push(turn("firecracker-restore", move || restore(rig, &mut command)));
     }
-    Ok(())
+    for (subject, mut command) in cold_subjects(rig, report)? {
+        turns.push(turn(subject, move || {
+            let mut vmm = Running::start(&mut command)?;
+            let boot = vmm.await_line(OUTPUT)?;
+            let times =
+                [(COLD_BOOT, boot)].into_iter().chain((subject == "firecracker").then_some((TEMPLATE_START, boot)));
+            Ok(times.chain(MEMORY.into_iter().zip(weigh::vmm(vmm.id()).into_iter().flatten())).collect())
+        }));
+    }
+    turns.push(turn(SKEP, whole_run(rig.skep_run("--no-repo -- true"))));
+    turns.extend(rig.microsandbox("-- true")?.map(|command| turn("microsandbox", whole_run(command))));
+    report.note("template-start is `skep run` to first output; its `firecracker` is that VMM's cold boot");
+    rig.rounds("boot", report, turns)
+}
+
+/// Counts VM exits and system calls up to the first output. Tracing slows a boot, and so adds timer interrupts.
+pub fn count(options: &Options, report: &mut Report) -> Result<(), Error> {
+    let rig = &Rig::new(options)?;
+    let strace = &skep_runner::find_program("strace").ok_or("counting system calls needs the package strace")?;
+    if fs::read_dir(KVM_COUNTERS).is_err() {
+        report.note(format!("exits by reason are left out; they need root, and debugfs for {KVM_COUNTERS}"));
+    }
+    let mut subjects = cold_subjects(rig, report)?;
+    subjects.push(("skep-run", rig.skep_run("--no-repo -- cat")));
+    let turns = subjects.into_iter().map(|(subject, command)| {
+        // With -D the subject stays this process's child.
+        let mut traced = rig.command(strace, "-D -f -qq -e signal=none -o trace");
+        traced.arg(command.get_program()).args(command.get_args());
+        turn(subject, move || {
+            let others: BTreeSet<_> = weigh::entries(KVM_COUNTERS).collect();
+            let mut vmm = Running::start(&mut traced)?;
+            if subject == "skep-run" {
+                vmm.type_line(OUTPUT)?;
+            }
+            vmm.await_line(OUTPUT)?;
+            let vm = weigh::entries(KVM_COUNTERS).find(|folder| !others.contains(folder));
+            let counter = |name| fs::read_to_string(vm.as_ref()?.join(name)).ok()?.trim().parse().ok();
+            let mut counts: Vec<_> = EXITS.iter().filter_map(|(exits, name)| Some((*exits, counter(name)?))).collect();
+            counts.extend([KVM_RUNS, SYSTEM_CALLS].into_iter().zip(calls(&fs::read_to_string(rig.path("trace"))?)));
+            Ok(counts)
+        })
+    });
+    rig.rounds("counts", report, turns.collect())
+}
+
+/// How many of the calls in strace's output run a vCPU, and how many do anything else.
+fn calls(trace: &str) -> [f64; 2] {
+    let calls = trace.lines().filter(|line| !line.contains(" resumed>"));
+    let runs = calls.clone().filter(|line| line.contains(", KVM_RUN")).count();
+    [runs as f64, (calls.count() - runs) as f64]
 }
 
 /// The least that an embedder does: starts a jailed VM with its console on stdout, and waits.
@@ -69,107 +116,56 @@ pub fn one_vm(cache: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-fn subjects(options: &Options, scratch: &Path, report: &mut Report) -> Result<Vec<(&'static str, Command)>, Error> {
-    let assets = Assets::new(&options.cache);
-    // Links whose names need no quoting in either peer's syntax.
-    std::os::unix::fs::symlink(assets.kernel()?, scratch.join("kernel"))?;
-    std::os::unix::fs::symlink(assets.image(BASE_IMAGE)?, scratch.join("root"))?;
-    let fill = |template: &str| {
-        (template.replace("{kernel}", "kernel").replace("{root}", "root"))
-            .replace("{kernel_args}", &format!("{PEER_KERNEL_ARGS} {INIT}"))
-            .replace("{memory_mib}", &MEMORY_MIB.to_string())
-    };
-
-    let mut skep = Command::new(&options.skep);
-    skep.args(["bench", "--one-vm"]);
-    let mut subjects = vec![(SKEP, skep)];
-    if let Some(program) = skep_runner::find_program("qemu-system-x86_64") {
-        let mut qemu = Command::new(program);
-        let args = fill(include_str!("../peers/qemu-microvm.args"));
-        qemu.args(args.lines().filter(|line| line.starts_with('-')).flat_map(|line| line.splitn(2, ' ')));
-        qemu.current_dir(scratch);
-        subjects.push(("qemu", qemu));
-    } else {
-        report.note("QEMU is left out; install the package qemu-system-x86");
-    }
-    if let Some(program) = &options.firecracker {
-        fs::write(scratch.join("firecracker.json"), fill(include_str!("../peers/firecracker.json")))?;
-        let mut firecracker = Command::new(std::path::absolute(program)?);
-        firecracker.args(["--no-api", "--level", "Error", "--config-file", "firecracker.json"]).current_dir(scratch);
-        subjects.push(("firecracker", firecracker));
-    } else {
-        report.note("Firecracker is left out; name its executable with --firecracker");
+fn cold_subjects(rig: &Rig, report: &mut Report) -> Result<Vec<(&'static str, Command)>, Error> {
+    let mut subjects = vec![(SKEP, rig.command(&rig.options.skep, "bench --one-vm"))];
+    subjects.extend(rig.firecracker("--no-api", INIT, |_| ())?.map(|command| ("firecracker", command)));
+    match rig.qemu(INIT) {
+        Some(command) => subjects.push(("qemu", command)),
+        None => report.note("QEMU is left out; install the package qemu-system-x86"),
     }
     Ok(subjects)
 }
 
-fn boot(command: &mut Command) -> Result<Vec<(Measure, f64)>, Error> {
-    let (mut console, output) = io::pipe()?;
-    command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output);
-    let start = Instant::now();
-    let spawned = command.spawn();
-    // The console ends when the last of the VMM's processes has, if no other copy is open.
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    let mut vmm = spawned?;
-    let measured = await_output(&mut console, start + BOOT_TIME_LIMIT).map(|()| {
-        let boot = (COLD_BOOT, start.elapsed().as_secs_f64() * 1e3);
-        [boot].into_iter().chain(vmm_memory(vmm.id()).into_iter().flatten()).collect()
-    });
-    vmm.kill()?;
-    vmm.wait()?;
-    io::copy(&mut console, &mut io::sink())?;
-    measured
+/// Saves a Firecracker guest at a shell's prompt, and returns the command for [`restore`].
+fn snapshot(rig: &Rig) -> Result<Option<Command>, Error> {
+    let Some(mut command) = rig.firecracker("--api-sock api", "init=/bin/sh", |_| ())? else { return Ok(None) };
+    let mut vmm = Running::start(&mut command)?;
+    vmm.await_line("# ")?;
+    ask_firecracker(rig, "PATCH /vm", json!({ "state": "Paused" }))?;
+    ask_firecracker(rig, "PUT /snapshot/create", json!({ "snapshot_path": "state", "mem_file_path": "memory" }))?;
+    Ok(Some(rig.command(command.get_program(), "--level Error --api-sock api")))
 }
 
-fn await_output(console: &mut io::PipeReader, deadline: Instant) -> Result<(), Error> {
-    let (mut text, mut chunk) = (String::new(), [0; 4096]);
-    while !text.lines().any(|line| line == OUTPUT) {
-        let left = deadline.saturating_duration_since(Instant::now()).try_into()?;
-        let ready = poll(&mut [PollFd::new(console, PollFlags::IN)], Some(&left))?;
-        match if ready > 0 { console.read(&mut chunk)? } else { 0 } {
-            0 => return Err(format!("it ended or hung after this output:\n{text}").into()),
-            length => text.push_str(&String::from_utf8_lossy(&chunk[..length])),
+fn restore(rig: &Rig, command: &mut Command) -> Samples {
+    fs::remove_file(rig.path("api"))?;
+    let mut vmm = Running::start(command)?;
+    let memory = json!({ "backend_type": "File", "backend_path": "memory" });
+    let load = json!({ "snapshot_path": "state", "mem_backend": memory, "resume_vm": true });
+    ask_firecracker(rig, "PUT /snapshot/load", load)?;
+    vmm.type_line(COMMAND)?;
+    Ok(vec![(TEMPLATE_START, vmm.await_line(OUTPUT)?)])
+}
+
+fn ask_firecracker(rig: &Rig, request: &str, body: Value) -> Result<(), Error> {
+    let (start, body) = (Instant::now(), body.to_string());
+    let mut api = loop {
+        match UnixStream::connect(rig.path("api")) {
+            Err(_) if start.elapsed() < API_TIME_LIMIT => std::thread::sleep(Duration::from_micros(200)),
+            connected => break connected?,
         }
-    }
-    Ok(())
-}
-
-/// Weighs the process, among `pid` and its descendants, that runs a vCPU.
-fn vmm_memory(pid: u32) -> Option<[(Measure, f64); 2]> {
-    let mappings = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
-    if mappings.contains("kvm-vcpu") {
-        return Some([(RESIDENT, beside_guest(&mappings, "Rss:")), (PRIVATE, beside_guest(&mappings, "Anonymous:"))]);
-    }
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
-    let children: String =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    children.split_whitespace().find_map(|child| vmm_memory(child.parse().ok()?))
-}
-
-/// Sums `field` in MiB over the mappings of an `smaps` file, but for guest RAM, which is known by its size.
-fn beside_guest(mappings: &str, field: &str) -> f64 {
-    let kib = |line: &str, name: &str| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse::<u32>().ok();
-    let (mut is_guest, mut sum) = (false, 0);
-    for line in mappings.lines() {
-        is_guest = kib(line, "Size:").map_or(is_guest, |size| size > MEMORY_MIB * 1024 * 3 / 4);
-        sum += kib(line, field).filter(|_| !is_guest).unwrap_or(0);
-    }
-    f64::from(sum) / 1024.0
+    };
+    api.write_all(format!("{request} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
+    let mut answer = BufReader::new(api);
+    let answer = String::from_utf8_lossy(answer.fill_buf()?);
+    if answer.starts_with("HTTP/1.1 204") { Ok(()) } else { Err(format!("{request}: {answer}").into()) }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
     #[test]
-    fn guest_ram_is_not_counted_as_the_vmms() {
-        let mappings = "Size: 4096 kB\nRss: 1024 kB\nSize:  262144 kB\nRss: 40000 kB\nSize: 600 kB\nRss:  512 kB\n";
-        assert_eq!(beside_guest(mappings, "Rss:"), 1.5);
-    }
-
-    #[test]
-    fn a_vmm_that_ends_without_the_output_gives_no_figure() {
-        let message = boot(Command::new("echo").arg("no colony here")).unwrap_err().to_string();
-        assert!(message.contains("no colony here"), "{message}");
+    fn a_call_that_strace_shows_in_two_parts_counts_once() {
+        let trace =
+            "7 ioctl(9, KVM_RUN <unfinished ...>\n8 close(3) = 0\n8 getpid() = 7\n7 <... ioctl resumed>, 0) = 0\n";
+        assert_eq!(super::calls(trace), [1.0, 2.0]);
     }
 }

@@ -13,8 +13,16 @@
 //! ```
 
 pub mod boot;
+pub mod chart;
+pub mod colonies;
+pub mod egress;
 pub mod proxy;
 mod report;
+mod rig;
+mod running;
+pub mod vsock;
+mod weigh;
+pub mod workspace;
 
 use std::path::PathBuf;
 
@@ -24,6 +32,7 @@ pub use report::{Better, Measure, Report, SKEP};
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// What every benchmark is told.
+#[derive(Clone)]
 pub struct Options {
     /// The `skep` executable.
     pub skep: PathBuf,
@@ -31,6 +40,14 @@ pub struct Options {
     pub cache: PathBuf,
     /// How many rounds count. One more runs first, and is dropped.
     pub rounds: usize,
+    /// How many files the sample repository has.
+    pub files: usize,
+    /// How many colonies run at once.
+    pub colonies: usize,
+    /// The size of each transfer to or from a guest.
+    pub transfer_mib: usize,
+    /// microsandbox's executable, if it is to be a peer.
+    pub microsandbox: Option<PathBuf>,
     /// Firecracker's executable, if it is to be a peer.
     pub firecracker: Option<PathBuf>,
     /// Told what is being measured.

@@ -28,6 +28,16 @@ pub struct Measure {
     pub better: Better,
 }
 
+impl Measure {
+    pub(crate) const fn lower(name: &'static str, unit: &'static str) -> Self {
+        Self { name, unit, better: Better::Lower }
+    }
+
+    pub(crate) const fn higher(name: &'static str, unit: &'static str) -> Self {
+        Self { name, unit, better: Better::Higher }
+    }
+}
+
 /// The machine that a report is true of.
 #[derive(Debug, Serialize)]
 struct Host {
@@ -93,6 +103,11 @@ impl Report {
     /// Adds a line that a reader needs, such as why a peer is missing.
     pub fn note(&mut self, note: impl Into<String>) {
         self.notes.push(note.into());
+    }
+
+    /// Whether nothing was measured.
+    pub fn is_empty(&self) -> bool {
+        self.series.is_empty()
     }
 
     /// The report as one line of JSON.
@@ -162,7 +177,7 @@ fn quantile(sorted: &[f64], fraction: f64) -> f64 {
     below + (above - below) * place.fract()
 }
 
-fn figure(value: f64) -> String {
+pub(crate) fn figure(value: f64) -> String {
     let decimals = [100.0, 10.0].iter().filter(|&&limit| value.abs() < limit).count();
     format!("{value:.decimals$}")
 }

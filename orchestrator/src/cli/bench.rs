@@ -1,9 +1,11 @@
 //! `skep bench`.
 
+use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use skep_bench::{Options, Report, boot};
+use clap::ValueEnum;
+use skep_bench::{Options, Report, boot, chart, colonies, egress, proxy, vsock, workspace};
 
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
@@ -12,62 +14,137 @@ use crate::text::say;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// What to measure [default: all that this host can]
+    #[arg(ignore_case = true)]
     suites: Vec<Suite>,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Also draw the headline measures into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Measure nothing, and draw the chart from a file that holds the output of --json, once or more
+    #[arg(long, value_name = "FILE", requires = "chart", conflicts_with_all = ["suites", "json"])]
+    from: Option<PathBuf>,
     /// How many rounds count, after one that is dropped
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// The size of the sample repository
+    #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(10..=200_000))]
+    files: u32,
+    /// How many colonies run at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=256))]
+    colonies: u16,
+    /// The size of each transfer to or from a guest
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
+    transfer_mib: u16,
     /// Measure this Firecracker executable too [default: the one on PATH]
     #[arg(long, value_name = "PATH")]
     firecracker: Option<PathBuf>,
+    /// Measure this microsandbox executable too [default: msb on PATH]
+    #[arg(long, value_name = "PATH")]
+    microsandbox: Option<PathBuf>,
     /// Be the process whose boot is timed
     #[arg(long, hide = true)]
     one_vm: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
-    /// Cold boot and the VMM's memory, beside QEMU microvm and Firecracker
+    /// Cold boot, the start from a template, a whole run and the VMM's memory, beside Firecracker, QEMU and microsandbox
     Boot,
+    /// VM exits and system calls for each boot
+    Counts,
+    /// The memory and wake-ups of an idle colony, and many colonies at once
+    Colonies,
+    /// vsock's throughput and round trip, beside Firecracker
+    Vsock,
+    /// A download from a guest, through the shim, vsock and the proxy
+    Egress,
+    /// git status, rg and Python tests in the workspace, beside the guest's own disk
+    Workspace,
+    /// Unpacking and deleting files in the workspace, beside microsandbox
+    Unpack,
+    /// The start of a second colony on a repository, with more history and with fewer files
+    Checkout,
     /// The proxy, beside nginx and HAProxy
     Proxy,
 }
 
-pub(super) fn run(mut args: Args) -> Result<u8> {
+pub(super) fn run(args: Args) -> Result<u8> {
     let cache = Folders::from_env()?.cache;
     if args.one_vm {
         return boot::one_vm(&cache).map(|()| 0).map_err(Error::failed);
     }
-    if let Some(path) = args.firecracker.as_ref().filter(|path| !path.is_file()) {
-        return Err(Error::usage(format_args!("--firecracker: {} is not a file", path.display())));
+    if let Some((from, file)) = args.from.as_ref().zip(args.chart.as_ref()) {
+        let wrong = |cause: skep_bench::Error| Error::usage(format_args!("--from {}: {cause}", from.display()));
+        let svg = fs::read_to_string(from).map_err(Into::into).and_then(|saved| chart::draw(&saved)).map_err(wrong)?;
+        return save(file, &svg);
     }
     let options = Options {
         skep: std::env::current_exe().cannot("find skep's own executable")?,
         cache,
         rounds: args.rounds.into(),
-        firecracker: args.firecracker.or_else(|| skep_runner::find_program("firecracker")),
+        files: args.files as usize,
+        colonies: args.colonies.into(),
+        transfer_mib: args.transfer_mib.into(),
+        firecracker: peer("--firecracker", args.firecracker, "firecracker")?,
+        microsandbox: peer("--microsandbox", args.microsandbox, "msb")?,
         on_progress: |doing| say(doing),
     };
     let mut report = Report::of_this_host();
-    if args.suites.is_empty() {
-        match skep_vmm::check_kvm() {
-            Ok(()) => args.suites.push(Suite::Boot),
-            Err(_) => report.note("boot is left out, for want of KVM; run `skep lab -- skep bench boot`"),
-        }
-        match skep_lab::inside() {
-            false => args.suites.push(Suite::Proxy),
-            true => report.note("the proxy is left out, since emulation distorts it; run `skep bench proxy` outside"),
-        }
+    let suites = if args.suites.is_empty() { possible_suites(&mut report) } else { args.suites };
+    let left_out = |peer: &Option<PathBuf>, users: &[Suite]| peer.is_none() && suites.iter().any(|s| users.contains(s));
+    if left_out(&options.firecracker, &[Suite::Boot, Suite::Counts, Suite::Vsock]) {
+        report.note("Firecracker is left out; name its executable with --firecracker");
     }
-    for suite in args.suites {
+    if left_out(&options.microsandbox, &[Suite::Boot, Suite::Unpack]) {
+        report.note("microsandbox is left out; name its executable with --microsandbox");
+    }
+    let outcome = suites.iter().try_for_each(|suite| {
         let measure = match suite {
             Suite::Boot => boot::run,
-            Suite::Proxy => skep_bench::proxy::run,
+            Suite::Counts => boot::count,
+            Suite::Colonies => colonies::run,
+            Suite::Vsock => vsock::run,
+            Suite::Egress => egress::run,
+            Suite::Workspace => workspace::read,
+            Suite::Unpack => workspace::write,
+            Suite::Checkout => workspace::check_out,
+            Suite::Proxy => proxy::run,
         };
-        measure(&options, &mut report).map_err(Error::failed)?;
+        measure(&options, &mut report).map_err(Error::failed)
+    });
+    // A suite that fails does not cost the results of those before it.
+    if !report.is_empty() {
+        let text = if args.json { report.json() + "\n" } else { report.to_string() };
+        std::io::stdout().write_all(text.as_bytes()).cannot("print the report")?;
     }
-    let text = if args.json { report.json() + "\n" } else { report.to_string() };
-    std::io::stdout().write_all(text.as_bytes()).cannot("print the report").map(|()| 0)
+    outcome?;
+    args.chart.map_or(Ok(0), |file| save(&file, &chart::draw(&report.json()).map_err(Error::usage)?))
+}
+
+fn peer(flag: &str, named: Option<PathBuf>, program: &str) -> Result<Option<PathBuf>> {
+    let Some(path) = named else { return Ok(skep_runner::find_program(program)) };
+    let found = fs::canonicalize(&path).ok().filter(|path| path.is_file());
+    found.map(Some).ok_or_else(|| Error::usage(format_args!("{flag}: {} is not a file", path.display())))
+}
+
+fn possible_suites(report: &mut Report) -> Vec<Suite> {
+    let mut suites = Suite::value_variants().to_vec();
+    if skep_vmm::check_kvm().is_err() {
+        suites.retain(|suite| *suite == Suite::Proxy);
+        report.note("all but the proxy is left out, for want of KVM; run `skep lab -- skep bench`");
+    } else if skep_runner::find_program("strace").is_none() {
+        suites.retain(|suite| *suite != Suite::Counts);
+        report.note("the counts are left out; install the package strace");
+    }
+    if skep_lab::inside() {
+        suites.retain(|suite| *suite != Suite::Proxy);
+        report.note("the proxy is left out, since emulation distorts it; run `skep bench proxy` outside");
+    }
+    suites
+}
+
+fn save(file: &Path, svg: &str) -> Result<u8> {
+    fs::write(file, svg).cannot(format_args!("write {}", file.display())).map(|()| 0)
 }

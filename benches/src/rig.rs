@@ -1,0 +1,120 @@
+//! What the suites that start guests share: a scratch folder, each subject's command, and the taking of turns.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use skep_assets::{Assets, BASE_IMAGE};
+use tempfile::TempDir;
+
+use crate::{Error, Measure, Options, Report};
+
+/// Every guest has this, and one vCPU.
+pub(crate) const MEMORY_MIB: u32 = 256;
+/// What skep's VMM tells its kernel, so that no peer loses by its command line.
+const PEER_KERNEL_ARGS: &str = "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce";
+
+pub(crate) type Samples = Result<Vec<(Measure, f64)>, Error>;
+/// A subject's name, and what it does in each round.
+pub(crate) type Turn<'a> = (&'a str, Box<dyn FnMut() -> Samples + 'a>);
+
+pub(crate) fn turn<'a>(subject: &'a str, measure: impl FnMut() -> Samples + 'a) -> Turn<'a> {
+    (subject, Box::new(measure))
+}
+
+pub(crate) struct Rig<'a> {
+    pub(crate) options: &'a Options,
+    scratch: TempDir,
+}
+
+impl<'a> Rig<'a> {
+    pub(crate) fn new(options: &'a Options) -> Result<Self, Error> {
+        skep_vmm::check_kvm().map_err(|cause| format!("{cause}, or run `skep lab -- skep bench`"))?;
+        let (rig, assets) = (Self { options, scratch: tempfile::tempdir()? }, Assets::new(&options.cache));
+        // Links whose names need no quoting in any peer's syntax.
+        symlink(assets.kernel()?, rig.path("kernel"))?;
+        symlink(assets.image(BASE_IMAGE)?, rig.path("root"))?;
+        // Templates and git objects go to a cache of the benchmark's own.
+        fs::create_dir(rig.path("cache"))?;
+        symlink(options.cache.join("assets"), rig.path("cache/assets"))?;
+        Ok(rig)
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// Runs in the scratch folder, with none of the user's settings. `words` are split at spaces.
+    pub(crate) fn command(&self, program: impl AsRef<Path>, words: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.args(words.split_whitespace()).current_dir(&self.scratch).env_clear();
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "SKEP_COLD_BOOT"));
+        command.env("SKEP_CACHE", self.path("cache")).envs(["HOME", "TMPDIR"].map(|name| (name, self.scratch.path())));
+        command
+    }
+
+    pub(crate) fn skep_run(&self, words: &str) -> Command {
+        self.command(&self.options.skep, &format!("run --cpus 1 --memory {MEMORY_MIB}M {words}"))
+    }
+
+    /// `words` follow `msb run` and the base image's files.
+    pub(crate) fn microsandbox(&self, words: &str) -> Result<Option<Command>, Error> {
+        let Some(program) = &self.options.microsandbox else { return Ok(None) };
+        if !self.path("unpacked").exists() {
+            self.options.progress("unpacking the image for microsandbox");
+            output(&mut self.command("fsck.erofs", "--extract=unpacked root"))?;
+        }
+        let words = format!("run --quiet --no-tty --no-net --cpus 1 --memory {MEMORY_MIB}M ./unpacked {words}");
+        Ok(Some(self.command(program, &words)))
+    }
+
+    pub(crate) fn qemu(&self, init: &str) -> Option<Command> {
+        let mut qemu = self.command(skep_runner::find_program("qemu-system-x86_64")?, "");
+        let args = fill(include_str!("../peers/qemu-microvm.args"), init);
+        qemu.args(args.lines().filter(|line| line.starts_with('-')).flat_map(|line| line.splitn(2, ' ')));
+        Some(qemu)
+    }
+
+    /// `edit` may add to the machine's configuration.
+    pub(crate) fn firecracker(&self, words: &str, init: &str, edit: fn(&mut Value)) -> Result<Option<Command>, Error> {
+        let Some(program) = &self.options.firecracker else { return Ok(None) };
+        let mut config = serde_json::from_str(&fill(include_str!("../peers/firecracker.json"), init))?;
+        edit(&mut config);
+        fs::write(self.path("firecracker.json"), json!(config).to_string())?;
+        Ok(Some(self.command(program, &format!("--level Error --config-file firecracker.json {words}"))))
+    }
+
+    /// Gives each subject a turn in each round, and records all rounds but the first.
+    pub(crate) fn rounds(&self, title: &str, report: &mut Report, mut turns: Vec<Turn<'_>>) -> Result<(), Error> {
+        for round in 0..=self.options.rounds {
+            self.options.progress(&format!("{title}: round {} of {}", round + 1, self.options.rounds + 1));
+            for (subject, measure) in &mut turns {
+                let samples = measure().map_err(|cause| format!("{title}, {subject}: {cause}"))?;
+                for (measure, value) in samples.into_iter().filter(|_| round > 0) {
+                    report.record(measure, subject, value);
+                }
+            }
+            // Nobody always follows the same neighbour's teardown.
+            turns.rotate_left(usize::from(round > 0));
+        }
+        Ok(())
+    }
+}
+
+fn fill(template: &str, init: &str) -> String {
+    (template.replace("{kernel}", "kernel").replace("{root}", "root"))
+        .replace("{kernel_args}", &format!("{PEER_KERNEL_ARGS} {init}"))
+        .replace("{memory_mib}", &MEMORY_MIB.to_string())
+}
+
+/// The standard output of a command that must succeed.
+pub(crate) fn output(command: &mut Command) -> Result<String, Error> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().map_err(|cause| format!("cannot run {program}: {cause}"))?;
+    if !output.status.success() {
+        return Err(format!("{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim()).into());
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
