@@ -106,8 +106,8 @@ impl Redactor {
 
     /// Reports the secrets in a whole file or pipe, which may be UTF-16 with a byte order mark.
     ///
-    /// It asks for more evidence than redaction does: a random string with no prefix and no name is not reported, nor is
-    /// a value that reads as an example.
+    /// It asks for more evidence than redaction does: a random string with no prefix and no name is not reported, nor
+    /// is a value that reads as an example.
     pub fn scan(&self, source: impl Read, mut found: impl FnMut(Finding)) -> io::Result<()> {
         self.read(Aim::Scan, source, |_, document| {
             document.findings().for_each(&mut found);

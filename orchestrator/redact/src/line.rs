@@ -219,7 +219,8 @@ impl Rules {
     }
 }
 
-/// Leaves out numbers, hashes and UUIDs. Each probe starts at its far end, so that ordinary words are mostly jumped over.
+/// Leaves out numbers, hashes and UUIDs. Each probe starts at its far end, so that ordinary words are mostly jumped
+/// over.
 fn long_runs(text: &[u8], mut start: usize) -> impl Iterator<Item = Range<usize>> {
     let runs = std::iter::from_fn(move || {
         while let Some(gap) = text.get(start..start + MIN_RUN)?.iter().rposition(|&byte| !RUN.has(byte)) {

@@ -13,8 +13,8 @@ const REACH: usize = 64;
 
 #[rustfmt::skip]
 const SECRET_KEYS: &[&str] = &[
-    "api", "access", "secret", "private", "signing", "encryption", "master", "account", "auth", "license", "app", "hmac",
-    "subscription", "admin", "deploy",
+    "api", "access", "secret", "private", "signing", "encryption", "master", "account", "auth", "license", "app",
+    "hmac", "subscription", "admin", "deploy",
 ];
 const OTHER_KEYS: &[&str] = &["public", "pub", "publishable", "cache", "gpg", "idempotency", "site"];
 const LOGINS: &[&str] = &["db", "database", "mysql", "redis", "smtp", "mail", "ftp", "admin", "user", "root", "auth"];

@@ -1,7 +1,7 @@
 //! Turns chunks into lines, in bounded memory.
 //!
-//! A line is redacted as a whole when it ends. A longer one than [`WINDOW`] is redacted window by window, at places that
-//! depend on the line alone. So the output never depends on where the chunks were cut.
+//! A line is redacted as a whole when it ends. A longer one than [`WINDOW`] is redacted window by window, at places
+//! that depend on the line alone. So the output never depends on where the chunks were cut.
 
 use std::mem;
 

@@ -11,8 +11,9 @@ const IDENTIFIER: Set = Set::alphanumeric_and(b"_");
 
 #[rustfmt::skip]
 const KEYWORDS: &[&str] = &[
-    "true", "false", "null", "none", "nil", "undefined", "yes", "no", "on", "off", "required", "optional", "string", "str",
-    "bytes", "any", "read", "write", "inherit", "hidden", "redacted", "[redacted]", "[filtered]", "[masked]", "(null)",
+    "true", "false", "null", "none", "nil", "undefined", "yes", "no", "on", "off", "required", "optional", "string",
+    "str", "bytes", "any", "read", "write", "inherit", "hidden", "redacted", "[redacted]", "[filtered]", "[masked]",
+    "(null)",
 ];
 #[rustfmt::skip]
 const EXAMPLES: &[&str] = &[

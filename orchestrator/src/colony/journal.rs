@@ -146,7 +146,8 @@ mod tests {
         let token = format!("sk-{}", "q7zk2mv9x".repeat(4));
         let allowed = |host: &str, path: &str| {
             let event = serde_json::json!({
-                "event": "allowed", "origin": format!("https://{host}"), "method": "GET", "path": path, "secrets": ["API_TOKEN"],
+                "event": "allowed", "origin": format!("https://{host}"), "method": "GET", "path": path,
+                "secrets": ["API_TOKEN"],
             });
             Entry::Network(serde_json::from_value(event).unwrap())
         };

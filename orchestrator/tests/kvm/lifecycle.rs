@@ -61,7 +61,8 @@ fn the_streams_and_the_exit_code_are_the_commands_own() {
     );
     assert!(output.stdout == bytes);
     // Only what is stored is redacted.
-    assert!(user.skep(&["logs"]).ok().stdout.ends_with("[REDACTED:github-token],[REDACTED:known]"));
+    let log = user.skep(&["logs", &user.newest("id")]).ok().stdout;
+    assert!(log.contains("[REDACTED:github-token],[REDACTED:known]") && !log.contains("ghp_"));
     assert_eq!([user.newest("status"), user.newest("exit_code"), user.newest("synced")], ["failed", "7", "true"]);
 }
 

@@ -12,11 +12,12 @@ use crate::{in_chunks, redact, scan};
 const KNOWN: [&str; 5] = ["24681357", "nimble", "q\",\"r", "back\\", "secret]"];
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
-    "password", "PASSWORD=", "\"password\":", "token=", "api_key: ", "--token ", "Authorization: ", "Bearer ", "Cookie: a=",
-    "\"id\":\"", "sha512-", "https://", "u:", "@", "@tcp(", "curl -u ", "hooks.slack.com/services/", "?sig=", "iVBORw0KGgo",
-    "-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----", "-----BEGIN CERTIFICATE-----", "[REDACTED:", "[REDACTED:jwt]",
-    "[REDACTED:private-key]", "\"", "\"", "'", "\\", "\\\"", "\\n", "\\u00", "\n", "\n", "\r", " ", " ", ":", "=", ",", ";", "&",
-    "/", ".", "+", "-", "[", "]", "{", "}", "(", ")", "\x1b[1m", "\0", "é", "😀", "word", "1234", "true", "%3D",
+    "password", "PASSWORD=", "\"password\":", "token=", "api_key: ", "--token ", "Authorization: ", "Bearer ",
+    "Cookie: a=", "\"id\":\"", "sha512-", "https://", "u:", "@", "@tcp(", "curl -u ", "hooks.slack.com/services/",
+    "?sig=", "iVBORw0KGgo", "-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----", "-----BEGIN CERTIFICATE-----",
+    "[REDACTED:", "[REDACTED:jwt]", "[REDACTED:private-key]", "\"", "\"", "'", "\\", "\\\"", "\\n", "\\u00", "\n", "\n",
+    "\r", " ", " ", ":", "=", ",", ";", "&", "/", ".", "+", "-", "[", "]", "{", "}", "(", ")", "\x1b[1m", "\0", "é",
+    "😀", "word", "1234", "true", "%3D",
 ];
 
 /// Text in which secrets, their cues and punctuation run into each other.
@@ -160,9 +161,9 @@ fn a_line_without_end_is_not_held_in_memory() {
 fn hostile_input_comes_to_an_end() {
     #[rustfmt::skip]
     let units = [
-        "token=", "key", "password:\"", "token='", "\",token=[\",", "://a:", "@tcp(", "-u a:", "sk-ant-", "eyJ-", "Bearer ", "\\",
-        "\"", "[REDACTED:", "[REDACTED:jwt]", "-----BEGIN PRIVATE KEY-----", "24681357", "24681357 ", "cookie: a=", "aB/",
-        "token=a(", "\x1b[", "\n",
+        "token=", "key", "password:\"", "token='", "\",token=[\",", "://a:", "@tcp(", "-u a:", "sk-ant-", "eyJ-",
+        "Bearer ", "\\", "\"", "[REDACTED:", "[REDACTED:jwt]", "-----BEGIN PRIVATE KEY-----", "24681357", "24681357 ",
+        "cookie: a=", "aB/", "token=a(", "\x1b[", "\n",
     ];
     let redactor = Redactor::knowing(KNOWN);
     for unit in units {
