@@ -13,11 +13,10 @@ const READS: [(Measure, &str); 3] = [
     (Measure::lower("ripgrep", "ms"), "rg -q --stats 'def rare_' . >/dev/null"),
     (Measure::lower("python-tests", "ms"), "python3 -m unittest discover -q -s tests -t ."),
 ];
-/// Each is run in an empty folder.
-const WRITES: [(Measure, &str); 2] = [
-    (Measure::lower("unpack", "ms"), "mkdir tree; tar -xf /input/files.tar -C tree"),
-    (Measure::lower("delete", "ms"), "rm -r tree"),
-];
+const WRITES: [Measure; 2] = [Measure::lower("unpack", "ms"), Measure::lower("delete", "ms")];
+/// Run in an empty folder. It prints the times itself, since a shell in microsandbox does not answer on an open pipe.
+const WRITE_SCRIPT: &str = "mkdir tree; tar -tf /input/files.tar >/dev/null
+    date +%s%N; tar -xf /input/files.tar -C tree; date +%s%N; rm -r tree; date +%s%N";
 const SECOND_COLONY: Measure = Measure::lower("second-colony", "ms");
 
 /// The sample repository has a folder for this many files, a test for this many, and at 1× a commit for this many.
@@ -45,19 +44,19 @@ pub fn write(options: &Options, report: &mut Report) -> Result<(), Error> {
     let rig = Rig::new(options)?;
     archive(&rig)?;
     fs::create_dir(rig.path("share"))?;
-    let colony = || rig.skep_run("--no-repo --mount input:/input -- sh -e");
+    let colony = || rig.skep_run("--no-repo --mount input:/input -- sh -ec");
     let mut subjects = vec![(SKEP, colony(), "/workspace"), ("guest-disk", colony(), "/tmp")];
-    let peer = rig.microsandbox("--volume ./input:/input --volume ./share:/workspace -- sh -e")?;
+    let peer = rig.microsandbox("--volume ./input:/input --volume ./share:/workspace -- sh -ec")?;
     subjects.extend(peer.map(|command| ("microsandbox", command, "/workspace")));
-    let mut turns = Vec::new();
-    for (subject, mut command, folder) in subjects {
-        let mut shell = Running::start(&mut command)?;
-        shell.time(&format!("cd {folder}")).map_err(|cause| format!("{subject}: {cause}"))?;
-        turns.push(turn(subject, move || {
-            WRITES.iter().map(|(measure, script)| Ok((*measure, shell.time(script)?))).collect()
-        }));
-    }
-    rig.rounds("unpack", report, turns)
+    let turns = subjects.into_iter().map(|(subject, mut command, folder)| {
+        command.arg(format!("cd {folder}; {WRITE_SCRIPT}"));
+        turn(subject, move || {
+            let times = output(&mut command)?.lines().map(str::parse).collect::<Result<Vec<i64>, _>>()?;
+            let [start, unpacked, deleted] = times[..] else { return Err("the guest did not print its times".into()) };
+            Ok(WRITES.into_iter().zip([unpacked - start, deleted - unpacked].map(|nanos| nanos as f64 / 1e6)).collect())
+        })
+    });
+    rig.rounds("unpack", report, turns.collect())
 }
 
 /// Times `skep run` to first output on a repository that has had a colony before.
