@@ -11,7 +11,7 @@ use http::{HeaderValue, Response, header};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use serde_json::json;
-use skep_proxy::{Content, Mask, Origin, Refusal, Service, Upstreams};
+use skep_proxy::{Content, Mask, Origin, Refusal, Scheme, Service, Upstreams};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
@@ -184,6 +184,11 @@ impl Exchange<'_> {
         let request = http::Request::builder().method(&self.head.method).uri(endpoint.target(provider, &self.head.uri));
         let mut request = request.body(bytes).map_err(|cause| Denial::malformed(cause.to_string()))?;
         *request.headers_mut() = upstream_headers(&self.head.headers, endpoint.wire, key);
+        // llama.cpp closes a connection after a stream without saying so, and a POST on it could not be sent again.
+        // Without TLS, a new one costs next to nothing.
+        if provider.url.origin.scheme == Scheme::Http {
+            request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         let mask = key.map(|key| route.mask.get_or_init(|| Mask::new(&key.secret, gateway.token.expose())));
         self.ticket().is_billable = matches!(endpoint.work, Work::Generate | Work::Compact);
         let answered = timeout(provider.timeout, upstreams.send(&provider.url.origin, request, mask)).await;

@@ -7,6 +7,7 @@ use http_body_util::BodyExt;
 use serde_json::json;
 use skep_gateway::{Access, Code, Key, Record, Wire};
 use skep_proxy::Secret;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::rig::*;
 
@@ -161,6 +162,17 @@ async fn a_providers_error_passes_as_it_is_and_gets_its_code() {
     let (mut seen, pending) = rig.passes(rig.to(MESSAGES), r#"{"model":"m"}"#).await;
     seen.begin(429, "Retry-After: 7").await;
     assert_eq!(pending.await.unwrap().headers()["retry-after"], "7");
+}
+
+#[tokio::test]
+async fn a_local_server_gets_a_new_connection_for_each_request() {
+    let rig = Rig::start(|_| {}).await;
+    let (mut first, pending) = rig.passes(rig.to(CHAT), r#"{"model":"m"}"#).await;
+    first.stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}").await.unwrap();
+    assert_eq!(text(pending.await.unwrap()).await, "{}");
+    let _second = rig.send(rig.to(CHAT), r#"{"model":"m"}"#);
+    assert_eq!(first.stream.read(&mut [0]).await.unwrap(), 0);
+    rig.accept().await;
 }
 
 #[tokio::test]
