@@ -91,6 +91,52 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
 }
 
 #[test]
+fn a_provider_is_put_together_from_keys_with_names_in_them() {
+    let home = Home::with(
+        "[provider.Local]\nwire = ['openai', 'Anthropic']\nurl = 'http://127.0.0.1:8080'\nmodels = ['a']\n\
+         aliases = { 'claude-*' = 'Qwen3.5', url = 'b' }\nprice.'qwen3.5' = { input = 0.25, output = 1 }\n\
+         [org.'github.com/acme']\nprovider.local = { mark = 'trusted', models = 'c' }\nsensitivity.custom = 'none'\n",
+    );
+    let greedy = "gateway.providers = ['openai']\nbudget.colony = 'none'\nsensitivity.restricted = 'vetted'\n\
+                  provider.anthropic = { url = 'https://x.example', mark = 'trusted', tools = ['mcp'] }";
+    let effective = home.effective(greedy, &[("gateway.providers", "LOCAL"), ("budget.colony", "$5")]).unwrap();
+    let gateway = effective.settings().unwrap().gateway;
+    assert_eq!(effective.ignored.len(), 6);
+    assert_eq!(
+        gateway.authority(),
+        ["may use a, c of local at http://127.0.0.1:8080 (mark: trusted)", "may spend $5.00 itself"]
+    );
+    let local = &gateway.offers[2].provider;
+    assert_eq!((local.wires.len(), &*local.aliases["claude-*"], &*local.aliases["url"]), (3, "Qwen3.5", "b"));
+    assert_eq!(local.prices["qwen3.5"].cache_read, "0.25".parse().unwrap());
+}
+
+#[test]
+fn a_mistake_in_the_gateways_settings_is_named_with_its_fix() {
+    let cases = [
+        (
+            "[provider.x]\nurll = 'a'",
+            "config.toml:2: unknown key `provider.x.urll`; the nearest is `provider.NAME.url`",
+        ),
+        ("provider.x.wire = 'openai'", "[provider.x] needs a `url`"),
+        ("provider.x.url = 'https://a.example'", "[provider.x] needs a `wire`"),
+        ("provider.'a.b'.wire = 'openai'", "needs a name of letters"),
+        ("provider.'a b'.wire = 'openai'", "config.toml:1: a name has"),
+        ("provider.openai.secret = 'sk-hunter2'", "never its value"),
+        ("provider.openai.url = 'https://me:hunter2@a.example'", "no user, password or query"),
+        ("provider.openai.url = 'http://a.example'", "would send its key in the clear"),
+        ("provider.openai.price.m.input = 1", "needs both `input` and `output`"),
+        ("gateway.providers = ['antropic']", "pick one of anthropic, openai"),
+        ("budget.day = 5", "write dollars as '$5'"),
+        ("sensitivity.restricted = 'none'", "never goes below vetted"),
+    ];
+    for (config, expected) in cases {
+        let message = Home::with(config).error();
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
 fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
     let home = Home::with("\u{feff}version = 1\r\n[Colony]\r\nCPUs = 3\r\n[files]\r\nallow_missing = true\r\n");
     let settings = home.effective("", &[]).unwrap().settings().unwrap();

@@ -144,3 +144,80 @@ impl Books {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use skep_gateway::{Amount, Budget};
+
+    use super::*;
+    use crate::colony::Colony;
+    use crate::config::{Config, Subject};
+    use crate::folders::Folders;
+    use crate::gateway::totals;
+
+    fn record(request: u64, failure: Option<Code>) -> Record {
+        let mut record = Record::default();
+        (record.request, record.provider, record.failure) = (request, "anthropic".to_owned(), failure);
+        record.tokens.output = failure.map_or(5, |_| 0);
+        record
+    }
+
+    /// Runs a keeper's books on the calls of a gateway, and gives the verdict and the last grant.
+    fn run(state: &tempfile::TempDir, calls: Vec<Call>) -> (Colony, Option<(Status, String)>, Option<Grant>) {
+        let folders = Folders { config: state.path().into(), state: state.path().into(), cache: state.path().into() };
+        let colony = Colony::at(&folders, "one");
+        std::fs::create_dir_all(&colony.folder).unwrap();
+        let config = Config::load(&folders, Vec::new()).unwrap();
+        let settings = config.for_subject(&Subject::default()).unwrap().settings().unwrap().gateway;
+        let log = Log::open(&colony).unwrap();
+        let ledger = Ledger::open(&folders, &colony.id, [Budget::Tokens(150), Budget::None]).unwrap();
+        let books = Books { settings, ledger, log, in_flight: BTreeMap::new(), failure: None, broken: None };
+        let (keeper, gateway) = UnixStream::pair().unwrap();
+        calls.iter().for_each(|call| link::send(&gateway, call).unwrap());
+        gateway.shutdown(Shutdown::Write).unwrap();
+        let verdict = books.serve(&keeper);
+        keeper.shutdown(Shutdown::Both).unwrap();
+        (colony, verdict, std::iter::from_fn(|| link::receive(&gateway).ok()).last())
+    }
+
+    #[test]
+    fn the_last_failure_gives_the_status_unless_a_later_request_succeeds() {
+        let cases = [
+            (&[(1, None), (2, Some(Code::Auth))][..], Some(Status::AuthFailed)),
+            (&[(1, Some(Code::Auth)), (2, Some(Code::UsageLimit))], Some(Status::RateLimited)),
+            (&[(1, Some(Code::RateLimit)), (2, Some(Code::PathNotAllowed))], Some(Status::RateLimited)),
+            (&[(2, Some(Code::Timeout)), (1, None)], Some(Status::ProviderDown)),
+            (&[(1, Some(Code::Sensitivity))], Some(Status::GatewayRefused)),
+            (&[(1, Some(Code::RateLimit)), (2, None)], None),
+        ];
+        let state = tempfile::tempdir().unwrap();
+        for (records, expected) in cases {
+            let calls = records.iter().map(|&(request, failure)| Call::Close(record(request, failure), String::new()));
+            assert_eq!(run(&state, calls.collect()).1.map(|(status, _)| status), expected, "{records:?}");
+        }
+    }
+
+    #[test]
+    fn a_request_in_flight_at_the_end_is_recorded_and_paid_and_a_resumed_colony_appends() {
+        let state = tempfile::tempdir().unwrap();
+        let claim = Claim { input: Amount { tokens: 100, nanousd: 0 }, step: Amount::default(), least: 1, most: 1 };
+        let open = || vec![Call::Open(record(1, Some(Code::Cancelled)), Some(claim))];
+        let (colony, verdict, grant) = run(&state, open());
+        assert_eq!((verdict, grant), (None, Some(Grant::Output(1))));
+        let log = colony.folder.join("gateway.jsonl");
+        std::fs::write(&log, std::fs::read_to_string(&log).unwrap() + "{\"cut").unwrap();
+        assert!(matches!(run(&state, open()).2, Some(Grant::Spent(why)) if why.contains("50 tokens left")));
+        let totals = totals(&colony).unwrap();
+        assert_eq!((totals.requests, totals.estimated), (2, 1));
+    }
+
+    #[test]
+    fn no_request_goes_once_a_record_could_not_be_written() {
+        let state = tempfile::tempdir().unwrap();
+        let (colony, ..) = run(&state, Vec::new());
+        let log = colony.folder.join("gateway.jsonl");
+        std::fs::remove_file(&log).and_then(|()| std::os::unix::fs::symlink("/dev/full", &log)).unwrap();
+        let calls = vec![Call::Close(record(1, None), String::new()), Call::Open(record(2, None), None)];
+        assert!(matches!(run(&state, calls).2, Some(Grant::Broken(why)) if why.contains("No space left")));
+    }
+}

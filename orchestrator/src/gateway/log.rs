@@ -27,7 +27,7 @@ impl Log {
             // A full disk may have cut the last line short.
             let (length, mut last) = (file.metadata()?.len(), [b'\n']);
             file.read_at(&mut last, length.saturating_sub(1))?;
-            if last != *b"\n" {
+            if length > 0 && last != *b"\n" {
                 file.write_all(b"\n")?;
             }
             Ok(Self(file))

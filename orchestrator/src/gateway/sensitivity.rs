@@ -227,3 +227,6 @@ pub(crate) fn explain_masks(settings: &crate::settings::Settings, withheld: &[Dr
     (count > 0)
         .then(|| format!("{count} of these {verb} too sensitive for {}; see `provider.NAME.mark`", marks.join(" or ")))
 }
+
+#[cfg(test)]
+mod tests;
