@@ -12,14 +12,12 @@ demo:
 	"$(TARGET)/release/skep" setup
 	"$(TARGET)/release/skep" demo
 
-# Every test. On a host without KVM, those that need it share one lab.
+# Every test. On a host without KVM, those that need it run in the lab.
 test:
 	scripts/install-packages test
 	cargo build --locked --workspace --all-targets
 	"$(TARGET)/debug/skep" setup --lab --image test-clients
-	export SKEP_CACHE="$${SKEP_CACHE:-$${XDG_CACHE_HOME:-$$HOME/.cache}/skep}" \
-	    SKEP_LAB_PROGRAM="$$(realpath "$(TARGET)/debug/skep-lab")"; \
-	"$$SKEP_LAB_PROGRAM" around cargo test --locked --workspace --no-fail-fast
+	scripts/run-tests "$(TARGET)/debug/skep-lab"
 
 # The real Claude Code and Codex, each through to a pushed branch.
 test-agents:
