@@ -62,8 +62,9 @@ fn provider(user: &User, key: &str) -> (String, mpsc::Receiver<()>) {
     (config, hung)
 }
 
-/// `ask URL TOKEN MODEL` prints the status, and leaves the answer in /tmp/answer.
-const ASK: &str = r#"ask() { curl -s "$1" -H "Authorization: Bearer $2" -o /tmp/answer -w '%{http_code}\n' \
+/// `ask URL TOKEN MODEL` prints the status, and leaves the answer in /tmp/answer. Reading the system's whole bundle of
+/// roots would take most of the test's time in the lab.
+const ASK: &str = r#"ask() { curl -sS --cacert "$NODE_EXTRA_CA_CERTS" "$1" -H "Authorization: Bearer $2" -o /tmp/answer -w '%{http_code}\n' \
     -d "{\"model\": \"$3\", \"max_tokens\": 1000, \"max_output_tokens\": 1000}"; }
 "#;
 
@@ -111,7 +112,8 @@ fn colonies_use_models_with_no_key_within_their_marks_and_one_days_budget() {
     let mut first = run("--provider anthropic --provider inhouse -- sh -e vetted billing/rates");
     let mut first = first.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(first.stdout.as_mut().unwrap()).lines().take(5).map(Result::unwrap).collect::<Vec<_>>();
-    assert_eq!(lines, ["confidential rates", "no infra", "403", "marked vetted", "200"]);
+    let expected = ["confidential rates", "no infra", "403", "marked vetted", "200"];
+    assert_eq!(lines, expected, "{:?}", first.kill().and_then(|()| first.wait_with_output()).map(Ran::from));
     hung.recv().unwrap();
     let (_, keeper) = user.processes().into_iter().find(|(name, _)| name == "skep-keeper").unwrap();
     kill_process(Pid::from_raw(keeper).unwrap(), Signal::KILL).unwrap();
