@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::process::Signal;
@@ -65,7 +65,7 @@ impl Machine {
         qemu.args(["-serial", "stdio", "-M", "q35,sata=off,smbus=off,i8042=off,memory-backend=ram"]);
         qemu.args(["-m", &spec.memory().to_string()]);
         qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={}M,share=on", spec.memory())]);
-        qemu.arg("-kernel").arg(kernel).args(["-append", KERNEL_ARGS]);
+        qemu.arg("-kernel").arg(kernel).args(["-append", &format!("{KERNEL_ARGS} tsc_early_khz={}", tsc_khz())]);
         qemu.args(["-initrd", &hold(initramfs(&modules, &init_script(spec, agent, folders, root_is_writable))?)]);
         qemu.args(["-drive", &format!("if=virtio,format=raw,cache=unsafe,discard=unmap,file={}", hold(disk(spec)?))]);
         qemu.args(["-device", "virtio-rng-pci"]);
@@ -179,4 +179,19 @@ fn initramfs(modules: &Path, script: &str) -> io::Result<OwnedFd> {
     let mut file = File::from(rustix::fs::memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
     file.write_all(&bytes)?;
     Ok(file.into())
+}
+
+/// The rate of the host's time-stamp counter, which the emulator passes through. On a busy host the lab's kernel can
+/// misjudge it many times over, and every deadline in the lab with it.
+#[allow(unsafe_code)]
+fn tsc_khz() -> u128 {
+    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+    let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
+    // Of a few readings of both clocks, the quickest was not interrupted.
+    let reading = || (0..8).map(|_| (ticks(), Instant::now(), ticks())).min_by_key(|(a, _, b)| b.wrapping_sub(*a));
+    let first = reading();
+    std::thread::sleep(Duration::from_millis(20));
+    let rate =
+        first.zip(reading()).map(|(a, b)| u128::from(b.0.wrapping_sub(a.0)) * 1_000_000 / (b.1 - a.1).as_nanos());
+    rate.unwrap_or_default()
 }

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Makes, in the current folder, a repository and one package for each package manager. $1 is the services' URL.
 set -eu
 put() { mkdir -p "$(dirname "$1")"; file=$1; shift; printf '%s\n' "$@" > "$file"; }
