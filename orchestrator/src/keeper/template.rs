@@ -15,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::folders::create_private;
 use crate::settings::Settings;
 
-/// Set to anything, it makes each colony boot its own kernel.
+/// Set to anything but `0`, it makes each colony boot its own kernel.
 const COLD_BOOT: &str = "SKEP_COLD_BOOT";
 /// A template takes about 25 MiB and a 64th of its memory. The one that has been unused longest makes room.
 const MAX_TEMPLATES: usize = 8;
@@ -40,7 +40,7 @@ impl Machine<'_> {
         finish: impl Fn(VmSpec) -> Result<VmSpec>,
         warn: impl FnOnce(String),
     ) -> Result<Vm> {
-        if std::env::var_os(COLD_BOOT).is_none_or(|value| value != "0") {
+        if std::env::var_os(COLD_BOOT).is_some_and(|value| !value.is_empty() && value != "0") {
             return Ok(finish(self.spec())?.start()?);
         }
         let folder = cache.join("templates");

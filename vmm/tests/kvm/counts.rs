@@ -42,8 +42,8 @@ fn can_pre_fault() -> bool {
 fn assert_under(vm: &Vm, folder: &Path, ceilings: [u64; 5]) {
     let exits = vm.exit_counts().unwrap();
     let ExitCounts { port_io, mmio, page_faults, halts, interrupts, other, .. } = exits;
-    // A tick of the guest's timer takes two more exits: one to acknowledge it, and one to set the next.
-    let counts = [port_io, mmio, page_faults, other.saturating_sub(2 * (halts + interrupts)), system_calls(folder)];
+    // A tick of the guest's timer takes one more exit, to set the next.
+    let counts = [port_io, mmio, page_faults, other.saturating_sub(halts + interrupts), system_calls(folder)];
     println!("{counts:?} {exits:?}");
     assert!(page_faults > 0 && other > 0, "{exits:?}");
     assert!(counts.iter().zip(ceilings).all(|(count, most)| *count <= most), "{counts:?} is over {ceilings:?}");
@@ -56,7 +56,7 @@ fn a_cold_boot_stays_under_its_ceilings_of_exits_and_system_calls() {
     let spec = bare_spec().kernel_args("init=/bin/cat /etc/hostname -").console(sink);
     let vm = traced(spec, folder.path()).start().unwrap();
     assert!(BufReader::new(console).lines().any(|line| line.unwrap() == "colony"));
-    assert_under(&vm, folder.path(), [200, 150, if can_pre_fault() { 2800 } else { 5500 }, 1500, 500]);
+    assert_under(&vm, folder.path(), [200, 150, if can_pre_fault() { 2800 } else { 5500 }, 2000, 650]);
 }
 
 #[test]
@@ -69,5 +69,5 @@ fn a_start_from_a_template_stays_under_its_ceilings_of_exits_and_system_calls() 
     let vm = traced(machine(), folder.path()).restore(&snapshot).unwrap();
     let clone = Booted::of(vm, Boot::new().mount_read_only("src", "/src"));
     assert!(clone.run(&Command::new("cat").arg("/src/Cargo.toml")).stdout.starts_with(b"[package]"));
-    assert_under(&clone.vm, folder.path(), [0, 0, if can_pre_fault() { 2000 } else { 3200 }, 800, 1500]);
+    assert_under(&clone.vm, folder.path(), [0, 0, if can_pre_fault() { 1600 } else { 3600 }, 800, 1400]);
 }

@@ -107,7 +107,14 @@ mod tests {
     use super::*;
 
     fn host(rows: &[(u32, [u32; 4])], tsc_khz: u32) -> Host {
-        let leaf = |&(function, [eax, ebx, ecx, edx]): &_| Leaf { function, eax, ebx, ecx, edx, ..Default::default() };
+        let leaf = |&(function, [eax, ebx, ecx, edx]): &(u32, [u32; 4])| Leaf {
+            function,
+            eax,
+            ebx,
+            ecx,
+            edx,
+            ..Default::default()
+        };
         Host::new(&rows.iter().map(leaf).collect::<Vec<_>>(), tsc_khz)
     }
 
