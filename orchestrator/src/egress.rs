@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
-use skep_proxy::{Binding, Builder, Host, Policy, Proxy, Roots, Rule};
+use skep_proxy::{Binding, Builder, Host, Limits, Policy, Proxy, Roots, Rule};
 use skep_secrets::Source;
 
 pub(crate) use self::supply::Supply;
@@ -25,6 +25,8 @@ use crate::error::{Error, Fault, Result};
 const MAX_CA_FILE: u64 = 1 << 20;
 /// How long a command's value is used unless `ttl=` says otherwise: the shortest life of an AWS session.
 const DEFAULT_TTL: Duration = Duration::from_secs(15 * 60);
+/// A colony's time for a TLS handshake. A client loads its roots in the middle of one, and a busy guest is slow at that.
+const COLONY_HANDSHAKE: Duration = Duration::from_secs(5 * 60);
 
 // The values are plain strings because clap repeats one that it rejects, and a mistaken --secret may be the secret.
 #[derive(Default, clap::Args)]
@@ -180,12 +182,14 @@ impl From<SecretSetting> for String {
     }
 }
 
-/// Starts to build a proxy. It reads no file and no environment variable.
+/// Starts to build a proxy, with a colony's limits. It reads no file and no environment variable.
 pub(crate) fn builder(settings: &Settings, values: &Values) -> Result<Builder> {
     let builder = settings.upstream_ca.iter().cloned().fold(Proxy::builder(settings.policy()?), Builder::roots);
     let builder = settings.resolve.iter().fold(builder, |builder, (host, address)| builder.pin(host.clone(), *address));
     let builder = values.credentials()?.into_iter().fold(builder, |builder, (name, value)| builder.secret(name, value));
-    Ok(builder.parent(values.parent()?))
+    let mut limits = Limits::default();
+    limits.handshake = COLONY_HANDSHAKE;
+    Ok(builder.parent(values.parent()?).limits(limits))
 }
 
 impl From<skep_secrets::Error> for Error {

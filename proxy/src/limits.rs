@@ -10,8 +10,10 @@ pub struct Limits {
     pub connections: usize,
     /// The size of a request's or a response's head: 64 KiB, twice what common servers take.
     pub header_bytes: usize,
-    /// The time for a client to say what it wants, and for an upstream to be resolved, dialled and verified: 30 s.
+    /// The time for a client to say what it wants, and to finish its TLS handshake: 30 s.
     pub handshake: Duration,
+    /// The time for an upstream to be resolved and dialled, and again for its TLS handshake: 30 s.
+    pub dial: Duration,
     /// How long a connection may pass no byte: 15 minutes, as a model may think for ten before it answers.
     pub idle: Duration,
     /// Leaf certificates kept, the oldest making way: 256, more hosts than a build visits.
@@ -30,6 +32,7 @@ impl Default for Limits {
             connections: 1024,
             header_bytes: 64 << 10,
             handshake: Duration::from_secs(30),
+            dial: Duration::from_secs(30),
             idle: Duration::from_secs(15 * 60),
             certificates: 256,
             event_burst: 2000,

@@ -33,9 +33,8 @@ struct Arrival<'a> {
 }
 
 pub(crate) async fn serve(shared: &Arc<Shared>, host: &str, port: u16, wire: Wire) {
-    if let Some(arrival) = Arrival::admit(shared, wire).ok() {
-        arrival.route(host.parse().ok().filter(|_| port != 0).map(|host| (host, port))).await;
-    }
+    let Ok(arrival) = Arrival::admit(shared, wire) else { return };
+    arrival.route(host.parse().ok().filter(|_| port != 0).map(|host| (host, port))).await;
 }
 
 pub(crate) async fn serve_proxy_client(shared: &Arc<Shared>, wire: Wire) {

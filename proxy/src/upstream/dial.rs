@@ -81,7 +81,7 @@ pub(crate) async fn dial(shared: &Shared, origin: &Origin, reach: Reach) -> Resu
         hop.connect(&mut wire, origin).await?;
         Ok::<_, Stop>((wire, None))
     };
-    let (wire, forwarder) = timeout(shared.limits.handshake, dialling).await.map_err(too_slow)??;
+    let (wire, forwarder) = timeout(shared.limits.dial, dialling).await.map_err(too_slow)??;
     Ok(Dialled { wire, permit, forwarder })
 }
 

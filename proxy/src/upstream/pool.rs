@@ -99,7 +99,7 @@ impl Lease {
         let Dialled { wire, permit, forwarder } = dial(shared, &route.origin, route.reach).await?;
         let (stream, is_http2): (Box<dyn Stream>, _) = if route.origin.scheme == Scheme::Https {
             let securing = shared.dialer.secure(wire, &route.origin.host, route.http2);
-            let tls = timeout(shared.limits.handshake, securing).await.map_err(too_slow)??;
+            let tls = timeout(shared.limits.dial, securing).await.map_err(too_slow)??;
             let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
             (Records::boxed(tls), is_http2)
         } else {

@@ -70,17 +70,7 @@ async fn a_handshake_that_stalls_is_ended_on_either_side() {
     assert!(client.read_u8().await.is_err() && rig.open_as_proxy_client().read_u8().await.is_err());
     assert_eq!(rig.refusal().await, limit("handshake time"));
 
-    // The client's own handshake has the same limit, which a loaded machine may need more of.
-    for time in (0..).map(|doublings| SHORT * (1 << doublings)) {
-        let rig = limited(&silent, |limits| limits.handshake = time);
-        let connecting =
-            trusting(rig.proxy.ca_pem(), "http/1.1").connect("api.test".try_into().unwrap(), rig.open("api.test"));
-        let Ok(client) = connecting.await else { continue };
-        let answer = exchange(client, "GET / HTTP/1.0\r\n\r\n").await;
-        if !answer.is_empty() {
-            return check(&answer, &["502", "no answer in time"], &[]);
-        }
-    }
+    check(&limited(&silent, |limits| limits.dial = SHORT).ask("GET /", "").await, &["502", "no answer in time"], &[]);
 }
 
 #[tokio::test]
