@@ -151,6 +151,39 @@ fn curl_uses_a_secret_that_it_never_sees_and_each_decision_is_a_line() {
 }
 
 #[test]
+fn the_ca_file_also_serves_for_an_origin_that_is_not_decrypted() {
+    let host = host_with_key();
+    let mut proxy = host.proxy("KEY@elsewhere.localhost", &[]);
+    assert!(proxy.curl(&[&proxy.url("/unread")]).starts_with("GET /unread"));
+    assert_eq!(proxy.event(), serde_json::json!({"event": "tunnelled", "origin": proxy.url("")}));
+}
+
+/// The network namespace has only `lo`, so that a broken guard could send nothing anywhere.
+#[test]
+fn a_wildcard_reaches_no_name_that_leads_to_this_host_a_private_address_or_metadata() {
+    let script = r#"
+        ip link set lo up && ip address add 198.51.100.7/32 dev lo && mkfifo told || exit
+        "$0" proxy --json --listen 8080 --allow '*' --resolve own.test=198.51.100.7 --resolve far.test=198.51.100.8 \
+            --resolve private.test=10.0.0.1 --resolve metadata.test=169.254.169.254 --allow https://metadata.test > told &
+        read -r greeting < told
+        for bind_anything in 0 1; do
+            echo $bind_anything > /proc/sys/net/ipv4/ip_nonlocal_bind
+            for name in own far private metadata; do curl -sk --proxy 127.0.0.1:8080 https://$name.test/; done
+        done
+        kill $!"#;
+    let args = ["--map-root-user", "--net", "sh", "-c", script, env!("CARGO_BIN_EXE_skep")];
+    let (_, said) = Host::new().run("unshare", &args, "");
+    for answer in [
+        "GET https://own.test/: its address is private",
+        "GET https://far.test/: cannot connect",
+        "GET https://private.test/: its address is private",
+        "GET https://metadata.test/: it is a cloud metadata address",
+    ] {
+        assert_eq!(said.matches(answer).count(), 2, "{answer} in {said}");
+    }
+}
+
+#[test]
 fn plain_http_needs_its_own_rule_and_the_proxys_own_port_has_none() {
     let host = host_with_key();
     let plain = format!("http://localhost:{}", server::http(|request| ("200 OK".into(), request.target().into())));
@@ -298,7 +331,10 @@ fn without_a_secret_service_secrets_are_kept_in_a_private_versioned_file() {
     std::thread::scope(|scope| {
         for name in ["A", "B", "C", "D"] {
             let mut child = host.command("skep").args(["secret", "set", name]).spawn().unwrap();
-            scope.spawn(move || (child.stdin.take().unwrap().write_all(REAL.as_bytes()), child.wait()));
+            scope.spawn(move || {
+                child.stdin.take().unwrap().write_all(REAL.as_bytes()).unwrap();
+                assert!(child.wait().unwrap().success());
+            });
         }
     });
     host.expect(&["secret", "rm", "B"], "", 0, "");
