@@ -74,7 +74,7 @@ ask "$OPENAI_BASE_URL/responses" "$OPENAI_API_KEY" own
 ask "$OPENAI_BASE_URL/responses" "$OPENAI_API_KEY" hang
 "#;
 
-const PLAIN_WORK: &str = r#"ls; git log -p | grep -c confidential || true
+const PLAIN_WORK: &str = r#"ls; git log -p | grep -c 'confidentia[l]' || true
 echo "${CLAUDE_CODE_OAUTH_TOKEN%%SKEP*} ${ANTHROPIC_API_KEY-unset} ${OPENAI_API_KEY-unset}"
 ask https://api.openai.com/v1/responses mine any; grep -o 'add --provider openai' /tmp/answer
 ask https://api.anthropic.com/v1/messages mine any
