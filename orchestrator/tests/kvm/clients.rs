@@ -14,7 +14,8 @@ const REAL: &str = "made-up-value-for-tests-0123456789";
 /// Runs a host program in `folder`, with a cleared environment, and gives its stdout.
 fn run(folder: &Path, command: &[&str], input: &[u8]) -> Vec<u8> {
     let mut child = Command::new(command[0]);
-    child.args(&command[1..]).current_dir(folder).env_clear().env("PATH", "/usr/bin:/bin").env("HOME", folder);
+    child.args(&command[1..]).current_dir(folder).env_clear().env("PATH", "/usr/bin:/bin");
+    child.env("HOME", folder).env("TMPDIR", env::temp_dir());
     let mut child = child.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).unwrap();
     let output = child.wait_with_output().unwrap();
@@ -65,19 +66,14 @@ fn every_real_client_works_from_a_colony_with_only_a_placeholder() {
     run(&files, &["sh", "-c", include_str!("clients/packages.sh"), "sh", &format!("https://api.test:{port}")], b"");
 
     let flags = format!(
-        "run --no-repo --image test-clients --memory 1G --timeout 15m --secret KEY@api.test --upstream-ca upstream.pem \
+        "run --no-repo --image test-clients --memory 1G --timeout 30m --secret KEY@api.test --upstream-ca upstream.pem \
          --allow api.test:{port} --allow tunnel.test:{port} --allow http://plain.test:{plain} --env PORT={port} --env PLAIN={plain} \
-         --resolve api.test=127.0.0.1 --resolve tunnel.test=127.0.0.1 --resolve plain.test=127.0.0.1 --env UPSTREAM_CA"
+         --resolve api.test=127.0.0.1 --resolve tunnel.test=127.0.0.1 --resolve plain.test=127.0.0.1"
     );
     let mut skep = Command::new(env!("CARGO_BIN_EXE_skep"));
     skep.args(flags.split(' ')).args(["--", "bash", "-c", include_str!("clients/clients.sh")]);
     skep.current_dir(&home).env_clear().envs(env::vars_os().filter(|(name, _)| name == "PATH" || name == "SKEP_CACHE"));
-    let output = skep
-        .env("HOME", home.path())
-        .env("KEY", REAL)
-        .env("UPSTREAM_CA", fs::read_to_string(ca).unwrap())
-        .output()
-        .unwrap();
+    let output = skep.env("HOME", home.path()).env("KEY", REAL).output().unwrap();
 
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     println!("{said}");

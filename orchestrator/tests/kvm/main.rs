@@ -4,6 +4,7 @@
 mod user;
 
 mod agents;
+mod clients;
 mod gateway;
 mod lifecycle;
 mod repository;

@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Runs in the colony. KEY is a placeholder, PORT that of all HTTPS services, and PLAIN that of a plain one.
 set -eu
 cd "$(mktemp -d)"
@@ -8,10 +9,14 @@ expect() { [ "$1" = "$2" ] || { echo "expected '$1', got '$2'" >&2; exit 1; }; }
 
 expect "" "$(env | grep -i '_proxy=' || true)"
 
+# Only the end that skep added is kept: on an emulated CPU, each client would spend seconds on the public roots.
+added=$(tail -n "$(wc -l < "$NODE_EXTRA_CA_CERTS")" "$SSL_CERT_FILE")
+echo "$added" > "$SSL_CERT_FILE"
+
 # The service repeats the real key, so each client must get its placeholder back.
 expect "Bearer $KEY" "$(curl -fsS --oauth2-bearer "$KEY" "$api/echo")"
 expect plain "$(curl -fsS "http://plain.test:$PLAIN/")"
-expect tunnelled "$(curl -fsS --cacert <(echo "$UPSTREAM_CA") "https://tunnel.test:$PORT/open")"
+expect tunnelled "$(curl -fsS "https://tunnel.test:$PORT/open")"
 curl -sS https://denied.test/ | grep -q -- '--allow denied.test'
 done_with curl
 
