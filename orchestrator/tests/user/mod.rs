@@ -81,9 +81,8 @@ impl User {
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.env_clear().env("HOME", self.home.path()).current_dir(self.path("repo")).stdin(Stdio::null());
-        command.envs(
-            std::env::vars_os().filter(|(name, _)| ["PATH", "SKEP_CACHE", "SKEP_LAB"].iter().any(|kept| name == kept)),
-        );
+        let kept = ["PATH", "TMPDIR", "SKEP_CACHE", "SKEP_LAB"];
+        command.envs(std::env::vars_os().filter(|(name, _)| kept.iter().any(|kept| name == kept)));
         command
     }
 
