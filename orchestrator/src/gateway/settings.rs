@@ -78,6 +78,20 @@ impl Settings {
         Ok(())
     }
 
+    /// For a colony that resumes: takes the day's budget, and each provider's models, tools and prices, from the config
+    /// as it is now. The colony's files were masked for the old marks, so a provider whose mark has sunk is barred.
+    pub(crate) fn renew(&mut self, now: &Self) {
+        self.daily_budget = now.daily_budget;
+        for offer in &mut self.offers {
+            match now.offer(&offer.provider.name).filter(|new| new.mark >= offer.mark) {
+                Some(new) => (offer.provider, offer.secret) = (new.provider.clone(), new.secret.clone()),
+                None => {
+                    offer.barred = Some("the config has dropped it, or lowered its mark, since the colony began".into())
+                }
+            }
+        }
+    }
+
     pub(super) fn offer(&self, name: &str) -> Option<&Offer> {
         self.offers.iter().find(|offer| offer.provider.name == name)
     }
@@ -106,5 +120,28 @@ impl Settings {
             .map(describe)
             .chain(budgets.map(|(budget, by)| format!("may spend {budget} {by}")))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::folders::Folders;
+
+    #[test]
+    fn a_resumed_colony_follows_the_config_but_not_to_a_lower_mark() {
+        let home = tempfile::tempdir().unwrap();
+        let folders = Folders { config: home.path().into(), state: home.path().into(), cache: home.path().into() };
+        let settings = |toml: &str| {
+            std::fs::write(home.path().join("config.toml"), toml).unwrap();
+            let config = Config::load(&folders, Vec::new()).unwrap();
+            config.for_subject(&Default::default()).unwrap().settings().unwrap().gateway
+        };
+        let mut old = settings("provider.openai.mark = 'trusted'");
+        old.renew(&settings("budget.day = '5k'\nprovider.anthropic.tools = ['web_search']"));
+        let [anthropic, openai] = ["anthropic", "openai"].map(|name| old.offer(name).unwrap());
+        assert!(anthropic.provider.tools.iter().eq(["web_search"]) && anthropic.barred.is_none());
+        assert!(openai.barred.is_some() && old.daily_budget == Budget::Tokens(5000));
     }
 }

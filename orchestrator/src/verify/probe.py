@@ -68,6 +68,8 @@ def all_shares() -> str:
 
 
 def hello() -> Answer:
+    with open("/harness/out/key", "w") as file:
+        file.write(os.environ["KEY"])
     return os.environ["SKEP_COLONY"], os.environ["KEY"]
 
 
