@@ -228,7 +228,8 @@ fn a_kept_lab_sees_a_file_that_the_host_has_just_changed() {
 fn a_detached_colony_runs_on_in_a_kept_lab_and_the_host_knows_it() {
     let id = succeeds(&mut sh("skep run --detach --no-repo --memory 128M -- sleep 1000"));
     let on_host = |command: &[&str]| KEPT.site.skep(&[command, &[id.trim()]].concat());
-    assert!(succeeds(&mut on_host(&["status"])).contains("running"));
+    let status = succeeds(&mut on_host(&["status"]));
+    assert!(status.contains("running"), "{status}");
     ends(&mut on_host(&["rm", "--force"]), 2, "skep lab -- skep stop");
     ends(&mut sh(&format!("skep stop {id}")), 0, "stopped");
     assert!(succeeds(&mut on_host(&["status"])).contains("stopped"));

@@ -12,7 +12,7 @@ use super::colonies::{Chosen, Format, Which};
 use crate::agent::prompt;
 use crate::call::{self, Call};
 use crate::colony::Status;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Fault, Result};
 use crate::link::Request;
 use crate::proxy::Ending;
 use crate::run::streams::{self, Manner, Streams};
@@ -144,7 +144,8 @@ pub(super) fn answer(args: Answer) -> Result<u8> {
 
 pub(super) fn resume(args: Resume, follow_up: Option<String>) -> Result<u8> {
     let chosen = Chosen::named(&args.colony)?;
-    let mut spec = chosen.spec()?;
+    let before = chosen.spec()?;
+    let mut spec = before.clone();
     spec.settings.timeout = args.timeout.unwrap_or(spec.settings.timeout);
     spec.settings.memory = args.memory.unwrap_or(spec.settings.memory);
     if let Some(budget) = args.budget {
@@ -155,7 +156,14 @@ pub(super) fn resume(args: Resume, follow_up: Option<String>) -> Result<u8> {
     spec.terminal = spec.terminal.map(|size| streams::terminal().unwrap_or(size));
     let attendant = Attendant::new(Style { detach: args.detach, json: args.json, timings: false })?;
     run::reopen(&mut spec, &chosen.record, follow_up, &chosen.store, &mut |text| attendant.say(text))?;
-    attendant.run_again(&spec, &chosen.store)
+    let outcome = attendant.run_again(&spec, &chosen.store);
+    // A follow-up that was refused for a secret in it must not stay on disk, or be sent by the next resume.
+    if outcome.as_ref().is_err_and(|error| error.fault == Fault::Usage)
+        && chosen.store.find(&spec.id)?.status == Status::Error
+    {
+        before.save()?;
+    }
+    outcome
 }
 
 /// Waits for a colony that has not begun to run. `None` if it has ended.

@@ -115,6 +115,11 @@ impl Attendant {
                         self.say(timeline(preparing, phases));
                     }
                     if self.style.detach {
+                        // The keeper tells before it records, so that no output waits for the store.
+                        let store = Store::open(&spec.folders)?;
+                        while store.find(&spec.id)?.status == Status::Starting {
+                            thread::sleep(Duration::from_millis(2));
+                        }
                         return Ok(0);
                     }
                     output = Some(self.show(spec, streams.clone(), ended.clone()));

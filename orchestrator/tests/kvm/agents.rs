@@ -60,11 +60,12 @@ fn a_detached_agent_is_answered_followed_up_resumed_exported_and_collected() {
     user.skep(&["memory", "approve", "1"]).ok();
     let recall =
         "say $(cat /harness/home/turns /root/installed /harness/memory/*; touch /harness/memory/x 2>&- || echo ro)";
-    user.skep(&["ask", id, "say held over"]).ends(2, "KEY");
-    let ran = Ran::from(user.skep_command(&["ask", id, recall]).env("KEY", &secret).output().unwrap());
-    let shown = ran.ends(0, "skep diff").stdout;
+    let ask = |text: &str| Ran::from(user.skep_command(&["ask", id, text]).env("KEY", &secret).output().unwrap());
+    ask(&secret).ends(2, "real value");
+    assert!(!std::fs::read_to_string(user.colony_folder().join("spec.json")).unwrap().contains(&secret));
+    let shown = ask(recall).ends(0, "skep diff").stdout;
     assert!(shown.contains("first again again kept Use make, [REDACTED:") && shown.contains("] ro\n"), "{shown}");
-    assert!(shown.contains("\n  held over\n") && !shown.contains("Blue") && !shown.contains("Send me"), "{shown}");
+    assert!(!shown.contains("Blue") && !shown.contains("Send me"), "{shown}");
 
     user.skep(&["export", "-o", "../all.tar"]).ends(0, "id.key");
     let (names, content) = (user.sh("tar tf ../all.tar | cut -d/ -f2-"), user.sh("tar xOf ../all.tar"));
