@@ -52,7 +52,7 @@ fn the_effective_config_shows_each_layer_and_reads_the_repositorys_file_from_its
     let has = |words: &[&str]| shown.lines().any(|line| words.iter().all(|word| line.contains(word)));
     assert!(has(&["limits.timeout", "5m", "--timeout"]) && has(&["limits.disk", "default"]), "{shown}");
     assert!(
-        has(&["network.allow", "@npm", "config.toml:4"]) && has(&["files.mask", "*.pem", ".skep/config.toml:4"]),
+        has(&["network.allow", "@npm", "config.toml:5"]) && has(&["files.mask", "*.pem", ".skep/config.toml:4"]),
         "{shown}"
     );
     assert!(has(&["KEY", "api.example.com"]) && !has(&["uncommitted"]) && !has(&["network.allow", "*"]), "{shown}");
