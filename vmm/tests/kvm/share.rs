@@ -208,7 +208,8 @@ fn the_guest_soon_sees_what_the_host_changes_in_a_share_that_is_not_exclusive() 
 #[test]
 fn the_guest_asks_only_once_about_an_exclusive_share() {
     let look = "ls; cat file; test ! -e absent";
-    let (first, host) = in_folder("cached", &format!("echo old >file; {look}"));
+    // Linux doubts a file's access time after it has read the file, and so asks for its attributes one more time.
+    let (first, host) = in_folder("cached", &format!("echo old >file; ({look}) >/dev/null; {look}"));
     // The host breaks its promise, which shows what the guest would have had to ask for.
     fs::write(host.join("file"), "new\n").and_then(|()| fs::write(host.join("absent"), "")).unwrap();
     assert_eq!(GUEST.sh(&format!("sleep 1.5; cd /workspace/cached; {look}")), first);
