@@ -120,7 +120,7 @@ fn no_parser_panics_on_damaged_input() {
     use proptest::prelude::Rng;
     use proptest::test_runner::{RngAlgorithm, TestRng};
 
-    let seeds: [&[u8]; 11] = [
+    let seeds: [&[u8]; 12] = [
         b"\0\0GET *.a.test:1/v1/*x\nb.a.test:1\nGET\n/v1/%41x;y/z",
         b"\x01\x07CONNECT a.test:1 HTTP/1.1\r\n\r\nGET /a/%2e?b HTTP/1.1\r\nHost: a.test\r\n\r\n",
         b"\x01\xffPOST http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nffffffffffffffff\r\na\r\n0\r\n\r\n",
@@ -130,6 +130,7 @@ fn no_parser_panics_on_damaged_input() {
         b"\x02\0/a/../%2f?b&a=+\nauthorization:AWS4-HMAC-SHA256 Credential=\xf3/1/eu/s3/aws4_request,SignedHeaders=a",
         b"\x03\x04made-\xf1\xf1 made-up/value+for \xf1",
         b"\x04\0\x01\x02ab\x89\x19\xf1\x80\x7e\0\x19\xf1\x82\x7f\0\0\0\0\0\0\0\x01x",
+        b"\x04\xff\x01\x09+p\xf1",
         b"\x05\x03\x02\0\0\0\0\x19\xf1\0\0\0\0\0",
         b"\x05\x03\x01\x1f\x8b\x08\0\0\0\0\0\0\0\x01\x19\0\xe6\xff\xf1",
     ];

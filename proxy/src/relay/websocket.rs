@@ -120,6 +120,7 @@ async fn write_frame(to: &mut (impl AsyncWrite + Unpin), first: u8, payload: Byt
 pub(crate) async fn fuzz_frames(frames: &[u8], masker: &Arc<Masker>) {
     let (mut once, mut twice) = (Vec::new(), Vec::new());
     let _ = mask_frames(frames, &mut once, masker).await;
-    let _ = mask_frames(&once[..], &mut twice, masker).await;
-    assert_eq!(once.len(), twice.len());
+    // The lengths may differ, as each pass holds back the end of an unfinished message.
+    let end = mask_frames(&once[..], &mut twice, masker).await.unwrap_err();
+    assert_eq!(end.kind(), io::ErrorKind::UnexpectedEof);
 }
