@@ -49,7 +49,9 @@ impl Authority {
     }
 
     fn generate(capacity: usize) -> Result<Self, Box<dyn std::error::Error>> {
-        let (key, leaf_key) = (KeyPair::generate()?, KeyPair::generate()?);
+        // rcgen's default is P-384, which costs thirty times as much at each start and in each handshake.
+        let generate = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
+        let (key, leaf_key) = (generate()?, generate()?);
         // Clients find an issuer by name, so two CAs in one trust store must not share it.
         let mut params = params(Vec::new(), &format!("skep proxy CA {:016x}", u64::from_le_bytes(random()?)))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

@@ -42,7 +42,8 @@ pub(super) struct Upstream {
 
 impl Upstream {
     pub(super) fn start() -> Result<Self, Error> {
-        let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let signing_key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let cert = rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&signing_key)?;
         let config = rustls::ServerConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()

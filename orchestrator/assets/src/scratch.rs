@@ -8,7 +8,6 @@ use std::path::Path;
 
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
-use sha2::{Digest, Sha256};
 use skep_runner::Runner;
 use tempfile::NamedTempFile;
 
@@ -19,9 +18,9 @@ const SIZES: RangeInclusive<u64> = 16 << 20..=1 << 40;
 
 const BLOCK: usize = 4096;
 
-/// A template is a SHA-256 of the rest, then records of an offset (u64, little-endian) and a block. The version of
+/// A template is a CRC-32 of the rest, then records of an offset (u64, little-endian) and a block. The version of
 /// that format and of [`MKFS_OPTIONS`] is in the file's name.
-const TEMPLATE_VERSION: u32 = 1;
+const TEMPLATE_VERSION: u32 = 2;
 const RECORD: usize = 8 + BLOCK;
 
 /// No journal, no spare superblocks and no zeroing of inode tables: each would fill the sparse file.
@@ -57,8 +56,8 @@ impl Assets {
     fn template(&self, size: u64) -> Result<Vec<u8>, Error> {
         let path = self.root.join(format!("scratch-v{TEMPLATE_VERSION}-{size}"));
         if let Ok(cached) = fs::read(&path)
-            && let Some((hash, records)) = cached.split_first_chunk::<32>()
-            && Sha256::digest(records)[..] == hash[..]
+            && let Some((sum, records)) = cached.split_first_chunk()
+            && crc32fast::hash(records) == u32::from_le_bytes(*sum)
         {
             return Ok(records.to_vec());
         }
@@ -70,7 +69,7 @@ impl Assets {
         mkfs.arg(disk.path()).run().map_err(|cause| Error::Format(cause.to_string()))?;
         let records = written_blocks(disk.as_file()).map_err(at(disk.path()))?;
         let store = |mut file: NamedTempFile| {
-            file.write_all(&[&Sha256::digest(&records)[..], &records].concat())?;
+            file.write_all(&[&crc32fast::hash(&records).to_le_bytes()[..], &records].concat())?;
             file.persist(&path).map_err(io::Error::from)
         };
         draft().and_then(store).map_err(at(&path))?;
@@ -124,7 +123,7 @@ mod tests {
         // Each run of mkfs draws another UUID.
         let first = assets.template(size).unwrap();
         assert!(first == assets.template(size).unwrap());
-        let template = assets.root.join(format!("scratch-v1-{size}"));
+        let template = assets.root.join(format!("scratch-v2-{size}"));
         File::options().write(true).open(template).unwrap().set_len(5000).unwrap();
         assets.create_scratch(&cache.path().join("disk"), size).unwrap();
         assert_clean(&cache.path().join("disk"));

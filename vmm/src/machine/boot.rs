@@ -16,7 +16,7 @@ use vm_memory::{
     Bytes, GuestAddress, GuestMemory, GuestMemoryRegion, ReadVolatile, VolatileMemoryError, VolatileSlice,
 };
 
-use super::memory::{PAGE, Ram};
+use super::memory::{HUGE_PAGE, PAGE, Ram};
 use super::mptable;
 use crate::Error;
 use crate::devices::Memory;
@@ -31,10 +31,11 @@ const HIGH_MEMORY: u64 = 1 << 20;
 
 const START_INFO_MAGIC: u32 = 0x336e_c578;
 const RAM: u32 = 1;
-/// Linux keeps 64 bytes for each page of RAM, in a table of whole huge pages below the last one.
-const HUGE_PAGE: u64 = 2 << 20;
-/// A larger table is left to the guest, which fills it from all its vCPUs at once.
+/// Linux keeps 64 bytes for each page of RAM, in a table of whole huge pages below the last one. A larger table than
+/// this is left to the guest, which fills it from all its vCPUs at once.
 const MAX_TABLE: u64 = 64 << 20;
+/// What Linux allocates before it starts a program. It takes that from just after its own end.
+const EARLY_HEAP: u64 = 6 << 20;
 
 /// `reboot=k` ends the VM through the keyboard controller's reset line. `panic_w` makes the reset after a panic a warm
 /// one, which the kernel notes in low memory: that is how [`panicked`] tells the two apart with no extra device.
@@ -69,6 +70,11 @@ pub(super) fn load(
         return Err(Error::Kernel("it was built without CONFIG_PVH".to_owned()));
     };
 
+    let table = (memory.iter().map(GuestMemoryRegion::len).sum::<u64>() / 64).min(MAX_TABLE);
+    let table_end = memory.last_addr().0 / HUGE_PAGE * HUGE_PAGE;
+    ram.make_huge(loaded.kernel_end..loaded.kernel_end + EARLY_HEAP);
+    ram.make_huge(table_end - table..memory.last_addr().0);
+
     let root = if initramfs.is_some() { "" } else { " root=/dev/vda ro" };
     let command_line = format!("{KERNEL_ARGS}{root}{arguments}\0");
     memory.write_slice(command_line.as_bytes(), GuestAddress(COMMAND_LINE)).cannot("write the command line")?;
@@ -94,8 +100,6 @@ pub(super) fn load(
     for module in modules {
         memory.write_obj(module, GuestAddress(MODULE_LIST)).cannot("write the module list")?;
     }
-    let table = (memory.iter().map(GuestMemoryRegion::len).sum::<u64>() / 64).min(MAX_TABLE);
-    let table_end = memory.last_addr().0 / HUGE_PAGE * HUGE_PAGE;
     let mut soon_touched = ram.filled().cannot("find the kernel in memory")?;
     soon_touched.push(table_end - table..table_end);
     Ok(Loaded { entry: entry.0, soon_touched })
@@ -108,6 +112,7 @@ impl ReadVolatile for Kernel<'_> {
     fn read_volatile<B: BitmapSlice>(&mut self, to: &mut VolatileSlice<B>) -> Result<usize, VolatileMemoryError> {
         let Self(file, ram) = self;
         let Some(address) = ram.address_of(to.ptr_guard().as_ptr()) else { return file.read_volatile(to) };
+        ram.make_huge(address..address + to.len() as u64);
         let copied = file.stream_position().and_then(|offset| ram.copy(address, to.len() as u64, file, offset));
         copied
             .and_then(|()| file.seek_relative(to.len() as i64))

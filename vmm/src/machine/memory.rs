@@ -11,14 +11,16 @@ use kvm_bindings::{kvm_pre_fault_memory, kvm_userspace_memory_region};
 use kvm_ioctls::{VcpuFd, VmFd};
 use rustix::fs::{MemfdFlags, SealFlags, SeekFrom, fcntl_add_seals, memfd_create, seek, sendfile};
 use rustix::io::Errno;
-use rustix::mm::{MapFlags, ProtFlags, mmap};
-use vm_memory::{FileOffset, GuestAddress, GuestMemory, GuestMemoryMmap, GuestMemoryRegion};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
+use vm_memory::mmap::MmapRegionBuilder;
+use vm_memory::{FileOffset, GuestAddress, GuestMemory, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap};
 
 use crate::Error;
 use crate::devices::Memory;
 use crate::error::Context;
 
 pub(super) const PAGE: u64 = 4096;
+pub(super) const HUGE_PAGE: u64 = 2 << 20;
 /// RAM stops here, to leave room for the devices and the APICs, and goes on at 4 GiB.
 pub(super) const HOLE_START: u64 = 3 << 30;
 const HOLE_END: u64 = 4 << 30;
@@ -54,10 +56,9 @@ impl Ram {
         // Neither helper can then make the other fault by shrinking it.
         let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
         fcntl_add_seals(&file, seals).cannot("seal the guest's memory")?;
-        let regions = ranges(size).map(|(start, length)| {
-            (GuestAddress(start), length as usize, Some(FileOffset::from_arc(file.clone(), offset_of(start))))
-        });
-        let memory = GuestMemoryMmap::from_ranges_with_files(regions).cannot("map the guest's memory")?;
+        let regions = ranges(size).map(|(start, length)| map(&file, start, length as usize));
+        let regions = regions.collect::<io::Result<_>>().cannot("map the guest's memory")?;
+        let memory = GuestMemoryMmap::from_regions(regions).cannot("map the guest's memory")?;
         Ok(Self { memory: Box::leak(Box::new(memory)), file, private: Vec::new() })
     }
 
@@ -77,6 +78,22 @@ impl Ram {
             }
         }
         Ok(())
+    }
+
+    /// Backs these addresses with huge pages now, whatever the host's policy for shared memory. It needs Linux 6.1 and
+    /// free huge pages; without them the addresses get small pages as they are touched.
+    pub(super) fn make_huge(&self, range: Range<u64>) {
+        for address in (range.start / HUGE_PAGE * HUGE_PAGE..range.end).step_by(HUGE_PAGE as usize) {
+            let Ok(page) = self.pointer(address, HUGE_PAGE) else { return };
+            // SAFETY: neither call changes what the memory holds. Only a range with a page in it can be collapsed.
+            let collapsed = unsafe {
+                let _ = madvise(page.cast(), PAGE as usize, Advice::LinuxPopulateWrite);
+                libc::madvise(page.cast(), HUGE_PAGE as usize, libc::MADV_COLLAPSE)
+            };
+            if collapsed != 0 {
+                return;
+            }
+        }
     }
 
     /// Maps pages of a file, which all VMs that do so share until they write to one. The share server sees zeros there.
@@ -132,6 +149,25 @@ impl Ram {
         });
         Ok(found)
     }
+}
+
+/// Maps a stretch of RAM for good, at an address at which KVM can pass huge pages on to the guest.
+fn map(file: &Arc<File>, start: u64, length: usize) -> io::Result<GuestRegionMmap> {
+    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
+    // SAFETY: the memfd is mapped over a part of the room that is reserved here, and never unmapped.
+    let region = unsafe {
+        let room = length + HUGE_PAGE as usize;
+        let room = mmap_anonymous(std::ptr::null_mut(), room, ProtFlags::empty(), MapFlags::PRIVATE)?;
+        let place = room.byte_add(room.align_offset(HUGE_PAGE as usize));
+        mmap(place, length, access, flags | MapFlags::FIXED, file, offset_of(start))?;
+        // This counts only on a host whose `shmem_enabled` is `advise`.
+        let _ = madvise(place, length, Advice::LinuxHugepage);
+        MmapRegionBuilder::new(length).with_raw_mmap_pointer(place.cast())
+    };
+    let region = (region.with_mmap_prot(access.bits() as i32).with_mmap_flags(flags.bits() as i32))
+        .with_file_offset(FileOffset::from_arc(file.clone(), offset_of(start)));
+    GuestRegionMmap::new(region.build().map_err(io::Error::other)?, GuestAddress(start))
+        .ok_or_else(|| io::ErrorKind::InvalidInput.into())
 }
 
 pub(super) fn add_slots(vm: &VmFd, memory: Memory, first_slot: u32, flags: u32) -> Result<(), kvm_ioctls::Error> {
