@@ -34,8 +34,8 @@ const RAM: u32 = 1;
 /// Linux keeps 64 bytes for each page of RAM, in a table of whole huge pages below the last one. A larger table than
 /// this is left to the guest, which fills it from all its vCPUs at once.
 const MAX_TABLE: u64 = 64 << 20;
-/// What Linux allocates before it starts a program. It takes that from just after its own end.
-const EARLY_HEAP: u64 = 6 << 20;
+/// Where Linux puts what it allocates before it starts a program, apart from the table.
+const EARLY_HEAP: [Range<u64>; 2] = [0..HUGE_PAGE, 8 << 20..12 << 20];
 
 /// `reboot=k` ends the VM through the keyboard controller's reset line. `panic_w` makes the reset after a panic a warm
 /// one, which the kernel notes in low memory: that is how [`panicked`] tells the two apart with no extra device.
@@ -72,8 +72,9 @@ pub(super) fn load(
 
     let table = (memory.iter().map(GuestMemoryRegion::len).sum::<u64>() / 64).min(MAX_TABLE);
     let table_end = memory.last_addr().0 / HUGE_PAGE * HUGE_PAGE;
-    ram.make_huge(loaded.kernel_end..loaded.kernel_end + EARLY_HEAP);
-    ram.make_huge(table_end - table..memory.last_addr().0);
+    let top = table_end - table - HUGE_PAGE..memory.last_addr().0;
+    let own_end = loaded.kernel_end - 1..loaded.kernel_end;
+    EARLY_HEAP.into_iter().chain([own_end, top]).for_each(|range| ram.make_huge(range));
 
     let root = if initramfs.is_some() { "" } else { " root=/dev/vda ro" };
     let command_line = format!("{KERNEL_ARGS}{root}{arguments}\0");
