@@ -1,0 +1,1 @@
+//! Issues, pull requests, checks and merges on GitHub, Gitea and Forgejo.

@@ -1,0 +1,1 @@
+//! The one HTTP client with which skep itself calls forges, registries and webhooks.
