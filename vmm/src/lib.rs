@@ -22,6 +22,9 @@
 //! guest that breaks one gains nothing of the embedding program, and a seccomp kill does not take that program down.
 //! The library starts no thread in the embedding process and leaves its signal handlers, umask and working folder
 //! alone.
+//!
+//! To run commands in the guest, boot it with the programs of the `skep-guest` crate. The folder `examples/` of skep's
+//! repository has whole programs.
 
 mod channel;
 mod devices;

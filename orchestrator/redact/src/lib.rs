@@ -21,7 +21,7 @@
 //! ```
 //!
 //! The output does not depend on how the input is split, valid JSON stays valid, and a second pass changes nothing.
-//! `docs/redaction.md` has the rules and their limits.
+//! The page `docs/redaction.md` of skep's repository has the rules and their limits.
 
 #![forbid(unsafe_code)]
 

@@ -16,18 +16,38 @@ const INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the fields are the same throughout, and described above")]
 pub enum ShareEvent {
     /// The guest tried to change a read-only share.
-    ReadOnly { share: String, path: String },
+    ReadOnly {
+        /// The share's name.
+        share: String,
+        /// The path within the share.
+        path: String,
+    },
     /// The guest tried to change a pinned path.
-    Pinned { share: String, path: String },
+    Pinned {
+        /// The share's name.
+        share: String,
+        /// The path within the share.
+        path: String,
+    },
     /// The guest asked for a masked entry that exists, or tried to make one.
-    Masked { share: String, path: String },
+    Masked {
+        /// The share's name.
+        share: String,
+        /// The path within the share.
+        path: String,
+    },
     /// The guest tried to grow a share beyond its quota.
-    QuotaReached { share: String },
+    QuotaReached {
+        /// The share's name.
+        share: String,
+    },
     /// The guest sent a request that no Linux kernel sends.
-    Malformed { reason: String },
+    Malformed {
+        /// What is wrong with it.
+        reason: String,
+    },
 }
 
 #[derive(Default)]
