@@ -29,12 +29,13 @@ pub struct Progress<'a> {
 }
 
 impl Assets {
-    /// Builds `recipe` unless the cache holds an undamaged copy, and says whether it built. Of several processes that
+    /// Builds `recipe` unless there is an undamaged copy, and says whether it built. Of several processes that
     /// ask at once, one builds and the others wait for it.
     pub fn ensure(&self, recipe: &Recipe, mut progress: impl FnMut(Progress)) -> Result<bool, Error> {
         let _lock = self.lock(recipe, &mut progress)?;
         let folder = self.folder(recipe);
         match Manifest::check(&folder, recipe.products, Depth::Full) {
+            Ok(_) if !folder.starts_with(&self.root) => Ok(false),
             Ok(manifest) => manifest.refresh(&folder).map_err(at(&folder)).map(|()| false),
             Err(_) => self.build(recipe, &mut progress).map(|()| true),
         }
@@ -63,7 +64,7 @@ impl Assets {
         let work = self.root.join(format!("{}.work", recipe.name));
         remove(&work).and_then(|()| prepare(recipe, &work)).map_err(at(&work))?;
         let built = run(recipe, &work, &self.root.join(format!("{}.log", recipe.name)), progress)
-            .and_then(|()| install(recipe, &work, &self.folder(recipe)).map_err(at(&work)));
+            .and_then(|()| install(recipe, &work, &self.root.join(recipe.folder())).map_err(at(&work)));
         built.and(remove(&work).map_err(at(&work)))
     }
 }

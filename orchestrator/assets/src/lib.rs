@@ -14,6 +14,7 @@
 
 mod build;
 mod manifest;
+mod packaged;
 mod recipe;
 mod scratch;
 
@@ -51,10 +52,11 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
 }
 
-/// The assets in one cache folder.
+/// The assets in one cache folder, and those that came in a package with this executable.
 #[derive(Clone, Debug)]
 pub struct Assets {
     root: PathBuf,
+    packaged: Option<PathBuf>,
 }
 
 /// An asset whose every byte matches its manifest.
@@ -70,7 +72,7 @@ pub struct Verified {
 impl Assets {
     /// The assets under skep's cache folder `cache`, which need not exist.
     pub fn new(cache: impl AsRef<Path>) -> Self {
-        Self { root: cache.as_ref().join("assets") }
+        Self { root: cache.as_ref().join("assets"), packaged: packaged::beside_executable() }
     }
 
     /// The guest kernel: an ELF file with a PVH entry. Unless it was written to since it was built, it is not read.
@@ -94,6 +96,11 @@ impl Assets {
         Ok((folder.join(recipe::KERNEL_FILE), folder.join(recipe::INITRD_FILE)))
     }
 
+    /// The SHA-256 of the asset's main file, in hexadecimal. It is checked like the [`kernel`](Self::kernel).
+    pub fn digest(&self, recipe: &Recipe) -> Result<String, Error> {
+        self.check(recipe, Depth::Quick).map(|(_, manifest)| manifest.sha256(recipe.products[0]))
+    }
+
     /// Checks the SHA-256 of each of the asset's files.
     pub fn verify(&self, recipe: &Recipe) -> Result<Verified, Error> {
         self.check(recipe, Depth::Full).map(|(folder, manifest)| Verified { folder, packages: manifest.packages })
@@ -112,8 +119,12 @@ impl Assets {
         }
     }
 
+    /// The cache's copy or the package's, whichever was built later: either may bring a security update.
     fn folder(&self, recipe: &Recipe) -> PathBuf {
-        self.root.join(recipe.folder())
+        let name = recipe.folder();
+        let built = |folder: &Path| folder.join(recipe.products[0]).metadata().and_then(|file| file.modified()).ok();
+        let (cached, packaged) = (self.root.join(&name), self.packaged.as_ref().map(|root| root.join(&name)));
+        packaged.filter(|packaged| built(packaged).is_some_and(|time| Some(time) >= built(&cached))).unwrap_or(cached)
     }
 }
 

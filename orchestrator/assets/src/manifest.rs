@@ -48,6 +48,11 @@ impl Manifest {
         Ok(Self { version: VERSION, files, packages })
     }
 
+    /// The digest of a file that has been checked.
+    pub(crate) fn sha256(&self, name: &str) -> String {
+        self.files[name].sha256.clone()
+    }
+
     pub(crate) fn write(&self, folder: &Path) -> io::Result<()> {
         let draft = folder.join("manifest.draft");
         fs::write(&draft, serde_json::to_vec_pretty(self)?)?;
@@ -84,7 +89,7 @@ impl Manifest {
             let (_, modified) = stamp(&folder.join(name))?;
             changed |= std::mem::replace(&mut product.modified, modified) != modified;
         }
-        if changed { self.write(folder) } else { Ok(()) }
+        if changed || !folder.join(FILE).exists() { self.write(folder) } else { Ok(()) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `skep setup`.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::thread;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -24,6 +25,9 @@ pub(super) struct Args {
     /// Build again from today's packages, to take in security updates
     #[arg(long)]
     rebuild: bool,
+    /// Also copy these assets into a new folder, as a package's lib/skep holds them
+    #[arg(long, value_name = "FOLDER")]
+    export: Option<PathBuf>,
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
@@ -39,8 +43,11 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
     let folders = Folders::from_env()?;
     build(&folders, &recipes, args.rebuild)?;
+    if let Some(folder) = &args.export {
+        Assets::new(&folders.cache).export(&recipes, folder)?;
+    }
     let titles: Vec<_> = recipes.iter().map(Recipe::title).collect();
-    say(format_args!("ready in {}: {}", folders.cache.display(), titles.join(", ")));
+    say(format_args!("ready: {}", titles.join(", ")));
     Ok(0)
 }
 

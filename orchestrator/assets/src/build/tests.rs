@@ -110,3 +110,25 @@ fn missing_programs_are_named_by_package_before_any_work() {
     let message = Recipe { needs, ..recipe("") }.check_host().unwrap_err().to_string();
     assert!(message.contains("apt-get install one two-dev"), "{message}");
 }
+
+#[test]
+fn a_packaged_asset_is_used_in_place_and_unread_until_the_cache_has_a_newer_one() {
+    let (folder, maker, recipe, _) = built();
+    let packaged = folder.path().join("packaged");
+    maker.export(std::slice::from_ref(&recipe), &packaged).unwrap();
+    let assets = Assets { root: folder.path().join("empty"), packaged: Some(packaged.clone()) };
+    assert!(!assets.ensure(&recipe, |_| panic!("built again")).unwrap());
+    let made = assets.find(&recipe).unwrap().join("made");
+    assert!(made.starts_with(&packaged) && !assets.root.join(recipe.folder()).exists());
+
+    // With the time that an archive keeps, only a full check reads it.
+    let time = made.metadata().unwrap().modified().unwrap();
+    assert_eq!(time.duration_since(SystemTime::UNIX_EPOCH).unwrap().subsec_nanos(), 0);
+    fs::write(&made, "x123456789").and_then(|()| File::open(&made)?.set_modified(time)).unwrap();
+    assert!(assets.find(&recipe).is_ok() && assets.verify(&recipe).is_err());
+
+    File::open(&made).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert!(assets.ensure(&recipe, |_| ()).unwrap());
+    assert!(assets.find(&recipe).unwrap().starts_with(&assets.root));
+    assert_eq!(fs::read(made).unwrap(), b"x123456789");
+}
