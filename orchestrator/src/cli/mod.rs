@@ -9,6 +9,7 @@ mod gc;
 mod lab;
 mod live;
 mod login;
+mod manual;
 mod memory;
 mod proxy;
 mod redact;
@@ -93,6 +94,10 @@ enum Command {
     Verify(Format),
     /// Build the guest kernel and the root image
     Setup(setup::Args),
+    /// Print the script that completes skep's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    Manual { folder: PathBuf },
     /// Check that this host can run colonies
     Doctor(doctor::Args),
     /// Run a command on an emulated host that has true KVM
@@ -139,6 +144,8 @@ impl Command {
             Self::Demo => demo::run(),
             Self::Verify(format) => verify::run(format),
             Self::Setup(args) => setup::run(args),
+            Self::Completions { shell } => manual::completions(shell),
+            Self::Manual { folder } => manual::pages(&folder),
             Self::Doctor(args) => doctor::run(args),
             Self::Lab(args) => lab::run(args),
             Self::Proxy(args) => proxy::run(args),
