@@ -78,10 +78,14 @@ impl AllowList {
     }
 }
 
+/// `program` may be several, with `:` between them: the first that the guest has counts.
 fn find(program: &str) -> io::Result<PathBuf> {
-    // Joining an absolute path gives that path.
-    let mut places = PATH.split(':').map(|folder| Path::new(folder).join(program));
-    let found = places.find(|path| if program.starts_with('/') { path.exists() } else { path.is_file() });
+    let found = program.split(':').find_map(|program| {
+        // Joining an absolute path gives that path.
+        let mut places = PATH.split(':').map(|folder| Path::new(folder).join(program));
+        places.find(|path| if program.starts_with('/') { path.exists() } else { path.is_file() })
+    });
+    let program = program.rsplit(':').next().unwrap_or(program);
     found.ok_or_else(|| io::Error::other(format!("the allow-list names {program:?}, which the guest does not have")))
 }
 

@@ -7,6 +7,7 @@ mod limits;
 mod seccomp;
 mod session;
 mod spawn;
+mod tunnel;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -74,11 +75,16 @@ impl Agent {
         }
         match frame.read(&host, MAX_REQUEST).and_then(|frame| Request::decode(frame).map_err(Error::from)) {
             Ok(Request::Exec(command)) => self.exec(host, &command),
+            Ok(Request::Connect(port)) => match tunnel::dial(port) {
+                // Each end sees a failure as the end of its connection.
+                Ok(server) => drop(tunnel::relay(&host, &server)),
+                Err(error) => conclude(host, &failure(error)),
+            },
             Ok(Request::Stop) => {
                 conclude(host, &self.stop().map_or_else(failure, |()| Reply::Stopped));
                 init::power_off()
             }
-            Ok(_) => conclude(host, &failure("a connection must start with a command or a stop")),
+            Ok(_) => conclude(host, &failure("a connection must start with a command, a port or a stop")),
             Err(error) => conclude(host, &failure(error)),
         }
     }

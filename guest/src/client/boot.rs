@@ -74,7 +74,7 @@ impl Boot {
 
     /// Lets commands, and all that they start, run only these programs. Each is an absolute path, a name on the default
     /// `PATH`, or a folder that stands for all below it. A script needs its interpreter listed too. One that the guest
-    /// does not have fails the boot.
+    /// does not have fails the boot; `A:B` stands for the first of the two that it has.
     pub fn allow_programs(mut self, programs: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.controls.programs.get_or_insert_default().extend(programs.into_iter().map(Into::into));
         self

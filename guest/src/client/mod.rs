@@ -84,6 +84,19 @@ impl Guest {
         Err(Error::OutputTooLarge)
     }
 
+    /// Joins `stream` to the TCP server at `port` of the guest's 127.0.0.1 or ::1, and returns it. Where nothing listens,
+    /// that is an [`Error::Guest`].
+    pub fn connect(&self, stream: UnixStream, port: u16, timeout: Duration) -> Result<UnixStream, Error> {
+        match Reply::decode(&exchange(&stream, &self.opening(&Request::Connect(port))?, timeout)?)? {
+            Reply::Connected => {
+                stream.set_read_timeout(None)?;
+                stream.set_write_timeout(None)?;
+                Ok(stream)
+            }
+            other => Err(refusal(other)),
+        }
+    }
+
     /// Kills every command and all that they started, and syncs the guest's file systems. `Ok` means that the guest
     /// acknowledged both within `timeout`; it then powers off.
     pub fn stop(&self, stream: UnixStream, timeout: Duration) -> Result<(), Error> {

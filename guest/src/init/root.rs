@@ -82,6 +82,7 @@ pub(super) fn enter(all_devices: bool) -> io::Result<OwnedFd> {
     rustix::process::chdir("/merged")?;
     mount_move(".", "/").and_then(|()| rustix::process::chroot(".")).context("move into the new root")?;
 
+    make_folder("/tmp")?;
     bind(&old_root, "scratch/tmp", "/tmp")?;
     if all_devices {
         rustix::process::fchdir(&old_root)?;

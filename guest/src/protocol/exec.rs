@@ -1,4 +1,4 @@
-//! The agent connection: the host sends its token, then one command or a stop.
+//! The agent connection: the host sends its token, then one command, a port to connect to, or a stop.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -19,6 +19,7 @@ const CLOSE_STDIN: u8 = 0x13;
 const SIGNAL: u8 = 0x14;
 const RESIZE: u8 = 0x15;
 const STOP: u8 = 0x16;
+const CONNECT: u8 = 0x17;
 
 const STDOUT: u8 = 0x90;
 const STDERR: u8 = 0x91;
@@ -28,6 +29,7 @@ const EXIT: u8 = 0x94;
 const STOPPED: u8 = 0x95;
 const FAILED: u8 = 0x96;
 const UNAUTHORIZED: u8 = 0x97;
+const CONNECTED: u8 = 0x98;
 
 /// A program to run in the guest, as root.
 ///
@@ -173,6 +175,7 @@ pub enum Request<'a> {
     Signal(u8),
     Resize(u16, u16),
     Stop,
+    Connect(u16),
 }
 
 impl<'a> Request<'a> {
@@ -190,6 +193,7 @@ impl<'a> Request<'a> {
             Self::Signal(signal) => Builder::new(SIGNAL).raw(&[*signal]),
             Self::Resize(rows, columns) => size(Builder::new(RESIZE), &(*rows, *columns)),
             Self::Stop => Builder::new(STOP),
+            Self::Connect(port) => Builder::new(CONNECT).number((*port).into()),
         }
         .finish()
     }
@@ -210,6 +214,7 @@ impl<'a> Request<'a> {
                 SIGNAL => Self::Signal(u8::from_le_bytes(from.array()?)),
                 RESIZE => Self::Resize(from.number()?, from.number()?),
                 STOP => Self::Stop,
+                CONNECT => Self::Connect(from.number()?),
                 _ => return Err(Violation("an unknown request")),
             })
         })
@@ -230,6 +235,8 @@ pub enum Reply<'a> {
     Stopped,
     Failed(String),
     Unauthorized,
+    /// The last frame: from here on, the connection carries the bytes of the server that was asked for.
+    Connected,
 }
 
 impl<'a> Reply<'a> {
@@ -243,6 +250,7 @@ impl<'a> Reply<'a> {
             Self::Stopped => Builder::new(STOPPED),
             Self::Failed(message) => Builder::new(FAILED).text(message),
             Self::Unauthorized => Builder::new(UNAUTHORIZED),
+            Self::Connected => Builder::new(CONNECTED),
         }
         .finish()
     }
@@ -258,6 +266,7 @@ impl<'a> Reply<'a> {
                 STOPPED => Self::Stopped,
                 FAILED => Self::Failed(from.text()?),
                 UNAUTHORIZED => Self::Unauthorized,
+                CONNECTED => Self::Connected,
                 _ => return Err(Violation("an unknown reply")),
             })
         })?;
