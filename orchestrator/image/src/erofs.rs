@@ -1,0 +1,167 @@
+//! Writes an uncompressed erofs file system in one pass: the superblock's block, each file's data as it comes, then
+//! the folders and the links, then the inodes. Equal input gives equal bytes.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+
+use crate::tree::{Kind, ROOT, Tree};
+use crate::{Error, Result, invalid};
+
+const BLOCK: usize = 4096;
+const MAGIC: u32 = 0xe0f5_e1e2;
+const SUPERBLOCK_AT: u64 = 1024;
+/// An extended inode, whose data is one run of whole blocks.
+const INODE_FORMAT: u16 = 1;
+const INODE_LEN: usize = 64;
+const ENTRY_LEN: usize = 12;
+const CHUNK: usize = 256 * BLOCK;
+
+pub(crate) struct Writer {
+    file: File,
+    /// The first block that is free.
+    next: u32,
+    max_size: u64,
+    buffer: Vec<u8>,
+}
+
+/// Inodes are addressed in steps of 32 bytes. The first slot stays empty, as C libraries skip a name with number 0.
+fn inode_number(position: usize) -> u64 {
+    ((position + 1) * INODE_LEN / 32) as u64
+}
+
+/// The type's bits in a mode, and its code in a folder's entry.
+fn file_type(kind: &Kind) -> (u16, u8) {
+    match kind {
+        Kind::File { .. } => (0o100_000, 1),
+        Kind::Folder(_) => (0o040_000, 2),
+        Kind::Pipe => (0o010_000, 5),
+        Kind::Link(_) => (0o120_000, 7),
+    }
+}
+
+pub(crate) fn too_large(max_size: u64) -> Error {
+    invalid(format_args!("it unpacks to more than {} MiB; if that is right, raise `images.max-size`", max_size >> 20))
+}
+
+fn unwritable(cause: std::io::Error) -> Error {
+    Error::Failed(format!("cannot write it to the cache: {cause}"))
+}
+
+impl Writer {
+    pub fn new(file: File, max_size: u64) -> Self {
+        Self { file, next: 1, max_size, buffer: vec![0; CHUNK] }
+    }
+
+    /// Takes `size` bytes of `data`, and returns their first block. Zeros take no room on the host.
+    pub fn append(&mut self, size: u64, mut data: impl Read) -> Result<u32> {
+        let (first, end) = (self.next, u64::from(self.next) + size.div_ceil(BLOCK as u64));
+        let fitting = u32::try_from(end).ok().filter(|_| end <= self.max_size / BLOCK as u64);
+        self.next = fitting.ok_or_else(|| too_large(self.max_size))?;
+        for done in (0..size).step_by(CHUNK) {
+            let chunk = &mut self.buffer[..(size - done).min(CHUNK as u64) as usize];
+            data.read_exact(chunk).map_err(crate::layer::unreadable)?;
+            if chunk.iter().any(|byte| *byte != 0) {
+                self.file.write_all_at(chunk, u64::from(first) * BLOCK as u64 + done).map_err(unwritable)?;
+            }
+        }
+        Ok(first)
+    }
+
+    pub fn finish(mut self, tree: &Tree) -> Result<()> {
+        // Each node that still has a name, with its parent; and for each node, its place there and its link count.
+        let (mut order, mut places) = (vec![(ROOT, ROOT)], vec![(0, 0u32); tree.nodes.len()]);
+        let mut position = 0;
+        places[ROOT].1 = 2;
+        while let Some(&(id, _)) = order.get(position) {
+            for &(child, _) in tree.folder(id).iter().flat_map(|folder| folder.names.values()) {
+                if places[child].1 == 0 {
+                    places[child].0 = order.len();
+                    order.push((child, id));
+                }
+                let is_folder = u32::from(tree.folder(child).is_some());
+                places[child].1 += 1 + is_folder;
+                places[id].1 += is_folder;
+            }
+            position += 1;
+        }
+
+        let mut inodes = vec![0; INODE_LEN];
+        for (position, &(id, parent)) in order.iter().enumerate() {
+            let (node, attributes) = (&tree.nodes[id], tree.nodes[id].attributes);
+            let (block, size) = match &node.kind {
+                Kind::File { block, size } => (*block, *size),
+                Kind::Pipe => (0, 0),
+                Kind::Link(target) => self.append_bytes(target)?,
+                Kind::Folder(folder) => {
+                    let names = folder.names.iter().map(|(name, (id, _))| (&**name, *id));
+                    let entries = names
+                        .chain([(&b"."[..], id), (b"..", parent)])
+                        .map(|(name, id)| (name, inode_number(places[id].0), file_type(&tree.nodes[id].kind).1));
+                    self.append_bytes(&folder_blocks(entries.collect()))?
+                }
+            };
+            let fields: [&[u8]; _] = [
+                &INODE_FORMAT.to_le_bytes(),
+                &[0; 2],
+                &(file_type(&node.kind).0 | attributes.permissions).to_le_bytes(),
+                &[0; 2],
+                &size.to_le_bytes(),
+                &block.to_le_bytes(),
+                &(position as u32 + 1).to_le_bytes(),
+                &attributes.owner.to_le_bytes(),
+                &attributes.group.to_le_bytes(),
+                &attributes.modified.to_le_bytes(),
+                &[0; 4],
+                &places[id].1.to_le_bytes(),
+                &[0; 16],
+            ];
+            inodes.extend(fields.concat());
+        }
+        let (inode_block, _) = self.append_bytes(&inodes)?;
+
+        let superblock: [&[u8]; _] = [
+            &MAGIC.to_le_bytes(),
+            // No checksum, and no optional feature.
+            &[0; 8],
+            &[BLOCK.ilog2() as u8, 0],
+            &(inode_number(0) as u16).to_le_bytes(),
+            &(order.len() as u64).to_le_bytes(),
+            // No time of building.
+            &[0; 12],
+            &self.next.to_le_bytes(),
+            &inode_block.to_le_bytes(),
+        ];
+        (self.file.write_all_at(&superblock.concat(), SUPERBLOCK_AT))
+            .and_then(|()| self.file.set_len(u64::from(self.next) * BLOCK as u64))
+            .and_then(|()| self.file.sync_all())
+            .map_err(unwritable)
+    }
+
+    fn append_bytes(&mut self, bytes: &[u8]) -> Result<(u32, u64)> {
+        Ok((self.append(bytes.len() as u64, bytes)?, bytes.len() as u64))
+    }
+}
+
+/// Each block has its entries and then their names. The kernel bisects them, so they are sorted, `.` and `..` too.
+fn folder_blocks(mut entries: Vec<(&[u8], u64, u8)>) -> Vec<u8> {
+    entries.sort_unstable();
+    let (mut bytes, mut rest) = (Vec::new(), &entries[..]);
+    while !rest.is_empty() {
+        let mut used = 0;
+        let fitting = rest.iter().take_while(|(name, ..)| {
+            used += ENTRY_LEN + name.len();
+            used <= BLOCK
+        });
+        let block;
+        (block, rest) = rest.split_at(fitting.count());
+        bytes.resize(bytes.len().next_multiple_of(BLOCK), 0);
+        let mut name_at = block.len() * ENTRY_LEN;
+        for (name, number, file_type) in block {
+            bytes.extend([&number.to_le_bytes()[..], &(name_at as u16).to_le_bytes(), &[*file_type, 0]].concat());
+            name_at += name.len();
+        }
+        bytes.extend(block.iter().flat_map(|(name, ..)| *name));
+    }
+    bytes
+}
