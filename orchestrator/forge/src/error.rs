@@ -1,0 +1,45 @@
+//! Why a call failed.
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The cause of a failure and its fix. It never holds a token.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// Whose turn it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The operator's: the URL, the credential or its permissions are wrong, or the thing does not exist.
+    Setup,
+    /// The forge understood, and would not do it. Nothing changed.
+    Refused,
+    /// The forge is down, overloaded or out of reach. A write may have taken effect.
+    Unavailable,
+}
+
+impl Error {
+    /// Whose turn it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn setup(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Setup, message)
+    }
+}
+
+impl From<skep_http::Error> for Error {
+    fn from(cause: skep_http::Error) -> Self {
+        let setup = matches!(cause, skep_http::Error::Invalid(_) | skep_http::Error::Untrusted(..));
+        Self::new(if setup { ErrorKind::Setup } else { ErrorKind::Unavailable }, cause.to_string())
+    }
+}
