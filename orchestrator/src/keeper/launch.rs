@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::Instant;
 
@@ -20,6 +21,7 @@ use crate::egress::{Supply, Values};
 use crate::error::{Context, Error, Result};
 use crate::folders::create_private;
 use crate::gateway::Desk;
+use crate::image::{Digests, Root};
 use crate::link;
 use crate::proxy::{Brief, Mount};
 
@@ -52,15 +54,22 @@ impl Drop for ProxyProcess {
 pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, inbox: &Inbox) -> Result<Running> {
     let began = Instant::now();
     let (supply, values) = Supply::start(&spec.settings.egress, &spec.folders)?;
-    let mut environment = environment(spec, &values)?;
+    let root = Root::of(&spec.settings, &spec.folders)?;
+    let mut environment = environment(spec, &root, &values)?;
+    let mut settings = spec.settings.clone();
+    // An errand has its parent's settings, and the ports are the parent's.
+    settings.ports.retain(|_| spec.parent.is_none());
+    settings.programs.iter_mut().flatten().for_each(|program| *program = root.on_path(program));
+    let ports = settings.ports.iter().map(|port| port.listen()).collect::<Result<Vec<_>>>()?;
+    Digests::record(spec, &root)?.map(Event::Warning).into_iter().for_each(inbox.post());
     let (desk, gateway) = Desk::open(spec, &mut environment)?;
     let (shares, mounts): (Vec<_>, Vec<_>) = shares(spec)?.into_iter().unzip();
     let pins = Pins::record(spec, inbox)?;
     let proxy = spawn_proxy()?;
-    let mut vm = start_vm(spec, &shares, inbox)?;
+    let mut vm = start_vm(spec, root.file, &shares, inbox)?;
     let marks = [began, Instant::now()];
 
-    let (settings, command) = (spec.settings.clone(), spec.command.clone());
+    let command = spec.command.clone();
     let (terminal, hostile_guest, agent) = (spec.terminal, spec.hostile_guest, spec.agent.clone());
     let user = rustix::process::geteuid().as_raw();
     let brief = Brief { settings, command, environment, mounts, terminal, hostile_guest, agent, user };
@@ -76,6 +85,7 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, in
     let fds = [boot.into(), egress.into(), connector.into(), log, attachment, calls, far_secrets.into(), gateway];
     link::send(&proxy.socket, &brief)
         .and_then(|()| link::send_descriptors(&proxy.socket, fds))
+        .and_then(|()| ports.into_iter().try_for_each(|port| link::send_descriptors(&proxy.socket, [port.into()])))
         .cannot("brief the proxy")?;
     // If the proxy has failed to confine itself, its report says so.
     let _ = values.send(&mut secrets);
@@ -84,14 +94,15 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, in
 }
 
 /// The command's variables. A real secret among them, or in the command line, stops the run.
-fn environment(spec: &Spec, secrets: &Values) -> Result<Vec<(String, OsString)>> {
+fn environment(spec: &Spec, root: &Root, secrets: &Values) -> Result<Vec<(String, OsString)>> {
     if let Some(name) = spec.command.iter().find_map(|word| secrets.find_in(word.as_bytes())) {
         return Err(Error::usage(format_args!(
             "the command line holds the real value of {name}; have the colony's shell expand it instead, as in: \
              sh -c 'curl -H \"Authorization: Bearer ${name}\" …'"
         )));
     }
-    let mut environment = vec![("SKEP_COLONY".to_owned(), spec.id.clone().into())];
+    let mut environment: Vec<_> = root.environment.iter().map(|(name, value)| (name.clone(), value.into())).collect();
+    environment.push(("SKEP_COLONY".to_owned(), spec.id.clone().into()));
     if let Some(agent) = &spec.agent {
         if let Some(name) = secrets.find_in(agent.prompt.as_bytes()) {
             return Err(Error::usage(format_args!("the task holds the real value of {name}; write ${name} instead")));
@@ -161,7 +172,7 @@ fn shares(spec: &Spec) -> Result<Vec<(Share, Mount)>> {
     Ok(shares)
 }
 
-fn start_vm(spec: &Spec, shares: &[Share], inbox: &Inbox) -> Result<Vm> {
+fn start_vm(spec: &Spec, image: PathBuf, shares: &[Share], inbox: &Inbox) -> Result<Vm> {
     let (colony, settings, assets) = (spec.colony(), &spec.settings, Assets::new(&spec.folders.cache));
     if !colony.scratch_disk().exists() {
         assets.create_scratch(&colony.scratch_disk(), settings.disk.0)?;
@@ -171,7 +182,7 @@ fn start_vm(spec: &Spec, shares: &[Share], inbox: &Inbox) -> Result<Vm> {
         let vm = vm.disk(colony.scratch_disk()).listen(EGRESS_PORT).console(console);
         Ok(shares.iter().cloned().fold(vm, VmSpec::share))
     };
-    let machine = Machine { kernel: assets.kernel()?, image: assets.image(&settings.image)?, settings };
+    let machine = Machine { kernel: assets.kernel()?, image, settings };
     machine.start(&spec.folders.cache, finish, |warning| inbox.post()(Event::Warning(warning)))
 }
 

@@ -45,7 +45,7 @@ const ALLOWED: &[(&str, &[i64])] = {
             SYS_sendmmsg, SYS_close]),
         ("connections", &[SYS_bind, SYS_connect, SYS_shutdown, SYS_getsockname, SYS_getpeername, SYS_getsockopt,
             SYS_setsockopt]),
-        ("calls from later commands, on the listener that it was handed", &[SYS_accept4]),
+        ("calls from later commands and forwarded ports, on the listeners that it was handed", &[SYS_accept4]),
         ("the resolver and the system's roots; Landlock limits the paths", &[SYS_openat, SYS_fstat, SYS_newfstatat,
             SYS_statx, SYS_lseek, SYS_pread64, SYS_uname]),
     ]

@@ -6,6 +6,7 @@ mod confine;
 mod console;
 mod conversation;
 mod network;
+mod ports;
 mod session;
 
 use std::ffi::OsString;
@@ -28,7 +29,7 @@ use crate::settings::Settings;
 
 /// What the keeper tells the proxy process first. These descriptors follow: the boot listener, the egress listener,
 /// the connector, the output log, the CLI's attachment, the listener for calls, the socket that brings the secrets'
-/// values, and the gateway's.
+/// values, and the gateway's. Then comes a listener for each port.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Brief {
     pub(crate) settings: Settings,
@@ -116,6 +117,8 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     let brief: Brief = link::receive(&keeper).cannot("read the proxy's brief")?;
     let [boot, egress, connector, log, attachment, calls, supply, gateway] =
         link::receive_descriptors(&keeper).cannot("receive the proxy's descriptors")?;
+    let port = |_| link::receive_descriptors(&keeper).map(|[listener]| listener.into());
+    let ports = brief.settings.ports.iter().map(port).collect::<io::Result<_>>().cannot("receive the ports")?;
     rustix::thread::set_name(c"skep-proxy").cannot("name the process")?;
     egress::raise_open_file_limit();
     confine::apply(&brief.settings.jail_without)?;
@@ -144,7 +147,7 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
 
     let console = Arc::new(Console::new(log.into(), brief.settings.output, &redactor)?);
     let session = Session { brief, reporter: reporter.clone(), console: console.clone(), redactor, wake, woken };
-    let synced = session.run((boot.into(), connector.into()), &proxy, attachment.into(), calls.into());
+    let synced = session.run((boot.into(), connector.into()), &proxy, attachment.into(), calls.into(), ports);
     console.close();
     reporter.send(&Report::Finished { synced, network: proxy.summary() });
     Ok(())

@@ -1,6 +1,7 @@
 //! A colony's life in the guest: boot, its command or its agent's turns, and stop.
 
 use std::ffi::OsString;
+use std::net::TcpListener;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
@@ -24,6 +25,9 @@ use crate::link::{self, Request};
 const GRACE: Duration = Duration::from_secs(2);
 /// The keeper has its own, shorter deadlines for the boot and the final sync, and kills this process when one passes.
 const NO_DEADLINE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// A server whose backlog is full keeps a client waiting.
+const DIAL_DEADLINE: Duration = Duration::from_secs(120);
 
 pub(super) enum Wake {
     Request(Request),
@@ -61,6 +65,11 @@ impl Shell {
         self.guest.exec(self.connect()?, &command).map_err(broken)
     }
 
+    /// A connection to the server at `port` of the guest's loopback.
+    pub(super) fn dial(&self, port: u16) -> Result<UnixStream, Ending> {
+        self.guest.connect(self.connect()?, port, DIAL_DEADLINE).map_err(broken)
+    }
+
     fn connect(&self) -> Result<UnixStream, Ending> {
         self.connector.connect(AGENT_PORT).map_err(|cause| broken(skep_guest::Error::Lost(cause)))
     }
@@ -74,11 +83,15 @@ impl Session {
         proxy: &Proxy,
         attachment: UnixStream,
         calls: UnixListener,
+        ports: Vec<TcpListener>,
     ) -> bool {
         let stopped = self.boot(boot, proxy).map_err(broken).and_then(|guest| {
             let placeholders = proxy.placeholders().map(|(name, value)| (name.to_string(), value.into()));
             let environment = self.brief.environment.iter().cloned().chain(placeholders).collect();
             let shell = Arc::new(Shell { guest, connector, environment });
+            for (listener, port) in ports.into_iter().zip(&self.brief.settings.ports) {
+                super::ports::forward(listener, port.guest, shell.clone(), self.reporter.clone());
+            }
             self.work(&shell, attachment, calls)?;
             shell.guest.stop(shell.connect()?, NO_DEADLINE).map_err(broken)
         });

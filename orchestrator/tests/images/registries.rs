@@ -1,0 +1,228 @@
+//! Pulls from docker-registry, to which skopeo has pushed.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex};
+use std::{fs, thread};
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use serde_json::{Value, json};
+use skep_image::Digest;
+
+use crate::layout::{Layer, Layout};
+use crate::user::{Ran, User};
+use crate::{files, image, image_command};
+
+struct Registry {
+    process: Child,
+    address: String,
+}
+
+impl Registry {
+    /// `tls` and `auth` are those sections of its config.
+    fn start(user: &User, tls: Value, auth: Value) -> Self {
+        let mut config = json!({
+            "version": "0.1",
+            "storage": { "filesystem": { "rootdirectory": user.path("storage") } },
+            "http": { "addr": "127.0.0.1:0", "tls": tls },
+        });
+        config["auth"] = auth;
+        user.write("registry.yml", &config.to_string());
+        let mut command = user.command("docker-registry");
+        command.args(["serve", "../registry.yml"]).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut process = command.spawn().expect("install Debian's docker-registry");
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let address =
+            log.find_map(|line| Some(line.split_once("listening on ")?.1.split([',', '"']).next()?.to_owned()));
+        thread::spawn(move || log.count());
+        Self { process, address: address.expect("the registry did not start") }
+    }
+
+    /// Pushes an index of an image for arm64 and one for amd64, whose one file holds `content`.
+    fn push(&self, user: &User, tag: &str, content: &str, flags: &str) -> String {
+        let layout = Layout::at(user.path("image"));
+        let build =
+            |architecture, content| layout.image(architecture, &[], &[Layer::new().file("file", content).tar()]);
+        layout.index(&[build("arm64", "other"), build("amd64", content)]);
+        user.sh(&format!(
+            "skopeo --insecure-policy copy -q --all --dest-tls-verify=false --dest-creds {} --digestfile ../digest \
+             {flags} oci:../image docker://{}/{tag}; cat ../digest",
+            login(),
+            self.address
+        ))
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn login() -> String {
+    format!("reader:made-up-{}", std::process::id())
+}
+
+/// Answers each request, given as its head, with the bytes that `answer` makes of it.
+fn serve(mut answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let head = lines.collect::<Vec<_>>().join("\n");
+            let _ = client.write_all(&answer(&head));
+        }
+    });
+    address
+}
+
+fn response(status: u16, header: &str, body: &[u8]) -> Vec<u8> {
+    [
+        format!("HTTP/1.1 {status} -\r\n{header}Connection: close\r\nContent-Length: {}\r\n\r\n", body.len())
+            .as_bytes(),
+        body,
+    ]
+    .concat()
+}
+
+#[test]
+fn a_tag_stays_pinned_until_it_is_updated_and_each_kind_of_login_is_found() {
+    let user = User::with(&[]);
+    let password = login().replace("reader:", "");
+    user.sh(&format!(r#"perl -e 'print "reader:", crypt("{password}", q($2b$04$) . "." x 22)' > ../htpasswd"#));
+    let registry =
+        Registry::start(&user, json!({}), json!({ "htpasswd": { "realm": "test", "path": user.path("htpasswd") } }));
+    let (address, name) = (registry.address.clone(), format!("{}/team/dev:1", registry.address));
+    let first = registry.push(&user, "team/dev:1", "first", "");
+    image(&user, &["pull", &name]).ends(2, &format!("wants a login; run `docker login {address}`"));
+
+    let docker = |config: Value| user.write(".docker/config.json", &format!("\u{feff}{config}\r\n"));
+    let wrong = STANDARD.encode("reader:wrong");
+    docker(json!({ "auths": { &address: { "auth": wrong } } }));
+    assert!(!image(&user, &["pull", &name]).ends(2, "refused the login").stderr.contains(&wrong));
+    docker(json!({ "auths": { format!("http://{address}/v2/"): { "auth": STANDARD.encode(login()) } } }));
+    let pulls =
+        [(); 2].map(|()| image_command(&user, &["pull", &name]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn());
+    let pulls = pulls.map(|pull| Ran::from(pull.unwrap().wait_with_output().unwrap()).ok());
+    assert_eq!(pulls.iter().filter(|pull| pull.stderr.contains("converting")).count(), 1);
+    assert!(pulls.iter().all(|pull| pull.stdout.trim() == first));
+    image(&user, &["pull", &format!("{address}/team/dev:absent")]).ends(2, "check the name and the tag");
+
+    let second = registry.push(&user, "team/dev:1", "second", "--dest-compress-format zstd");
+    fs::remove_dir_all(user.path("cache")).unwrap();
+    docker(json!({ "credHelpers": { &address: "test" } }));
+    let answer = json!({ "Username": "reader", "Secret": password });
+    user.write(
+        "bin/docker-credential-test",
+        &format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {address}' ] && echo '{answer}'"),
+    );
+    let path = user.sh("chmod +x ../bin/*; printf %s $HOME/bin:$PATH");
+    assert_eq!(
+        files(&user, image_command(&user, &["pull", &name]).env("PATH", path).output().unwrap().into()),
+        "file = first\n"
+    );
+
+    user.configure(&format!("registry.'{address}'.secret = 'LOGIN'"));
+    image(&user, &["update"]).ends(2, "skep secret set LOGIN");
+    user.sh(&format!("echo {} | {} secret set --plain-text LOGIN", login(), env!("CARGO_BIN_EXE_skep")));
+    image(&user, &["update"]).ends(0, &format!("is now {second}"));
+    image(&user, &["update", &name]).ends(0, "up to date");
+    registry.push(&user, "team/docker:latest", "third", "--format v2s2");
+    assert_eq!(files(&user, image(&user, &["pull", &format!("{address}/team/docker")])), "file = third\n");
+    image(&user, &["rm", &format!("{address}/team/docker")]).ok();
+
+    drop(registry);
+    assert_eq!(files(&user, image(&user, &["pull", &name])), "file = second\n");
+    let list = || serde_json::from_str::<Vec<Value>>(&image(&user, &["list", "--json"]).ok().stdout).unwrap();
+    let listed: Vec<_> = list().iter().map(|image| json!([image["name"], image["digest"]])).collect();
+    assert_eq!(listed, [json!([name, second]), json!([null, first])]);
+    let lock = fs::read_to_string(user.path(".config/skep/images.lock")).unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&lock).unwrap(), json!({ "version": 1, "images": { &name: second } }));
+    image(&user, &["rm", &name, &first]).ok();
+    assert!(list().is_empty());
+    user.write(".config/skep/images.lock", r#"{"version": 2, "images": []}"#);
+    image(&user, &["pull", &name]).ends(2, "newer skep");
+}
+
+#[test]
+fn a_registry_behind_tls_is_asked_with_a_token_for_one_repository() {
+    let user = User::with(&[]);
+    let signing_key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let cert = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().self_signed(&signing_key).unwrap();
+    let issued = rcgen::CertifiedKey { cert, signing_key };
+    user.write("cert.pem", &issued.cert.pem());
+    user.write("key.pem", &issued.signing_key.serialize_pem());
+    let random = ring::rand::SystemRandom::new();
+    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &issued.signing_key.serialize_der(), &random);
+    let (key, requests) = (key.unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let seen = requests.clone();
+    // The registry checks these tokens itself: anyone may pull from `open`, and the reader may do anything.
+    let realm = serve(move |head| {
+        seen.lock().unwrap().push(head.to_owned());
+        let is_reader = head.contains(&STANDARD.encode(login()));
+        let grant = |name| json!({ "type": "repository", "name": name, "actions": ["pull", "push"] });
+        let access = if is_reader { vec![grant("open"), grant("closed")] } else { vec![grant("open")] };
+        let header = json!({ "typ": "JWT", "alg": "ES256", "x5c": [STANDARD.encode(issued.cert.der())] });
+        let claims = json!({ "iss": "tests", "aud": "the registry", "exp": 1u64 << 40, "access": access });
+        let signed = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        let signature = URL_SAFE_NO_PAD.encode(key.sign(&random, signed.as_bytes()).unwrap());
+        response(200, "", json!({ "token": format!("{signed}.{signature}") }).to_string().as_bytes())
+    });
+    let (cert, realm) = (user.path("cert.pem"), format!("http://{realm}/token"));
+    let token = json!({ "realm": realm, "service": "the registry", "issuer": "tests", "rootcertbundle": cert });
+    let registry =
+        Registry::start(&user, json!({ "certificate": cert, "key": user.path("key.pem") }), json!({ "token": token }));
+    ["open", "closed"].into_iter().for_each(|name| drop(registry.push(&user, name, name, "")));
+    let [open, closed] = ["open", "closed"].map(|name| format!("{}/{name}", registry.address));
+    image(&user, &["pull", &open]).ends(125, "certificate");
+
+    let pull =
+        |name: &str| Ran::from(image_command(&user, &["pull", name]).env("SSL_CERT_FILE", &cert).output().unwrap());
+    requests.lock().unwrap().clear();
+    assert_eq!(files(&user, pull(&open)), "file = open\n");
+    let asked = requests.lock().unwrap().clone();
+    assert!(
+        asked.len() == 1 && asked[0].contains("?scope=repository%3Aopen%3Apull&service=the%20registry "),
+        "{asked:?}"
+    );
+    pull(&closed).ends(2, "wants a login");
+    let stored = json!({ "auths": { &registry.address: { "auth": STANDARD.encode(login()) } } });
+    user.write(".docker/config.json", &stored.to_string());
+    assert_eq!(files(&user, pull(&closed)), "file = closed\n");
+}
+
+/// docker-registry cannot be made to do these things, so a stand-in serves a layout by the distribution specification.
+#[test]
+fn a_pull_outlasts_a_busy_registry_and_a_broken_download_and_takes_no_other_manifest() {
+    let user = User::with(&[]);
+    let (layout, layer) = (Layout::at(user.path("image")), Layer::new().file("file", "whole\n".repeat(9999)).tar());
+    let top: Digest = layout.hold(&[], std::slice::from_ref(&layer)).parse().unwrap();
+    let (layer, mut was_busy, mut cuts) = (Digest::of(&layer), false, 0);
+    let address = serve(move |head| {
+        let path = head.split(' ').nth(1).unwrap_or_default();
+        let known = path.rsplit('/').next().unwrap().parse().ok().filter(|digest| layout.blob(digest).exists());
+        let body = fs::read(layout.blob(known.as_ref().unwrap_or(&top))).unwrap();
+        let from =
+            head.to_lowercase().split_once("range: bytes=").map(|(_, rest)| rest.split('-').next().unwrap().parse());
+        if path.contains("/manifests/") && !std::mem::replace(&mut was_busy, true) {
+            return response(429, "Retry-After: 0\r\n", b"");
+        } else if let Some(digest) = path.strip_prefix("/v2/dev/blobs/") {
+            return response(307, &format!("Location: /store/{digest}\r\n"), b"");
+        } else if known.as_ref() != Some(&layer) {
+            return response(200, "", &body);
+        }
+        cuts += 1;
+        // The second answer ignores the range, as a plain file server may.
+        match cuts {
+            1 | 2 => response(200, "", &body)[..cuts * 9000].to_vec(),
+            _ => response(206, "", &body[from.unwrap().unwrap()..]),
+        }
+    });
+    assert_eq!(files(&user, image(&user, &["pull", &format!("{address}/dev")])), "file = whole\n");
+    image(&user, &["pull", &format!("{address}/dev@{}", Digest::of(b"other"))]).ends(2, "does not match its digest");
+}
