@@ -31,6 +31,19 @@ pub(crate) enum Call {
     Answer(String),
 }
 
+/// The command for a person who names none.
+pub(crate) fn shell() -> Vec<OsString> {
+    ["sh", "-c", "exec $(command -v bash || echo sh)"].map(OsString::from).into()
+}
+
+/// Only a change of size makes a program draw its screen again.
+pub(crate) fn redraw(size: Terminal, ask: impl Fn(link::Request)) {
+    for rows in [size.rows.saturating_sub(1), size.rows] {
+        ask(link::Request::Resize(Terminal { rows, ..size }));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+}
+
 /// Opens the socket, and returns its name.
 pub(crate) fn listen() -> Result<(UnixListener, String)> {
     let name = format!("skep-{}", crate::text::random_word()?);

@@ -122,6 +122,18 @@ impl Settings {
         lines
     }
 
+    pub(crate) fn reserving(self, reserved_ports: Vec<u16>) -> Self {
+        Self { reserved_ports, ..self }
+    }
+
+    /// Whether a rule may open `port` on this host. Only HTTP's and HTTPS's own are open without being named.
+    pub(crate) fn may_reach_port(&self, port: u16) -> bool {
+        let bindings = self.secrets.iter().map(|secret| secret.binding.to_string());
+        let mut rules = self.allow.iter().map(Rule::to_string).chain(bindings);
+        !self.reserved_ports.contains(&port)
+            && rules.any(|rule| [80, 443].contains(&port) || rule.contains(&port.to_string()))
+    }
+
     fn policy(&self) -> Result<Policy> {
         let allowing = self.allow.iter().cloned().try_fold(Policy::default(), Policy::allow);
         let policy = allowing.map_err(|cause| Error::usage(format_args!("--allow: {cause}")))?;

@@ -17,7 +17,7 @@ use crate::text;
 const MAX_NOTE: u64 = 16 << 10;
 const MAX_NOTES_PER_SCOPE: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Review {
     Pending,
@@ -25,7 +25,7 @@ pub(crate) enum Review {
     Rejected,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub(crate) struct Note {
     pub(crate) id: i64,
     /// `repo`, `org` or `all`.

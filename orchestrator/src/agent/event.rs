@@ -51,7 +51,7 @@ pub(crate) enum Event {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub(crate) struct Question {
     pub(crate) text: String,
     /// Each option's label and description.

@@ -107,6 +107,12 @@ fn builtin(name: &str) -> Option<&'static Builtin> {
     BUILTINS.iter().find(|builtin| builtin.name.eq_ignore_ascii_case(name))
 }
 
+/// The agents on offer: skep's own, and those in the config.
+pub(crate) fn names(config: &Effective) -> Vec<String> {
+    let configured = config.names("agent.*").into_iter().filter(|name| builtin(name).is_none());
+    BUILTINS.iter().map(|builtin| builtin.name.to_owned()).chain(configured).collect()
+}
+
 impl Agent {
     /// The agent called `name`, with what it is to do. Its provider is added to `gateway`.
     pub(crate) fn find(
@@ -118,9 +124,8 @@ impl Agent {
     ) -> Result<Self> {
         let name = name.to_ascii_lowercase();
         let setting = |key: &str| config.maybe::<String>(&format!("agent.{name}.{key}"));
-        let known = config.names("agent.*");
-        if builtin(&name).is_none() && !known.contains(&name) {
-            let known: Vec<_> = BUILTINS.iter().map(|builtin| builtin.name.to_owned()).chain(known).collect();
+        let known = names(config);
+        if !known.contains(&name) {
             return Err(Error::usage(format_args!(
                 "there is no agent {name:?}; use one of {}, or add [agent.NAME] to config.toml",
                 known.join(", ")

@@ -1,12 +1,8 @@
 //! The commands that look at colonies and end them: `list`, `status`, `logs` and `stop`.
 
-use std::time::Duration;
-
-use rustix::process::{Signal, pidfd_send_signal};
 use serde_json::json;
 
-use crate::agent::Event;
-use crate::colony::{Colony, Entry, Journal, Record, Spec, Status, Store, now};
+use crate::colony::{Colony, Record, Spec, Status, Store, now, open_question};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
 use crate::run::view::{Subject, View};
@@ -63,12 +59,7 @@ impl Chosen {
 
     /// Returns the record once its status is no longer one that `lasts`.
     pub(super) fn await_change(&self, lasts: fn(Status) -> bool) -> Result<Record> {
-        loop {
-            match self.store.find(&self.record.id)? {
-                record if lasts(record.status) => std::thread::sleep(Duration::from_millis(100)),
-                record => return Ok(record),
-            }
-        }
+        self.store.await_change(&self.record.id, lasts)
     }
 
     pub(super) fn show(&self, subject: Subject, format: Format, follow: bool) -> Result<u8> {
@@ -125,15 +116,12 @@ pub(super) fn list(format: Format) -> Result<u8> {
 
 pub(super) fn status(which: Which, format: Format) -> Result<u8> {
     let Chosen { record, colony, .. } = which.find()?;
-    let waits = (record.status == Status::Waiting).then(|| Journal::read(&colony, 0)).into_iter().flatten();
-    let question = waits.fold(None, |last, line| match line.event {
-        Entry::Agent(Event::Question(question)) => Some(question),
-        _ => last,
-    });
+    let question = open_question(&colony, &record)?;
     let models = Some(gateway::totals(&colony)?).filter(|totals| totals.requests > 0);
     if format.json {
         let mut all = json!(record);
         (all["question"], all["models"]) = (json!(question), json!(models));
+        all["digests"] = json!(crate::image::Digests::read(&colony));
         return text::print(text::json(&all));
     }
     let unclean = !record.synced && !record.status.is_live();
@@ -170,23 +158,21 @@ pub(super) fn logs(args: Logs) -> Result<u8> {
     chosen.show(subject, args.format, args.follow)
 }
 
-/// Returns once the keeper has stopped the colony and is gone itself.
 pub(super) fn stop(name: &str, format: Format) -> Result<u8> {
     let chosen = Chosen::named(name)?;
-    chosen.record.check_not_in_lab()?;
-    if let Some(keeper) = &chosen.record.keeper {
-        // This fails only if the keeper has just ended by itself.
-        let _ = keeper.process.open().map(|keeper| pidfd_send_signal(keeper, Signal::TERM));
-        keeper.process.wait()?;
-    }
+    chosen.record.stop()?;
     chosen.report(format, format_args!("colony {} {}", chosen.record.id, chosen.store.find(name)?.status))
 }
 
 fn age(created: i64) -> String {
-    match (now() - created).max(0) {
-        seconds @ ..120 => format!("{seconds}s ago"),
-        seconds @ ..7200 => format!("{}m ago", seconds / 60),
-        seconds @ ..172_800 => format!("{}h ago", seconds / 3600),
-        seconds => format!("{}d ago", seconds / 86400),
+    format!("{} ago", rough(now() - created))
+}
+
+pub(super) fn rough(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86400),
     }
 }

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
@@ -12,7 +11,7 @@ use super::colonies::{Chosen, Format, Which};
 use crate::agent::prompt;
 use crate::call::{self, Call};
 use crate::colony::Status;
-use crate::error::{Context, Error, Fault, Result};
+use crate::error::{Context, Error, Result};
 use crate::link::Request;
 use crate::proxy::Ending;
 use crate::run::streams::{self, Manner, Streams};
@@ -88,11 +87,7 @@ pub(super) fn attach(which: Which, format: Format) -> Result<u8> {
     } else {
         let streams = connect(&mut chosen, &Call::Attach)?;
         let size = streams::terminal().filter(|_| spec.terminal.is_some());
-        // Only a change of size makes a program draw its screen again.
-        for rows in size.iter().flat_map(|size| [size.rows.saturating_sub(1), size.rows]) {
-            size.into_iter().for_each(|size| streams.ask(Request::Resize(crate::colony::Terminal { rows, ..size })));
-            std::thread::sleep(Duration::from_millis(100));
-        }
+        size.into_iter().for_each(|size| call::redraw(size, |request| streams.ask(request)));
         forward(&[SIGWINCH], &streams)?;
         let (raw, farewell) = (size.is_some(), Some(run::farewell(&id)));
         streams
@@ -107,7 +102,7 @@ pub(super) fn attach(which: Which, format: Format) -> Result<u8> {
 pub(super) fn exec(args: Exec) -> Result<u8> {
     let words = args.command.strip_prefix(&["--".into()]).unwrap_or(&args.command);
     let command = match words {
-        [] => ["sh", "-c", "exec $(command -v bash || echo sh)"].map(OsString::from).into(),
+        [] => call::shell(),
         [script] => vec!["sh".into(), "-c".into(), script.clone()],
         _ => words.to_vec(),
     };
@@ -144,8 +139,7 @@ pub(super) fn answer(args: Answer) -> Result<u8> {
 
 pub(super) fn resume(args: Resume, follow_up: Option<String>) -> Result<u8> {
     let chosen = Chosen::named(&args.colony)?;
-    let before = chosen.spec()?;
-    let mut spec = before.clone();
+    let mut spec = chosen.spec()?;
     spec.settings.timeout = args.timeout.unwrap_or(spec.settings.timeout);
     spec.settings.memory = args.memory.unwrap_or(spec.settings.memory);
     if let Some(budget) = args.budget {
@@ -154,16 +148,7 @@ pub(super) fn resume(args: Resume, follow_up: Option<String>) -> Result<u8> {
     }
     spec.publish |= args.publish;
     spec.terminal = spec.terminal.map(|size| streams::terminal().unwrap_or(size));
-    let attendant = Attendant::new(Style { detach: args.detach, json: args.json, timings: false })?;
-    run::reopen(&mut spec, &chosen.record, follow_up, &chosen.store, &mut |text| attendant.say(text))?;
-    let outcome = attendant.run_again(&spec, &chosen.store);
-    // A follow-up that was refused for a secret in it must not stay on disk, or be sent by the next resume.
-    if outcome.as_ref().is_err_and(|error| error.fault == Fault::Usage)
-        && chosen.store.find(&spec.id)?.status == Status::Error
-    {
-        before.save()?;
-    }
-    outcome
+    Attendant::new(Style { detach: args.detach, json: args.json, timings: false })?.resume(spec, follow_up)
 }
 
 /// Waits for a colony that has not begun to run. `None` if it has ended.

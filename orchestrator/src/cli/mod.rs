@@ -6,6 +6,8 @@ mod config;
 mod demo;
 mod doctor;
 mod gc;
+mod init;
+mod image;
 mod lab;
 mod live;
 mod login;
@@ -15,7 +17,9 @@ mod proxy;
 mod redact;
 mod run;
 mod secret;
+mod serve;
 mod setup;
+mod token;
 mod verify;
 mod work;
 
@@ -83,6 +87,15 @@ enum Command {
     /// Review the notes that agents propose for later colonies
     #[command(subcommand)]
     Memory(memory::Args),
+    /// Set up an agent's key, its provider's mark and a forge, and run a first task
+    Init(init::Args),
+    /// Serve the cockpit and the API, and run the merge train
+    Serve(serve::Serve),
+    /// Open the cockpit in a browser, signed in
+    Open(serve::Open),
+    /// Make, list and revoke named tokens for the API
+    #[command(subcommand)]
+    Token(token::Args),
     /// Store an agent's API key or subscription token, from a prompt or stdin
     Login(login::Args),
     /// Show the settings
@@ -98,6 +111,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the man pages to a folder
     Manual { folder: PathBuf },
+    /// Pull, list, update and remove OCI images
+    #[command(subcommand)]
+    Image(image::Args),
     /// Check that this host can run colonies
     Doctor(doctor::Args),
     /// Run a command on an emulated host that has true KVM
@@ -116,6 +132,8 @@ enum Command {
     Keeper { spec: PathBuf },
     #[command(hide = true)]
     ColonyProxy,
+    #[command(hide = true)]
+    Job,
 }
 
 impl Command {
@@ -139,6 +157,10 @@ impl Command {
             Self::Gc(args) => gc::collect(args),
             Self::Export(args) => work::export(args),
             Self::Memory(args) => memory::run(args),
+            Self::Init(args) => init::run(args),
+            Self::Serve(args) => serve::serve(args),
+            Self::Open(args) => serve::open(args),
+            Self::Token(args) => token::run(args),
             Self::Login(args) => login::run(args),
             Self::Config(args) => config::run(*args),
             Self::Demo => demo::run(),
@@ -146,6 +168,7 @@ impl Command {
             Self::Setup(args) => setup::run(args),
             Self::Completions { shell } => manual::completions(shell),
             Self::Manual { folder } => manual::pages(&folder),
+            Self::Image(args) => image::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Lab(args) => lab::run(args),
             Self::Proxy(args) => proxy::run(args),
@@ -154,6 +177,7 @@ impl Command {
             Self::Scan(args) => redact::scan(args),
             Self::Bench(args) => bench::run(args),
             Self::Keeper { spec } => crate::keeper::run(&spec).map(|()| 0),
+            Self::Job => crate::serve::job::run(),
             Self::ColonyProxy => crate::proxy::run().map(|()| 0),
         }
     }

@@ -35,6 +35,10 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
+    pub(crate) fn is_conversation(&self) -> bool {
+        matches!(self, Self::Agent(_) | Self::Full)
+    }
+
     /// Goes string by string, so that a new kind of entry is covered too, and a field named `secret` keeps the name.
     fn redacted(self, redactor: &Redactor) -> Self {
         fn visit(value: &mut Value, redactor: &Redactor) {
@@ -56,7 +60,7 @@ impl Entry {
 pub(crate) struct Line {
     version: u32,
     /// Milliseconds since the Unix epoch.
-    time: u64,
+    pub(crate) time: u64,
     pub(crate) event: Entry,
 }
 

@@ -3,9 +3,12 @@
 mod journal;
 mod keeper;
 mod notes;
+mod query;
 mod record;
 mod spec;
 mod store;
+mod timeline;
+mod window;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -15,9 +18,12 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::journal::{Entry, Journal, Line};
 pub(crate) use self::keeper::{Keeper, LAB_VARIABLE, Process};
-pub(crate) use self::record::{Publication, Record, Status};
+pub(crate) use self::query::{Census, Filter, Show};
+pub(crate) use self::record::{Publication, Record, Stage, Status};
 pub(crate) use self::spec::{Spec, Terminal};
 pub(crate) use self::store::{Store, now};
+pub(crate) use self::timeline::{Phase, Timeline};
+pub(crate) use self::window::{Cursor, Window, open_question};
 use crate::error::{Context, Result};
 use crate::folders::{Folders, create_private};
 

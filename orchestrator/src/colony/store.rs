@@ -1,7 +1,7 @@
 //! The store: one SQLite file with a row for each colony.
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rusqlite::types::Type;
 use rusqlite::{Connection, Params, Row, ToSql, Transaction, TransactionBehavior, params};
@@ -9,12 +9,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use skep_redact::Redactor;
 
-use super::{Keeper, Publication, Record, Spec, Status};
+use super::{Keeper, Publication, Record, Spec, Stage, Status};
 use crate::error::{Context, Error, Result};
-use crate::folders::{Folders, create_private};
+use crate::folders::Folders;
 use crate::proxy::Ending;
 
-/// Step `n` takes the store from version `n` to the next. A step that has been released never changes.
 const MIGRATIONS: &[&str] = &[
     "CREATE TABLE colonies (
     id TEXT PRIMARY KEY,
@@ -42,31 +41,37 @@ CREATE TABLE notes (
     text TEXT NOT NULL,
     UNIQUE (scope, subject, text)
 ) STRICT",
+    "
+ALTER TABLE colonies ADD origin TEXT;
+ALTER TABLE colonies ADD launcher TEXT;
+ALTER TABLE colonies ADD parent TEXT;
+ALTER TABLE colonies ADD stage TEXT;
+ALTER TABLE colonies ADD stage_note TEXT;
+CREATE INDEX colonies_by_status ON colonies (status);
+CREATE INDEX colonies_by_ticket ON colonies (ticket);
+CREATE INDEX colonies_by_stage ON colonies (stage);
+CREATE TABLE ledger (position INTEGER PRIMARY KEY, colony TEXT NOT NULL, kind TEXT NOT NULL, envelope TEXT NOT NULL) STRICT;
+CREATE INDEX ledger_by_colony ON ledger (colony);
+CREATE TABLE requests (
+    hash TEXT PRIMARY KEY,
+    colony TEXT NOT NULL,
+    candidate TEXT NOT NULL,
+    permits TEXT NOT NULL,
+    approver TEXT,
+    after INTEGER NOT NULL,
+    expires INTEGER NOT NULL,
+    spent INTEGER
+) STRICT",
 ];
 
-const LIVE: &str = "status IN ('queued', 'starting', 'running', 'waiting')";
+pub(super) const LIVE: &str = "status IN ('queued', 'starting', 'running', 'waiting')";
 const NEXT_TICKET: &str = "(SELECT coalesce(max(ticket), 0) + 1 FROM colonies)";
-
-/// Each write is one short statement, so this covers a great many keepers that end at once.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Store(pub(super) Connection);
 
 impl Store {
     pub(crate) fn open(folders: &Folders) -> Result<Self> {
-        create_private(&folders.state)?;
-        let path = folders.state.join("store.sqlite");
-        let opening = format!("open the store {}", path.display());
-        let mut connection = Connection::open(&path).cannot(&opening)?;
-        connection.busy_timeout(BUSY_TIMEOUT).cannot(&opening)?;
-        // No write-ahead log: it needs shared memory, which the lab and its host do not have in common.
-        // A row is wiped when it is removed, since a task may have held a secret by mistake.
-        let settings = "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON";
-        connection.execute_batch(settings).cannot(&opening)?;
-        if migrate(&mut connection).cannot(&opening)? > MIGRATIONS.len() {
-            return Err(Error::usage(format_args!("{} is from a newer skep; upgrade this one", path.display())));
-        }
-        Ok(Self(connection))
+        crate::database::open(&folders.state.join("store.sqlite"), MIGRATIONS).map(Self)
     }
 
     /// Adds a colony to the queue. This process answers for it until a keeper takes over.
@@ -74,8 +79,8 @@ impl Store {
         let repository = spec.checkout.as_ref().map(|checkout| checkout.source());
         let (agent, keeper) = (spec.agent.as_ref().map(|agent| &agent.name), json(&Keeper::this_process(None)?));
         let statement = format!(
-            "INSERT INTO colonies (id, created, agent, task, repository, status, synced, keeper, memory, ticket)
-             VALUES (?, ?, ?, ?, ?, 'queued', 1, ?, ?, {NEXT_TICKET})"
+            "INSERT INTO colonies (id, created, agent, task, repository, status, synced, keeper, memory, ticket, origin,
+             launcher, parent) VALUES (?, ?, ?, ?, ?, 'queued', 1, ?, ?, {NEXT_TICKET}, ?, ?, ?)"
         );
         let values = params![
             spec.id,
@@ -84,7 +89,10 @@ impl Store {
             Redactor::new().redact_str(&spec.task()),
             repository,
             keeper,
-            spec.settings.memory.0
+            spec.settings.memory.0,
+            spec.repository,
+            spec.launcher,
+            spec.parent
         ];
         self.write(&statement, values).map(drop)
     }
@@ -93,7 +101,7 @@ impl Store {
     pub(crate) fn requeue(&self, spec: &Spec) -> Result<()> {
         let changes = format!(
             ", keeper = ?, memory = ?, ticket = {NEXT_TICKET}, exit_code = NULL, reason = NULL, ended = NULL, \
-             publication = NULL"
+             publication = NULL, stage = NULL, stage_note = NULL"
         );
         let values = params![json(&Keeper::this_process(None)?), spec.settings.memory.0];
         let moved = self.atomically(|| {
@@ -129,14 +137,33 @@ impl Store {
         self.atomically(|| self.advance(id, ending.status, changes, values)).map(drop)
     }
 
-    pub(crate) fn set_published(&self, id: &str, publication: &Publication) -> Result<()> {
-        // A colony that was resumed meanwhile has gone beyond that commit.
-        let statement = "UPDATE colonies SET publication = ? WHERE id = ?";
-        self.atomically(|| match self.find(id)?.status.is_live() {
-            true => Ok(0),
-            false => self.write(statement, params![json(publication), id]),
+    /// Records how far publishing has come, and what has been `published` if that is news. Tells whether the stage is new.
+    pub(crate) fn set_stage(&self, id: &str, stage: Stage, note: &str, published: Option<&Publication>) -> Result<bool> {
+        let statement =
+            "UPDATE colonies SET stage = ?, stage_note = ?, publication = coalesce(?, publication) WHERE id = ?";
+        let note = (!note.is_empty()).then(|| Redactor::new().redact_str(note));
+        self.atomically(|| {
+            let record = self.find(id)?;
+            let is_same = (record.stage, &record.stage_note) == (Some(stage), &note)
+                && published.is_none_or(|new| record.publication.as_ref() == Some(new));
+            // A colony that was resumed meanwhile has gone beyond that.
+            if record.status.is_live() || is_same {
+                return Ok(false);
+            }
+            self.write(statement, params![stage.to_string(), note, published.map(json), id])?;
+            Ok(record.stage != Some(stage))
         })
-        .map(drop)
+    }
+
+    /// The colonies whose pull request is open, the oldest first.
+    pub(crate) fn with_open_pull_requests(&self) -> Result<Vec<Record>> {
+        let mut records = self.read("stage IN ('open', 'open-for-approval', 'escalated')", [])?;
+        records.reverse();
+        Ok(records)
+    }
+
+    pub(crate) fn errands_of(&self, id: &str) -> Result<Vec<Record>> {
+        self.read("parent = ?", [id])
     }
 
     /// Keeps anyone from resuming the colony while this process lives, unless it has changed since `record` was read.
@@ -187,7 +214,7 @@ impl Store {
         Ok(self.find(id)?.status.may_become(status) && self.write(&statement, &*[values, &[&id]].concat())? > 0)
     }
 
-    fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let transaction =
             Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate).cannot("lock the store")?;
         work().and_then(|result| transaction.commit().map(|()| result).cannot("write to the store"))
@@ -198,7 +225,7 @@ impl Store {
         self.0.execute(statement, values).cannot("write to the store")
     }
 
-    fn read(&self, condition: &str, values: impl Params) -> Result<Vec<Record>> {
+    pub(super) fn read(&self, condition: &str, values: impl Params) -> Result<Vec<Record>> {
         let query = format!("SELECT * FROM colonies WHERE {condition} ORDER BY rowid DESC");
         let rows = self.0.prepare(&query).and_then(|mut rows| rows.query_map(values, record)?.collect());
         rows.cannot("read the store")
@@ -214,23 +241,6 @@ fn taken(id: &str) -> Error {
     Error::usage(format_args!("another command has just taken colony {id}; see `skep status {id}`"))
 }
 
-/// Returns the version that the store had.
-fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
-    let version =
-        |connection: &Connection| connection.query_row("PRAGMA user_version", [], |row| row.get::<_, usize>(0));
-    let found = version(connection)?;
-    if found < MIGRATIONS.len() {
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Another process may have got here first.
-        for (done, step) in MIGRATIONS.iter().enumerate().skip(version(&transaction)?) {
-            transaction.execute_batch(step)?;
-            transaction.pragma_update(None, "user_version", done + 1)?;
-        }
-        transaction.commit()?;
-    }
-    Ok(found)
-}
-
 pub(super) fn json(value: &impl Serialize) -> String {
     serde_json::json!(value).to_string()
 }
@@ -239,13 +249,14 @@ pub(super) fn parse<T: DeserializeOwned>(json: &str) -> rusqlite::Result<T> {
     serde_json::from_str(json).map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
 }
 
-fn record(row: &Row) -> rusqlite::Result<Record> {
+pub(super) fn record(row: &Row) -> rusqlite::Result<Record> {
     let text = |column| row.get::<_, Option<String>>(column);
     let keeper: Option<Keeper> = text("keeper")?.as_deref().map(parse).transpose()?;
     let status: Status = parse(&json(&text("status")?))?;
     // The row is read under SQLite's lock, so a keeper cannot write its last word between that and this check.
     let at_work = |keeper: &Keeper| keeper.process.open().is_some() || keeper.is_in_running_lab();
     let lost = status.is_live() && !keeper.as_ref().is_some_and(at_work);
+    let stage: Option<Stage> = parse(&json(&text("stage")?))?;
     Ok(Record {
         id: row.get("id")?,
         created: row.get("created")?,
@@ -253,11 +264,16 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
         agent: row.get("agent")?,
         task: row.get("task")?,
         repository: row.get("repository")?,
-        status: if lost { Status::Lost } else { status },
+        status: stage.and_then(Stage::status).unwrap_or(if lost { Status::Lost } else { status }),
         exit_code: row.get("exit_code")?,
         reason: row.get("reason")?,
         synced: row.get("synced")?,
         publication: text("publication")?.as_deref().map(parse).transpose()?,
+        origin: row.get("origin")?,
+        launcher: row.get("launcher")?,
+        parent: row.get("parent")?,
+        stage,
+        stage_note: row.get("stage_note")?,
         keeper,
         memory: row.get("memory")?,
         ticket: row.get("ticket")?,

@@ -1,8 +1,10 @@
 //! The layered config: defaults, the user's `config.toml` with its organisation and repository sections, the
 //! repository's own `.skep/config.toml`, and flags.
 
+mod edit;
 mod file;
 mod gateway;
+mod mode;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -15,7 +17,9 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
+pub(crate) use self::edit::set;
 use self::file::{Found, Scope};
+pub(crate) use self::mode::Mode;
 pub(crate) use self::schema::memory;
 use self::schema::{KEYS, Key, Kind, Say};
 use crate::egress::Flags;
@@ -62,7 +66,9 @@ pub(crate) struct Effective {
 
 impl Config {
     /// Reads the user's file, and checks it and `flags`: each is a key, the flag's spelling and its value.
-    pub(crate) fn load(folders: &Folders, flags: Vec<(&str, &str, String)>) -> Result<Self> {
+    pub(crate) fn load(folders: &Folders, mut flags: Vec<(&str, &str, String)>) -> Result<Self> {
+        let mode = std::env::var_os(mode::VARIABLE).filter(|mode| !mode.is_empty());
+        flags.extend(mode.map(|mode| ("mode", mode::VARIABLE, mode.to_string_lossy().into_owned())));
         let path = folders.config.join("config.toml");
         let mut bytes = Vec::new();
         let read =
@@ -72,7 +78,7 @@ impl Config {
         }
         let mut user = file::parse(&path.to_string_lossy(), &bytes)?;
         for found in &mut user {
-            if matches!(found.key.name, "colony.mounts" | "network.upstream-ca" | "agent.*.folder" | "agent.*.plugins")
+            if matches!(found.key.name, "colony.mounts" | "network.upstream-ca" | "agent.*.folder" | "agent.*.plugins" | "forge.*.ca" | "approval.key")
             {
                 found.text = folders.config.join(expand_home(&found.text)).to_string_lossy().into_owned();
             }
@@ -85,6 +91,12 @@ impl Config {
             Ok(Found { scope: Scope::All, key, path, text, place: spelling.to_owned() })
         };
         Ok(Self { folders: folders.clone(), user, flags: flags.into_iter().map(flag).collect::<Result<_>>()? })
+    }
+
+    /// The operator's config as it is now, for the repository of a colony that exists.
+    pub(crate) fn for_colony(spec: &crate::colony::Spec) -> Result<Effective> {
+        let names = spec.checkout.iter().map(|checkout| checkout.source().to_owned()).chain(spec.repository.clone());
+        Self::load(&spec.folders, Vec::new())?.for_subject(&Subject { names: names.collect(), own_file: None })
     }
 
     pub(crate) fn for_subject(&self, subject: &Subject) -> Result<Effective> {
@@ -102,6 +114,7 @@ impl Config {
             let narrows = match found.key.in_repository {
                 Say::Add => true,
                 Say::Lower => amount(&found.text) <= effective.all(&name).last().and_then(amount),
+                Say::Allowed => crate::image::is_allowed(&found.text, effective.all("images.allow")),
                 Say::Nothing => false,
             };
             if narrows && found.scope == Scope::All {
@@ -149,6 +162,12 @@ impl Effective {
         self.all(name).map(|text| parse(name, text)).collect()
     }
 
+    /// The items of a list, each with whether the repository's own file named it.
+    pub(crate) fn listed(&self, name: &str) -> Vec<(String, bool)> {
+        let values = self.values.iter().filter(|value| value.key == key(name).name);
+        values.map(|value| (value.value.clone(), value.from.starts_with(REPOSITORY_FILE))).collect()
+    }
+
     pub(crate) fn maybe<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
         Ok(self.list(name)?.pop())
     }
@@ -172,6 +191,9 @@ impl Effective {
         };
         Ok(Settings {
             image: self.one("colony.image")?,
+            image_digest: None,
+            setup: Default::default(),
+            ports: self.list("colony.ports")?,
             cpus: schema::cpus(&self.one::<String>("colony.cpus")?).map_err(Error::usage)?,
             memory: self.one("colony.memory")?,
             kernel_args: self.list("colony.kernel-args")?,
@@ -188,7 +210,7 @@ impl Effective {
             queue_memory: schema::queue_memory(&self.one::<String>("queue.memory")?).map_err(Error::usage)?,
             retention: self.one("retention.time")?,
             review_repository_notes: self.one("memory.review-repo")?,
-            egress: network.settings()?,
+            egress: network.settings()?.reserving(crate::serve::site::ports(&self.folders, self.one("serve.listen")?)),
             gateway: self.gateway()?,
             rules: self.rules()?,
             jail_without: self.jail_without()?,
@@ -280,7 +302,7 @@ fn covers(scope: &Scope, subject: &Subject) -> bool {
     })
 }
 
-fn expand_home(path: &str) -> PathBuf {
+pub(crate) fn expand_home(path: &str) -> PathBuf {
     path.strip_prefix("~/").zip(std::env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 

@@ -40,6 +40,8 @@ pub(super) enum Say {
     /// Every item narrows the colony's authority.
     Add,
     Lower,
+    /// It may name an image that `images.allow` covers.
+    Allowed,
 }
 
 const fn key(name: &'static str, kind: Kind, in_repository: Say, check: fn(&str) -> Result<u64, String>) -> Key {
@@ -50,7 +52,12 @@ const fn key(name: &'static str, kind: Kind, in_repository: Say, check: fn(&str)
 pub(super) const KEYS: &[Key] = {
     use {Kind::*, Say::*};
     &[
-        key("colony.image", One(skep_assets::BASE_IMAGE), Nothing, |_| Ok(0)),
+        key("mode", One("hardened"), Lower, |text| text.parse().map(|mode: super::Mode| mode as u64)),
+        key("commands.allow", List, Nothing, |_| Ok(0)),
+        key("commands.usual", One("true"), Nothing, valid::<bool>),
+        key("colony.agent", One("claude"), Nothing, |_| Ok(0)),
+        key("colony.image", One(skep_assets::BASE_IMAGE), Allowed, valid::<crate::image::Name>),
+        key("colony.ports", List, Nothing, valid::<crate::port::Port>),
         key("colony.cpus", One("auto"), Lower, |text| cpus(text).map(u64::from)),
         key("colony.memory", One("2G"), Lower, |text| memory(text).map(|size| size.0)),
         key("colony.kernel-args", List, Nothing, |_| Ok(0)),
@@ -58,6 +65,13 @@ pub(super) const KEYS: &[Key] = {
         key("colony.mounts", List, Nothing, valid::<Mount>),
         key("colony.programs", List, Nothing, |_| Ok(0)),
         key("colony.model", Maybe, Nothing, model),
+        key("images.allow", List, Nothing, |_| Ok(0)),
+        key("images.max-size", One("32G"), Nothing, |text| size(text, Size(1 << 20), Size(1 << 40))),
+        key("registry.*.secret", Maybe, Nothing, secret_name),
+        key("setup.commands", List, Add, |_| Ok(0)),
+        key("setup.inputs", List, Add, |_| Ok(0)),
+        key("setup.cache", One("32G"), Nothing, valid::<Size>),
+        key("setup.skip", One("false"), Nothing, valid::<bool>),
         key("limits.timeout", One("2h"), Lower, time),
         key("limits.stall", One("20m"), Lower, time),
         key("limits.disk", One("32G"), Lower, |text| size(text, Size(16 << 20), Size(1 << 40))),
@@ -98,6 +112,32 @@ pub(super) const KEYS: &[Key] = {
         key("files.deny", List, Add, |_| Ok(0)),
         key("files.undeny", List, Nothing, |_| Ok(0)),
         key("files.allow-missing", One("false"), Nothing, valid::<bool>),
+        key("forge.*.kind", Maybe, Nothing, |text| one_of(text, &["github", "gitea", "forgejo"])),
+        key("forge.*.url", Maybe, Nothing, |_| Ok(0)),
+        key("forge.*.secret", Maybe, Nothing, secret_name),
+        key("forge.*.from", Maybe, Nothing, valid::<skep_secrets::Source>),
+        key("forge.*.app-id", Maybe, Nothing, |_| Ok(0)),
+        key("forge.*.hosts", List, Nothing, |_| Ok(0)),
+        key("forge.*.ca", Maybe, Nothing, |_| Ok(0)),
+        key("checks.run", List, Add, |_| Ok(0)),
+        key("review.agent", Maybe, Nothing, |_| Ok(0)),
+        key("publish.screening", One("auto"), Nothing, |text| one_of(text, &["auto", "off", "warn", "block"])),
+        key("publish.approve", List, Add, |text| one_of(text, &["commit", "push", "pull-request", "merge"])),
+        key("publish.findings", One("true"), Nothing, valid::<bool>),
+        key("approval.name", Maybe, Nothing, |_| Ok(0)),
+        key("approval.key", Maybe, Nothing, |_| Ok(0)),
+        key("approval.answer-within", One("1d"), Nothing, time),
+        key("approval.lasts", One("7d"), Nothing, time),
+        key("train.enabled", One("false"), Nothing, valid::<bool>),
+        key("train.deny", List, Nothing, |_| Ok(0)),
+        key("train.quiet", One("5m"), Nothing, |text| if text == "0" { Ok(0) } else { time(text) }),
+        key("train.authors", List, Nothing, |_| Ok(0)),
+        key("train.attribution", List, Nothing, |_| Ok(0)),
+        key("fix.auto", One("false"), Nothing, valid::<bool>),
+        key("fix.attempts", One("2"), Lower, |text| number(text, 0, 20)),
+        key("fix.model", Maybe, Nothing, model),
+        key("ledger.witness", Maybe, Nothing, |_| Ok(0)),
+        key("ledger.others", List, Nothing, |_| Ok(0)),
         key("agent.*.command", Maybe, Nothing, |_| Ok(0)),
         key("agent.*.resume", Maybe, Nothing, |_| Ok(0)),
         key("agent.*.screen", Maybe, Nothing, |_| Ok(0)),
@@ -112,6 +152,9 @@ pub(super) const KEYS: &[Key] = {
         key("queue.colonies", One("64"), Nothing, |text| number(text, 1, 4096)),
         key("queue.memory", One("auto"), Nothing, |text| queue_memory(text).map(|size| size.0)),
         key("retention.time", One("14d"), Nothing, time),
+        key("serve.listen", One("127.0.0.1:7420"), Nothing, valid::<std::net::SocketAddr>),
+        key("serve.hosts", List, Nothing, valid::<crate::serve::site::Listed>),
+        key("webhook.url", Maybe, Nothing, crate::webhook::check_url),
         key("jail.without", List, Nothing, |text| layer(text).map(|_| 0)),
     ]
 };
@@ -142,6 +185,11 @@ pub(super) fn layer(text: &str) -> Result<Layer, String> {
     let layer = Layer::ALL.iter().find(|layer| layer.to_string().eq_ignore_ascii_case(text));
     let names = || Layer::ALL.iter().map(Layer::to_string).collect::<Vec<_>>().join(", ");
     layer.copied().ok_or_else(|| format!("{text:?} is not a layer of the jail; they are {}", names()))
+}
+
+fn one_of(text: &str, words: &[&str]) -> Result<u64, String> {
+    let known = words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    known.then_some(0).ok_or_else(|| format!("{text:?} is not one of {}", words.join(", ")))
 }
 
 fn secret_name(text: &str) -> Result<u64, String> {

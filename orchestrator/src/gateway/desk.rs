@@ -67,6 +67,7 @@ impl Books {
     fn open(spec: &Spec) -> Result<Self> {
         let (settings, log) = (spec.settings.gateway.clone(), Log::open(&spec.colony())?);
         let ledger = Ledger::open(&spec.folders, &spec.id, [settings.budget, settings.daily_budget])?;
+        let ledger = ledger.launched_by(spec.launcher.as_deref(), settings.launcher_budget)?;
         Ok(Self { settings, ledger, log, in_flight: BTreeMap::new(), failure: None, broken: None })
     }
 

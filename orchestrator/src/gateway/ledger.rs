@@ -1,28 +1,26 @@
 //! `budget.sqlite`: what each colony has spent on each day, and what its requests in flight have reserved. All keepers
 //! share it, and each change is one transaction.
 
-use std::time::Duration;
-
 use rusqlite::{Connection, Params, Transaction, TransactionBehavior, params};
 use skep_gateway::{Account, Amount, Budget, Claim, Grant, Record};
 
 use super::log::Log;
 use crate::colony::Colony;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::folders::Folders;
 
-const VERSION: u32 = 1;
-const SCHEMA: &str = "
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE spent (day INTEGER, colony TEXT, tokens INTEGER, nanousd INTEGER, PRIMARY KEY (day, colony)) STRICT;
     CREATE INDEX spent_by_colony ON spent (colony);
     CREATE TABLE held (
         colony TEXT, request INTEGER, day INTEGER, tokens INTEGER, nanousd INTEGER, PRIMARY KEY (colony, request)
-    ) STRICT;";
+    ) STRICT;",
+    "CREATE TABLE launchers (launcher TEXT, colony TEXT, PRIMARY KEY (launcher, colony)) STRICT",
+];
 const ADD_UP: &str =
     "ON CONFLICT DO UPDATE SET tokens = tokens + excluded.tokens, nanousd = nanousd + excluded.nanousd";
 
-/// Each transaction is a few short statements, so this covers a great many colonies.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 const DAY_MS: u64 = 24 * 3600 * 1000;
 
 /// One colony's access to the ledger. That colony's [`Log`] must be open for as long as it has a reservation.
@@ -32,32 +30,23 @@ pub(super) struct Ledger {
     colony: String,
     /// The colony's and the day's.
     budgets: [Budget; 2],
+    /// The API token that launched the colony, and its budget for a day.
+    launcher: Option<(String, Budget)>,
 }
 
 impl Ledger {
     pub(super) fn open(folders: &Folders, colony: &str, budgets: [Budget; 2]) -> Result<Self> {
-        let path = folders.state.join("budget.sqlite");
-        let open = || -> rusqlite::Result<_> {
-            let mut connection = Connection::open(&path)?;
-            connection.busy_timeout(BUSY_TIMEOUT)?;
-            // No write-ahead log, as for the store.
-            connection.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = NORMAL")?;
-            let change = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let version: u32 = change.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-            if version == 0 {
-                change.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {VERSION}"))?;
-            }
-            if version <= VERSION {
-                forfeit(&change, colony)?;
-            }
-            change.commit()?;
-            Ok((connection, version))
-        };
-        let (connection, version) = open().cannot(format_args!("open the budget ledger {}", path.display()))?;
-        if version > VERSION {
-            return Err(Error::usage(format_args!("{} is from a newer skep; upgrade this one", path.display())));
-        }
-        Ok(Self { connection, folders: folders.clone(), colony: colony.to_owned(), budgets })
+        let mut connection = connect(folders)?;
+        transact(&mut connection, |change| forfeit(change, colony))?;
+        Ok(Self { connection, folders: folders.clone(), colony: colony.to_owned(), budgets, launcher: None })
+    }
+
+    /// Counts what the colony spends against its launcher too.
+    pub(super) fn launched_by(mut self, launcher: Option<&str>, budget: Budget) -> Result<Self> {
+        let Some(launcher) = launcher else { return Ok(self) };
+        let statement = "INSERT OR IGNORE INTO launchers VALUES (?, ?)";
+        transact(&mut self.connection, |change| change.execute(statement, [launcher, &self.colony]))?;
+        Ok(Self { launcher: Some((launcher.to_owned(), budget)), ..self })
     }
 
     /// A request counts for the day, in UTC, on which it arrived.
@@ -70,7 +59,7 @@ impl Ledger {
                     forfeit(change, &holder)?;
                 }
             }
-            let grant = claim.fit(&[
+            let mut accounts = vec![
                 Account {
                     name: "the colony's budget",
                     fix: "raise it with --budget",
@@ -85,7 +74,18 @@ impl Ledger {
                     spent: sum(change, "spent WHERE day = ?", [day])?,
                     held: sum(change, "held WHERE day = ?", [day])?,
                 },
-            ]);
+            ];
+            if let Some((launcher, budget)) = &self.launcher {
+                let rows = "JOIN launchers USING (colony) WHERE launcher = ? AND day = ?";
+                accounts.push(Account {
+                    name: "the API token's daily budget",
+                    fix: "wait for midnight UTC",
+                    budget: *budget,
+                    spent: sum(change, &format!("spent {rows}"), params![launcher, day])?,
+                    held: sum(change, &format!("held {rows}"), params![launcher, day])?,
+                });
+            }
+            let grant = claim.fit(&accounts);
             if let Grant::Output(output) = grant {
                 let Amount { tokens, nanousd } = claim.amount(output);
                 let row = params![colony, draft.request, day, tokens, nanousd];
@@ -109,6 +109,24 @@ impl Ledger {
     }
 }
 
+fn connect(folders: &Folders) -> Result<Connection> {
+    crate::database::open(&folders.state.join("budget.sqlite"), MIGRATIONS)
+}
+
+/// What each of `colonies` has been charged, in all.
+pub(crate) fn spent<'a>(folders: &Folders, colonies: impl Iterator<Item = &'a str>) -> Result<Vec<Amount>> {
+    let connection = connect(folders)?;
+    let sums = connection
+        .unchecked_transaction()
+        .and_then(|once| colonies.map(|id| sum(&once, "spent WHERE colony = ?", [id])).collect());
+    sums.cannot("read the budget ledger")
+}
+
+pub(crate) fn spent_today(folders: &Folders) -> Result<Amount> {
+    sum(&connect(folders)?, "spent WHERE day = ?", [crate::colony::now() as u64 * 1000 / DAY_MS])
+        .cannot("read the budget ledger")
+}
+
 fn transact<T>(connection: &mut Connection, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
     let begun = connection.transaction_with_behavior(TransactionBehavior::Immediate);
     begun
@@ -123,7 +141,7 @@ fn forfeit(change: &Transaction, colony: &str) -> rusqlite::Result<()> {
     change.execute("DELETE FROM held WHERE colony = ?", [colony]).map(drop)
 }
 
-fn sum(change: &Transaction, rows: &str, parameters: impl Params) -> rusqlite::Result<Amount> {
+fn sum(change: &Connection, rows: &str, parameters: impl Params) -> rusqlite::Result<Amount> {
     let query = format!("SELECT ifnull(sum(tokens), 0), ifnull(sum(nanousd), 0) FROM {rows}");
     change.query_row(&query, parameters, |row| Ok(Amount { tokens: row.get(0)?, nanousd: row.get(1)? }))
 }
@@ -172,6 +190,23 @@ mod tests {
     }
 
     #[test]
+    fn colonies_of_one_token_that_reserve_at_once_share_its_day_and_bind_no_other() {
+        let state = tempfile::tempdir().unwrap();
+        let run = |id: usize, launcher: &str, day: u64| {
+            let (ledger, log) = keeper(&state, &id.to_string(), [u64::MAX; 2]);
+            let mut ledger = ledger.launched_by(Some(launcher), Budget::Tokens(750)).unwrap();
+            let granted =
+                (0..6).filter(|&at| ledger.reserve(&request(at, day, 0), &CLAIM).unwrap() == Grant::Output(10));
+            (granted.count(), log)
+        };
+        let ended = std::thread::scope(|scope| {
+            [0, 1, 2, 3].map(|id| scope.spawn(move || run(id, "token:a", 7))).map(|t| t.join().unwrap())
+        });
+        assert_eq!(ended.iter().map(|(granted, _)| granted).sum::<usize>(), 7);
+        assert_eq!([run(4, "token:b", 7).0, run(5, "token:a", 8).0], [6, 6]);
+    }
+
+    #[test]
     fn what_a_lost_keeper_reserved_is_spent_and_a_resumed_colony_carries_on() {
         let state = tempfile::tempdir().unwrap();
         let (mut first, first_log) = keeper(&state, "first", [220, 220]);
@@ -192,7 +227,7 @@ mod tests {
     fn a_ledger_from_a_newer_skep_is_left_alone() {
         let state = tempfile::tempdir().unwrap();
         let (ledger, _log) = keeper(&state, "a", [1, 1]);
-        ledger.connection.execute_batch("PRAGMA user_version = 2").unwrap();
+        ledger.connection.execute_batch("PRAGMA user_version = 99").unwrap();
         assert!(
             Ledger::open(&ledger.folders, "a", ledger.budgets).is_err_and(|error| error.message.contains("newer skep"))
         );

@@ -47,9 +47,10 @@ impl Log {
 }
 
 /// What the providers reported for a colony, in all of its runs.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, schemars::JsonSchema)]
 pub(crate) struct Totals {
     pub(crate) requests: u64,
+    #[schemars(with = "std::collections::BTreeMap<String, u64>")]
     pub(crate) tokens: Tokens,
     pub(crate) cost_usd: f64,
     /// Requests whose tokens are not in the cost, as their model has no price.
@@ -59,22 +60,26 @@ pub(crate) struct Totals {
 }
 
 /// A line that was cut short is passed over.
-pub(crate) fn totals(colony: &Colony) -> Result<Totals> {
+pub(crate) fn each_record(colony: &Colony, mut visit: impl FnMut(Record)) -> Result<()> {
     let file = match File::open(path(colony)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Totals::default()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         opened => opened.cannot("open the colony's gateway log")?,
     };
-    let (mut totals, mut cost) = (Totals::default(), Amount::default());
     for line in BufReader::new(file).split(b'\n') {
-        let Ok(record) = serde_json::from_slice::<Record>(&line.cannot("read the colony's gateway log")?) else {
-            continue;
-        };
+        serde_json::from_slice(&line.cannot("read the colony's gateway log")?).into_iter().for_each(&mut visit);
+    }
+    Ok(())
+}
+
+pub(crate) fn totals(colony: &Colony) -> Result<Totals> {
+    let (mut totals, mut cost) = (Totals::default(), Amount::default());
+    each_record(colony, |record| {
         totals.requests += 1;
         totals.tokens += record.tokens;
         totals.unpriced += u64::from(record.cost_nanousd.is_none() && record.tokens.total() > 0);
         totals.estimated += u64::from(record.estimated);
         cost.nanousd = cost.nanousd.saturating_add(record.cost_nanousd.unwrap_or(0));
-    }
+    })?;
     Ok(Totals { cost_usd: cost.dollars(), ..totals })
 }
 

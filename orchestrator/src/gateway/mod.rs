@@ -12,8 +12,9 @@ mod settings;
 use skep_git::Source;
 
 pub(crate) use self::desk::Desk;
+pub(crate) use self::ledger::{spent, spent_today};
 pub(crate) use self::link::Link;
-pub(crate) use self::log::totals;
+pub(crate) use self::log::{Totals, each_record, totals};
 pub(crate) use self::sensitivity::{Class, Mark, explain_masks};
 pub(crate) use self::settings::{Offer, Settings};
 use crate::error::Result;

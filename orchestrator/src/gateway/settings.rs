@@ -18,6 +18,9 @@ pub(crate) struct Settings {
     pub(crate) given: Vec<String>,
     pub(crate) budget: Budget,
     pub(crate) daily_budget: Budget,
+    /// The daily budget of the API token that launched the colony.
+    #[serde(default)]
+    pub(crate) launcher_budget: Budget,
     /// The mark that each class of work needs.
     pub(crate) bars: BTreeMap<Class, Mark>,
     /// If there is any, only these may have restricted work.

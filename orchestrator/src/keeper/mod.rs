@@ -46,13 +46,13 @@ pub(crate) fn run(spec_file: &Path) -> Result<()> {
     let _ = rustix::process::setsid();
     let outcome = keep(spec_file, attachment, &cli);
     notify(&cli, &Notice::Finished(outcome.clone()));
-    outcome.map(drop)
+    outcome.map(drop).and(crate::webhook::ended(spec_file))
 }
 
 fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8> {
     guard_memory()?;
     rustix::thread::set_name(c"skep-keeper").cannot("name the process")?;
-    let spec = Spec::load(spec_file)?;
+    let spec = crate::serve::confine(Spec::load(spec_file)?)?;
     let store = Store::open(&spec.folders)?;
     let inbox = watch::Inbox::open(cli)?;
     let ((calls, socket), was_synced) = (call::listen()?, store.find(&spec.id)?.synced);

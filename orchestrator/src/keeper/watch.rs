@@ -190,7 +190,9 @@ impl Watch<'_> {
             Event::Request(request) => self.ask(request),
             Event::Proxy(Report::Running(guest_phases)) if !self.running => {
                 (self.running, self.deadline) = (true, Instant::now() + self.spec.settings.timeout.0);
-                notify(self.cli, &Notice::Running(timeline(self.marks, guest_phases)));
+                let phases = timeline(self.marks, guest_phases);
+                notify(self.cli, &Notice::Running(phases.clone()));
+                crate::colony::Timeline::save(&self.spec.colony(), &phases);
                 self.store.set_status(&self.spec.id, Status::Running)?;
             }
             Event::Proxy(Report::Running(_)) | Event::VmEnded => {}
@@ -204,6 +206,10 @@ impl Watch<'_> {
                 // Whoever sees a question can answer it.
                 status.into_iter().try_for_each(|status| self.store.set_status(&self.spec.id, status))?;
                 self.journal.add(Entry::Agent(event))?;
+                if status == Some(Status::Waiting) {
+                    let (spec, record) = (self.spec.clone(), self.store.find(&self.spec.id)?);
+                    thread::spawn(move || crate::webhook::notify(&spec, &record));
+                }
             }
             Event::Proxy(Report::Ended(Ending { status: Status::Flagged, reason, .. })) => {
                 return self.defeated(reason.unwrap_or_default());

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 
 use crate::agent::Agent;
 use crate::colony::{Colony, Entry, Journal, Record, Spec, Status, Store};
-use crate::config::{Config, Subject};
+use crate::config::Config;
 use crate::error::{Context, Error, Fault, Result};
 
 const GO_ON: &str =
@@ -36,11 +36,10 @@ pub(crate) fn reopen(
         next_prompt(agent, &colony, follow_up)?;
         spec.command = agent.command(agent.begun);
     }
-    let names = spec.checkout.iter().map(|checkout| checkout.source().to_owned()).chain(spec.repository.clone());
-    let now =
-        Config::load(&spec.folders, Vec::new())?.for_subject(&Subject { names: names.collect(), own_file: None })?;
+    let now = Config::for_colony(spec)?;
     spec.settings.gateway.renew(&now.settings()?.gateway);
-    super::check_assets(&spec.folders, &spec.settings)?;
+    super::check_assets(&spec.folders)?;
+    crate::image::keep(&spec.settings, &spec.folders, say)?;
     spec.agent.iter_mut().try_for_each(|agent| agent.install(&spec.folders, crate::cli::ensure))?;
     // A keeper outlasts its colony while it publishes.
     record.keeper.iter().try_for_each(|keeper| keeper.process.wait())?;

@@ -66,7 +66,7 @@ impl View {
 
     fn render(&self, line: &Line) -> Option<String> {
         match &line.event {
-            event if self.subject == Subject::Conversation && !matches!(event, Entry::Agent(_) | Entry::Full) => None,
+            event if self.subject == Subject::Conversation && !event.is_conversation() => None,
             _ if self.json => Some(text::json(line)),
             Entry::Agent(asked @ Event::Question(_)) => {
                 Some(format!("{asked}\n  Answer with: skep answer {} NUMBER|WORDS", self.colony.id))

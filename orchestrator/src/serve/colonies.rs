@@ -1,0 +1,135 @@
+//! The routes that list, show, answer, stop and remove colonies.
+
+use std::os::unix::net::UnixStream;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::problem::{Code, Outcome};
+use super::route::{Call, Nothing, Page, Paging};
+use crate::agent::Question;
+use crate::colony::{Filter, Phase, Record, Show, Status, Timeline, open_question};
+use crate::{call, gateway, text};
+
+/// How much of a task a list shows.
+const TASK_WIDTH: usize = 300;
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Colony")]
+pub(super) struct Summary {
+    #[serde(flatten)]
+    pub(super) record: Record,
+    needs_person: bool,
+    live: bool,
+    /// What it has taken from the budgets.
+    cost_usd: f64,
+    tokens: u64,
+}
+
+pub(super) fn summaries(call: &Call, records: Vec<Record>) -> Outcome<Vec<Summary>> {
+    let spent = gateway::spent(call.folders(), records.iter().map(|record| &*record.id))?;
+    let summary = |(record, spent): (Record, skep_gateway::Amount)| Summary {
+        needs_person: record.needs_person(),
+        live: record.status.is_live(),
+        cost_usd: spent.dollars(),
+        tokens: spent.tokens,
+        record,
+    };
+    Ok(records.into_iter().zip(spent).map(summary).collect())
+}
+
+pub(super) fn summary(call: &Call, record: Record) -> Outcome<Summary> {
+    Ok(summaries(call, vec![record])?.remove(0))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Listing {
+    #[serde(default)]
+    show: Show,
+    /// A part of the id, the task or the repository, in any letter case.
+    #[serde(default)]
+    search: String,
+    /// The `next` of the page before.
+    after: Option<u32>,
+    #[schemars(range(min = 1, max = 200))]
+    limit: Option<u32>,
+}
+
+pub(super) fn list(call: &Call, Listing { show, search, after, limit }: Listing) -> Outcome<Page<Summary>> {
+    let limit = Paging { after, limit }.limit()?;
+    let filter = Filter { show, search: search.trim(), before: after, sees: &|names| call.caller.sees(names) };
+    let Page { mut items, next } = Page::first(limit, call.store()?.select(&filter, limit + 1)?);
+    items.iter_mut().for_each(|record| record.task = text::shortened(&record.task, TASK_WIDTH));
+    Ok(Page { items: summaries(call, items)?, next })
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Detail {
+    #[serde(flatten)]
+    colony: Summary,
+    question: Option<Question>,
+    /// Whether it has an agent with a task, which speaks in events and takes follow-ups.
+    conversation: bool,
+    /// Whether its own command has a screen.
+    terminal: bool,
+    has_repository: bool,
+    /// The phases of its last start.
+    boot: Vec<Phase>,
+    models: gateway::Totals,
+}
+
+pub(super) fn show(call: &Call, _: Nothing) -> Outcome<Detail> {
+    let (record, colony, spec) = (call.record()?, call.colony(), call.spec()?);
+    Ok(Detail {
+        question: open_question(&colony, &record)?,
+        conversation: spec.headless_agent().is_some(),
+        terminal: spec.terminal.is_some(),
+        has_repository: spec.checkout.is_some(),
+        boot: Timeline::load(&colony),
+        models: gateway::totals(&colony)?,
+        colony: summary(call, record)?,
+    })
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Words {
+    pub(super) text: String,
+}
+
+pub(super) fn answer(call: &Call, Words { text }: Words) -> Outcome<Summary> {
+    if call.record()?.status != Status::Waiting || reach(call, &call::Call::Answer(text))?.is_none() {
+        return Err(Code::Conflict.because("this colony waits for no answer; a follow-up goes to `ask`"));
+    }
+    summary(call, call.record()?)
+}
+
+/// Makes a call to the colony, once it has booted. `None` if it has ended.
+pub(super) fn reach(call: &Call, what: &call::Call) -> Outcome<Option<UnixStream>> {
+    let record = call.store()?.await_change(&call.parameter, |status| status == Status::Starting)?;
+    if record.status == Status::Queued {
+        return Err(Code::Conflict.because("the colony is in the queue; wait for it to start"));
+    }
+    Ok(call::make(&record, what)?)
+}
+
+pub(super) fn stop(call: &Call, _: Nothing) -> Outcome<Summary> {
+    call.record()?.stop()?;
+    summary(call, call.record()?)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Removal {
+    /// Removes it even if it holds changes that were not published.
+    #[serde(default)]
+    force: bool,
+}
+
+pub(super) fn remove(call: &Call, Removal { force }: Removal) -> Outcome<Nothing> {
+    let mut command = crate::link::this_program("rm");
+    command.arg(&call.parameter).args(force.then_some("--force")).stdin(std::process::Stdio::null());
+    let said = super::job::attend(call, command, std::time::Duration::MAX)?;
+    said.unless_failed().map(|_| Nothing {})
+}

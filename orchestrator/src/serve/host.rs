@@ -1,0 +1,152 @@
+//! The routes about the install as a whole: its status, metrics and health, and its memory.
+
+use std::fmt::Display;
+
+use hyper::Response;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::http::Body;
+use super::problem::{Code, Outcome};
+use super::route::{Call, Nothing, Page, Paging, Reply, described, response};
+use super::{MAX_JOBS, MAX_STREAMS, lock};
+use crate::colony::{self, Census};
+use crate::config::Config;
+use crate::doctor::{self, Examination};
+use crate::folders::Folders;
+use crate::gateway;
+use crate::memory::{Note, Review};
+
+/// Fails on a host that `skep setup` has not readied, or that has no KVM.
+pub(super) fn check_ready(folders: &Folders) -> Outcome<()> {
+    let unready = |cause: &dyn Display| Code::Conflict.because(format_args!("this host cannot run colonies: {cause}"));
+    skep_assets::Assets::new(&folders.cache).kernel().map_err(|cause| unready(&cause))?;
+    skep_vmm::check_kvm().map_err(|cause| unready(&cause))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Health {
+    version: &'static str,
+    /// Whether the config is valid, and the host has KVM and a kernel.
+    healthy: bool,
+    counts: Counts,
+    capacity: Capacity,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Counts {
+    total: u64,
+    queued: u64,
+    running: u64,
+    waiting: u64,
+    needs_person: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Capacity {
+    colonies: u64,
+    free: u64,
+}
+
+pub(super) fn status(call: &Call, _: Nothing) -> Outcome<Health> {
+    use colony::Status::{Queued, Running, Starting, Waiting};
+    // Anyone may ask, and an error's text names the operator's files.
+    let census = call.store().and_then(|store| store.census(&|_| true));
+    let Census { statuses, needs_person } = census.map_err(|_| Code::Failed.because("cannot read the store"))?;
+    let count = |status: colony::Status| statuses.get(&status.to_string()).copied().unwrap_or(0);
+    let (queued, running, waiting) = (count(Queued), count(Starting) + count(Running), count(Waiting));
+    let config = Config::load(call.folders(), Vec::new()).and_then(|all| all.for_subject(&Default::default()));
+    let colonies: u64 = config.and_then(|config| config.one("queue.colonies")).unwrap_or(0);
+    Ok(Health {
+        version: env!("CARGO_PKG_VERSION"),
+        healthy: colonies > 0 && check_ready(call.folders()).is_ok(),
+        counts: Counts { total: statuses.values().sum(), queued, running, waiting, needs_person },
+        capacity: Capacity { colonies, free: colonies.saturating_sub(queued + running + waiting) },
+    })
+}
+
+/// Prometheus's text format.
+#[derive(Default)]
+pub(super) struct Metrics(String);
+
+impl Metrics {
+    fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, impl Display)>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.0 += &format!("# HELP skep_{name} {help}\n# TYPE skep_{name} {kind}\n");
+        self.0.extend(samples.into_iter().map(|(labels, value)| format!("skep_{name}{labels} {value}\n")));
+    }
+
+    fn add_one(&mut self, name: &str, help: &str, value: impl Display) {
+        self.add(name, help, [(String::new(), value)]);
+    }
+}
+
+impl Reply for Metrics {
+    fn describe(_: &mut SchemaGenerator) -> Value {
+        described("text/plain", json!({ "type": "string" }))
+    }
+
+    fn into_response(self) -> Response<Body> {
+        response("text/plain; version=0.0.4; charset=utf-8", self.0.into())
+    }
+}
+
+pub(super) fn metrics(call: &Call, _: Nothing) -> Outcome<Metrics> {
+    let (server, mut metrics) = (&call.server, Metrics::default());
+    let Census { statuses, needs_person } = call.store()?.census(&|names| call.caller.sees(names))?;
+    let by_status = |status: &dyn Display| format!("{{status=\"{status}\"}}");
+    metrics.add(
+        "colonies",
+        "Colonies in the store.",
+        statuses.iter().map(|(status, count)| (by_status(status), count)),
+    );
+    metrics.add_one("colonies_needing_person", "Colonies that wait for a person.", needs_person);
+    if call.caller.limits().is_none() {
+        let today = gateway::spent_today(call.folders())?;
+        metrics.add_one("spent_today_dollars", "Spent on models since midnight UTC.", today.dollars());
+        metrics.add_one("spent_today_tokens", "Tokens used since midnight UTC.", today.tokens);
+    }
+    let replies = lock(&server.replies).clone();
+    metrics.add(
+        "http_replies_total",
+        "Replies sent.",
+        replies.iter().map(|(status, count)| (by_status(status), count)),
+    );
+    metrics.add_one("streams", "Open event streams and terminals.", MAX_STREAMS - server.streams.available_permits());
+    metrics.add_one("jobs", "Launches and publications under way.", MAX_JOBS - server.jobs.available_permits());
+    Ok(metrics)
+}
+
+pub(super) fn doctor(call: &Call, _: Nothing) -> Outcome<Examination> {
+    Ok(doctor::examine(call.folders()))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NoteListing {
+    review: Option<Review>,
+    /// The `next` of the page before.
+    after: Option<u32>,
+    #[schemars(range(min = 1, max = 200))]
+    limit: Option<u32>,
+}
+
+pub(super) fn notes(call: &Call, NoteListing { review, after, limit }: NoteListing) -> Outcome<Page<Note>> {
+    let notes = call.store()?.notes(review)?.into_iter().filter(|note| call.caller.sees([Some(&note.subject), None]));
+    Paging { after, limit }.of(notes.map(|note| (note.id as u64, note)))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reviewing {
+    review: Review,
+}
+
+pub(super) fn review(call: &Call, Reviewing { review }: Reviewing) -> Outcome<Note> {
+    let store = call.store()?;
+    let note = store.notes(None)?.into_iter().find(|note| note.id.to_string() == call.parameter);
+    let note = note.ok_or_else(|| Code::NotFound.because("there is no such note; /api/memory lists them"))?;
+    store.review(note.id, review)?;
+    Ok(Note { review, ..note })
+}

@@ -1,0 +1,211 @@
+//! What a route is. Its handler's own types say what it takes and gives, both to the dispatch and to OpenAPI.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Response};
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Server;
+use super::access::{Access, Scope};
+use super::guard::{Caller, Credential};
+use super::http::Body;
+use super::problem::{Code, Outcome};
+use crate::colony::{Colony, Record, Spec, Store};
+use crate::error::Result;
+use crate::folders::Folders;
+
+/// The usual and the largest number of items on a page.
+const PAGE: (u32, u32) = (50, 200);
+
+type Handler = dyn Fn(&Call, &[u8]) -> Outcome<Response<Body>> + Send + Sync;
+
+pub(super) struct Route {
+    pub(super) method: Method,
+    /// One segment may be a `{parameter}`. `{id}` is a colony, and the dispatch sees to it that the caller may see it.
+    pub(super) path: &'static str,
+    /// `None` lets anyone call.
+    pub(super) scope: Option<Scope>,
+    pub(super) summary: &'static str,
+    pub(super) input: fn(&mut SchemaGenerator) -> schemars::Schema,
+    pub(super) reply: fn(&mut SchemaGenerator) -> Value,
+    /// It takes the body, or the query if the method has none.
+    pub(super) handler: Box<Handler>,
+}
+
+impl Route {
+    pub(super) fn new<I: DeserializeOwned + JsonSchema + 'static, R: Reply + 'static>(
+        line: &'static str,
+        scope: impl Into<Option<Scope>>,
+        handler: fn(&Call, I) -> Outcome<R>,
+        summary: &'static str,
+    ) -> Self {
+        let (method, path) = line.split_once(' ').expect("a route has a method and a path");
+        let method: Method = method.parse().expect("a route has a method");
+        let has_body = has_body(&method);
+        let handler = Box::new(move |call: &Call, input: &[u8]| {
+            let json = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input).trim_ascii();
+            let input = match has_body {
+                true => serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
+                    .map_err(|cause| format!("the body is wrong: {cause}")),
+                false => serde_urlencoded::from_bytes(input).map_err(|cause| format!("the query is wrong: {cause}")),
+            };
+            let input =
+                input.map_err(|cause| Code::BadRequest.because(format_args!("{cause}; see /api/openapi.json")))?;
+            Ok(handler(call, input)?.into_response())
+        });
+        Self { method, path, scope: scope.into(), summary, input: I::json_schema, reply: R::describe, handler }
+    }
+
+    /// If `path` is this route's, the value of its parameter.
+    pub(super) fn matches<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let Some((before, _, after)) = self.parameter() else { return (path == self.path).then_some("") };
+        path.strip_prefix(before)?.strip_suffix(after).filter(|value| !value.is_empty() && !value.contains('/'))
+    }
+
+    /// The parameter's name, between the rest of the path.
+    pub(super) fn parameter(&self) -> Option<(&str, &str, &str)> {
+        let (before, rest) = self.path.split_once('{')?;
+        rest.split_once('}').map(|(name, after)| (before, name, after))
+    }
+}
+
+pub(super) fn has_body(method: &Method) -> bool {
+    matches!(*method, Method::POST | Method::PUT)
+}
+
+/// A request that has passed the guards.
+#[derive(Clone)]
+pub(super) struct Call {
+    pub(super) server: Arc<Server>,
+    pub(super) caller: Caller,
+    pub(super) credential: Credential,
+    pub(super) peer: IpAddr,
+    /// The server's own, as this caller reaches it.
+    pub(super) origin: String,
+    pub(super) headers: HeaderMap,
+    pub(super) upgrade: Option<OnUpgrade>,
+    pub(super) parameter: String,
+}
+
+impl Call {
+    pub(super) fn folders(&self) -> &Folders {
+        &self.server.folders
+    }
+
+    pub(super) fn store(&self) -> Result<Store> {
+        Store::open(self.folders())
+    }
+
+    pub(super) fn access(&self) -> Result<Access> {
+        Access::open(self.folders())
+    }
+
+    /// The colony in the path. One outside the caller's limits looks like one that does not exist.
+    pub(super) fn record(&self) -> Outcome<Record> {
+        let record = self.store()?.get(&self.parameter)?.filter(|record| self.caller.sees_colony(record));
+        record.ok_or_else(|| Code::NotFound.because("there is no such colony; /api/colonies lists them"))
+    }
+
+    pub(super) fn colony(&self) -> Colony {
+        Colony::at(self.folders(), &self.parameter)
+    }
+
+    pub(super) fn spec(&self) -> Result<Spec> {
+        Spec::load(&self.colony().spec_file())
+    }
+
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// A stream asks this again and again, as a token may be revoked while it is open.
+    pub(super) fn is_still_allowed(&self) -> bool {
+        self.access().is_ok_and(|access| self.credential.caller(&access).is_ok())
+    }
+
+    pub(super) fn room_for_stream(&self) -> Outcome<OwnedSemaphorePermit> {
+        let room = self.server.streams.clone().try_acquire_owned();
+        room.map_err(|_| Code::TooMany.because("too many streams and terminals are open; close one"))
+    }
+}
+
+pub(super) trait Reply {
+    /// OpenAPI's `responses`, for success.
+    fn describe(schemas: &mut SchemaGenerator) -> Value;
+    fn into_response(self) -> Response<Body>;
+}
+
+impl<T: Serialize + JsonSchema> Reply for T {
+    fn describe(schemas: &mut SchemaGenerator) -> Value {
+        described("application/json", json!(schemas.subschema_for::<T>()))
+    }
+
+    fn into_response(self) -> Response<Body> {
+        response("application/json", (crate::text::json(&self) + "\n").into_bytes().into())
+    }
+}
+
+pub(super) fn described(media_type: &str, schema: Value) -> Value {
+    json!({ "200": { "description": "Success", "content": { media_type: { "schema": schema } } } })
+}
+
+pub(super) fn response(media_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Paging {
+    /// The `next` of the page before.
+    pub(super) after: Option<u32>,
+    #[schemars(range(min = 1, max = 200))]
+    pub(super) limit: Option<u32>,
+}
+
+impl Paging {
+    pub(super) fn limit(&self) -> Outcome<usize> {
+        limit(self.limit, PAGE)
+    }
+
+    /// A page of `items`, whose numbers rise.
+    pub(super) fn of<T>(&self, items: impl IntoIterator<Item = (u64, T)>) -> Outcome<Page<T>> {
+        let rest = items.into_iter().filter(|(number, _)| *number > self.after.unwrap_or(0).into());
+        Ok(Page::first(self.limit()?, rest))
+    }
+}
+
+pub(super) fn limit(asked: Option<u32>, (usual, most): (u32, u32)) -> Outcome<usize> {
+    let limit = Some(asked.unwrap_or(usual)).filter(|limit| (1..=most).contains(limit));
+    limit
+        .map(|limit| limit as usize)
+        .ok_or_else(|| Code::BadRequest.because(format_args!("`limit` is from 1 to {most}")))
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
+pub(super) struct Page<T> {
+    pub(super) items: Vec<T>,
+    /// The `after` of the next page; null on the last.
+    pub(super) next: Option<u64>,
+}
+
+impl<T> Page<T> {
+    pub(super) fn first(limit: usize, numbered: impl IntoIterator<Item = (u64, T)>) -> Self {
+        let mut numbered = numbered.into_iter();
+        let (numbers, items): (Vec<_>, _) = numbered.by_ref().take(limit).unzip();
+        Self { items, next: numbered.next().and(numbers.last().copied()) }
+    }
+}

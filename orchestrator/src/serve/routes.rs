@@ -1,0 +1,52 @@
+//! Every route, with the scope that it needs.
+
+use super::access::Scope::{Launch, Operate, Operator, Read};
+use super::route::Route;
+use super::{colonies, host, launch, logs, openapi, publishing, session, stream, terminal};
+
+#[rustfmt::skip]
+pub(super) fn all() -> Vec<Route> {
+    vec![
+        Route::new("GET /api/status", None, host::status, "Version, counts, capacity and health"),
+        Route::new("GET /api/openapi.json", Read, openapi::document, "This document"),
+        Route::new("GET /api/metrics", Read, host::metrics, "Metrics for Prometheus"),
+        Route::new("GET /api/doctor", Operator, host::doctor, "Check that this host can run colonies"),
+
+        Route::new("POST /api/session", None, session::sign_in, "Sign in with the code from `skep open`"),
+        Route::new("GET /api/session", Read, session::caller, "Who is calling"),
+        Route::new("DELETE /api/session", Read, session::sign_out, "Sign out"),
+        Route::new("GET /api/tokens", Operator, session::tokens, "List the named tokens"),
+        Route::new("POST /api/tokens", Operator, session::mint, "Make a named token"),
+        Route::new("DELETE /api/tokens/{name}", Operator, session::revoke, "Revoke a named token"),
+
+        Route::new("GET /api/launch-options", Launch, launch::options, "The agents on offer, and recent repositories"),
+        Route::new("POST /api/colonies", Launch, launch::launch, "Launch a colony"),
+        Route::new("GET /api/colonies", Read, colonies::list, "List colonies, the newest first"),
+        Route::new("GET /api/stream", Read, stream::all, "Each colony that appears or changes from now on"),
+        Route::new("GET /api/colonies/{id}", Read, colonies::show, "A colony with its question, boot and totals"),
+        Route::new("DELETE /api/colonies/{id}", Operator, colonies::remove, "Remove a colony that has ended"),
+        Route::new("POST /api/colonies/{id}/answer", Operate, colonies::answer, "Answer its question"),
+        Route::new("POST /api/colonies/{id}/ask", Operate, launch::ask, "Give a follow-up; to resume for it needs launch"),
+        Route::new("POST /api/colonies/{id}/stop", Operate, colonies::stop, "Stop it, and keep its work"),
+        Route::new("POST /api/colonies/{id}/resume", Launch, launch::resume, "Start it again"),
+        Route::new("GET /api/colonies/{id}/events", Read, logs::events, "A page of its events; the last by default"),
+        Route::new("GET /api/colonies/{id}/stream", Read, stream::one, "Its events and changes, as they come"),
+        Route::new("GET /api/colonies/{id}/output", Read, logs::output, "A piece of its output; the last by default"),
+        Route::new("GET /api/colonies/{id}/spend", Read, logs::spend, "What it has spent on models, over time"),
+        Route::new("GET /api/colonies/{id}/network", Read, logs::network, "The origins that it reached or was refused"),
+        Route::new("GET /api/colonies/{id}/terminal", Operate, terminal::open, "A terminal in it, over WebSocket"),
+
+        Route::new("GET /api/colonies/{id}/diff", Read, publishing::diff, "Its work as a patch"),
+        Route::new("GET /api/colonies/{id}/export", Read, publishing::export, "Its record, logs and patch as an archive"),
+        Route::new("POST /api/colonies/{id}/apply", Operator, publishing::apply, "Bring its work into the checkout"),
+        Route::new("POST /api/colonies/{id}/publish", Operate, publishing::publish, "Publish its work"),
+        Route::new("POST /api/colonies/{id}/merge", Operate, publishing::merge, "Merge it, if the train would"),
+        Route::new("POST /api/colonies/{id}/update", Launch, publishing::update, "Bring its branch up to date"),
+        Route::new("POST /api/colonies/{id}/fix", Launch, publishing::fix, "Have its agent fix the failed checks"),
+        Route::new("POST /api/colonies/{id}/review", Launch, publishing::review, "Have its agent answer the reviews"),
+
+
+        Route::new("GET /api/memory", Read, host::notes, "List the notes that agents proposed"),
+        Route::new("PUT /api/memory/{note}", Operator, host::review, "Approve or reject a note"),
+    ]
+}
