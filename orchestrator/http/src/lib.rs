@@ -13,6 +13,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(test)]
+mod tests;
 mod url;
 
 use std::io::Read;
