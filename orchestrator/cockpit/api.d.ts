@@ -1,0 +1,148 @@
+// What the cockpit reads of the API's replies. /api/openapi.json has them whole.
+
+interface Page<T> { items: T[]; next: number | null }
+/** A part of a log, between two byte offsets. */
+interface Span { start: number; end: number; more: boolean }
+
+interface Health {
+  version: string;
+  healthy: boolean;
+  counts: { total: number; queued: number; running: number; waiting: number; needs_person: number };
+  capacity: { colonies: number; free: number };
+}
+
+interface Colony {
+  id: string;
+  created: number;
+  ended?: number;
+  agent?: string;
+  task: string;
+  repository?: string;
+  origin?: string;
+  launcher?: string;
+  parent?: string;
+  status: string;
+  stage?: string;
+  stage_note?: string;
+  exit_code?: number;
+  reason?: string;
+  synced: boolean;
+  publication?: { remote: string; branch: string; commit: string; pull_request?: string };
+  needs_person: boolean;
+  live: boolean;
+  cost_usd: number;
+  tokens: number;
+}
+
+interface Question { text: string; options: [string, string][]; multiple: boolean }
+
+interface Detail extends Colony {
+  question?: Question;
+  conversation: boolean;
+  terminal: boolean;
+  has_repository: boolean;
+  boot: { name: string; ms: number }[];
+  models: { requests: number; tokens: Record<string, number>; unpriced: number; estimated: number };
+}
+
+type Said =
+  | { type: "prompt" | "text" | "answer" | "notice"; text: string }
+  | { type: "tool"; name: string; input: string }
+  | { type: "tool-result"; output: string; failed: boolean }
+  | ({ type: "question" } & Question)
+  | { type: "usage"; input_tokens: number; output_tokens: number }
+  | { type: "result"; failed: boolean; text: string };
+
+interface Happening { cursor: number; time_ms: number; kind: string; text: string; data: any }
+interface Diff { changes: string[]; dropped: string[]; patch: string; truncated: boolean }
+interface Spend { points: { time_ms: number; cost_usd: number; tokens: number }[]; budget?: string }
+
+interface Destination {
+  origin: string;
+  reached: number;
+  refused: number;
+  failed: number;
+  reason?: string;
+  secrets: { name: string; count: number }[];
+}
+
+interface Run {
+  text: string;
+  fg?: number | string;
+  bg?: number | string;
+  bold?: boolean;
+  dim?: boolean;
+  italic?: boolean;
+  underline?: boolean;
+  inverse?: boolean;
+}
+
+interface Frame {
+  type: "screen";
+  rows: number;
+  cursor: [number, number] | null;
+  application_cursor: boolean;
+  bracketed_paste: boolean;
+  lines: [number, Run[]][];
+}
+
+interface Verdict { gate: string; outcome: string; notes: string[] }
+
+interface Entry {
+  position: number;
+  hash: string;
+  time: number;
+  kind: string;
+  colony: string;
+  signer: string;
+  summary: string;
+}
+
+interface Verification { ok: boolean; entries?: number; problem?: string; time: number }
+interface Findings { candidate?: string; title: string; body: string; gates: Verdict[]; awaits: string[]; entries: Entry[] }
+interface Progress { finished: boolean; messages: string[] }
+interface Approver { name: string; challenge: string; credentials: string[] }
+
+interface Approval {
+  colony: string;
+  candidate: string;
+  repository: string;
+  title: string;
+  body: string;
+  patch: string;
+  permits: string[];
+  expires: number;
+  gates: Verdict[];
+  approvers: Approver[];
+}
+
+interface Enrolment { name: string; challenge: string; user_id: string; exclude: string[] }
+interface Note { id: number; scope: string; subject: string; colony: string; review: string; text: string }
+
+interface Token {
+  name: string;
+  scope: string;
+  organisations: string[];
+  repositories: string[];
+  expires?: number;
+  max_colonies?: number;
+  daily_budget?: string;
+}
+
+interface Examination { ok: boolean; checks: { name: string; status: string; detail: string; fix?: string }[] }
+
+/** What may stand inside an element. */
+type Child = Node | string | number | false | null | undefined | Child[];
+/** Draws one page. The signal ends its timers and streams; the words are the rest of its address. */
+type View = (signal: AbortSignal, ...words: string[]) => Child | Promise<Child>;
+
+/** What each tab of a colony's page is given. */
+interface Watched {
+  signal: AbortSignal;
+  /** The colony's route in the API. */
+  path: string;
+  colony: Detail;
+  refresh(): Promise<void>;
+  /** A box that is drawn again whenever what `pick` takes from the colony has changed. */
+  bind<T>(pick: (colony: Detail) => T, draw: (picked: T) => Child): HTMLElement;
+}

@@ -1,0 +1,113 @@
+// Buttons, forms and dialogs. Each shows that it is busy, and why it failed.
+
+import { fill, h } from "../lib/dom.js";
+import { icon } from "./icons.js";
+import { explain, notice, prose } from "./layout.js";
+
+const TOAST_MS = 8000;
+
+export const toasts = h("div", { class: "toasts", "aria-live": "polite" });
+
+/**
+ * Bad news stays until it is dismissed or the next comes.
+ * @param {"good" | "warn" | "bad"} tone @param {Child} message
+ */
+export function toast(tone, message) {
+  const shown = notice(tone, message);
+  shown.append(h("button", { class: "quiet", "aria-label": "Dismiss", onclick: () => shown.remove() }, icon("bad")));
+  fill(toasts, shown);
+  if (tone === "good") setTimeout(() => shown.remove(), TOAST_MS);
+}
+
+/** @param {Progress} progress */
+export function report({ finished, messages }) {
+  const lines = finished ? messages : [...messages, "Still at work; this page follows it."];
+  if (lines.length) toast("good", prose(lines.join("\n")));
+}
+
+/**
+ * Not `disabled`, which would drop the keyboard's focus.
+ * @param {HTMLElement} control @param {() => unknown} work
+ */
+async function busy(control, work) {
+  if (control.ariaBusy) return;
+  control.ariaBusy = "true";
+  try {
+    await work();
+  } finally {
+    control.ariaBusy = null;
+  }
+}
+
+/** @param {Child} label @param {() => unknown} work @param {string} look */
+export function button(label, work, look = "button") {
+  const onclick = () => busy(element, work).catch((error) => toast("bad", explain(error)));
+  /** @type {HTMLButtonElement} */
+  const element = h("button", { type: "button", class: look, onclick }, label);
+  return element;
+}
+
+/** @param {string} label @param {HTMLElement} control @param {string} hint */
+export function field(label, control, hint = "") {
+  return h("div", "field", h("label", "", h("span", "", label), control), hint && h("small", "muted", prose(hint)));
+}
+
+/** @param {string} name @param {import("../lib/dom.js").Attributes & object} attributes */
+export function input(name, attributes = {}) {
+  return h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+}
+
+/**
+ * Ctrl+Enter submits it too. What was typed stays if that fails.
+ * @param {string} action @param {Child} fields
+ * @param {(values: Record<string, string | undefined>, data: FormData) => unknown} submit Gets no empty value.
+ */
+export function form(action, fields, submit) {
+  const [problem, go] = [h("div", "problem"), h("button", "button primary", action)];
+  const element = h("form", "", fields, problem, h("div", "actions", go));
+  element.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
+  });
+  element.addEventListener("submit", (event) => {
+    event.preventDefault();
+    const data = new FormData(element);
+    const values = Object.fromEntries([...data].map(([name, value]) => [name, String(value).trim() || undefined]));
+    fill(problem);
+    busy(go, () => submit(values, data)).catch((error) => fill(problem, notice("bad", explain(error))));
+  });
+  return element;
+}
+
+/** @param {string} question @param {Child} detail @param {string} action @returns {Promise<boolean>} */
+export function confirmed(question, detail, action) {
+  return new Promise((resolve) => {
+    const dialog = h("dialog", { "aria-label": question }, h("h2", "", question), h("p", "muted", detail));
+    const choices = [
+      button("Cancel", () => dialog.close()),
+      button(action, () => dialog.close("yes"), "button danger"),
+    ];
+    dialog.append(h("div", "actions", choices));
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    });
+    document.body.append(dialog);
+    dialog.showModal();
+  });
+}
+
+/**
+ * The first page of a list, with a button that adds the next.
+ * @template T @param {(after: number | null) => Promise<Page<T>>} load @param {(items: T[]) => Child} draw
+ */
+export async function paged(load, draw) {
+  const box = h("div", "stack");
+  /** @param {T[]} earlier @param {number | null} after */
+  const show = async (earlier, after) => {
+    const { items, next } = await load(after);
+    const all = [...earlier, ...items];
+    fill(box, draw(all), next != null && button("Show more", () => show(all, next), "button more"));
+  };
+  await show([], null);
+  return box;
+}

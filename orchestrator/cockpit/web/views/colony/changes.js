@@ -1,0 +1,38 @@
+// What a colony has changed.
+
+import { get, send } from "../../lib/api.js";
+import { h } from "../../lib/dom.js";
+import { button, confirmed, report } from "../../parts/controls.js";
+import { diff } from "../../parts/diff.js";
+import { empty, later, notice, prose } from "../../parts/layout.js";
+
+/** @param {Watched} watched */
+export function changes({ path, bind, colony }) {
+  const apply = async () => {
+    const detail = `This changes the files in ${colony.repository}.`;
+    if (await confirmed("Apply to your checkout?", detail, "Apply")) report(await send("POST", `${path}/apply`));
+  };
+  /** @param {boolean} live */
+  const draw = (live) =>
+    later(async (again) => {
+      /** @type {Diff} */
+      const { patch, dropped, truncated } = await get(`${path}/diff`);
+      const action = live
+        ? button("Refresh", again)
+        : patch && colony.repository?.startsWith("/") && button("Apply to checkout", apply);
+      return [
+        truncated &&
+          notice("warn", prose(`This is only the start of the change. \`skep diff ${colony.id}\` prints it whole.`)),
+        dropped.length > 0 &&
+          notice(
+            "warn",
+            h("strong", "", "Left out of the change:"),
+            dropped.map((name) => h("p", "text", name)),
+          ),
+        patch
+          ? h("div", "changes", h("div", "actions", action), diff(patch))
+          : empty("No changes", "The files are as the colony found them.", action),
+      ];
+    });
+  return bind(({ live }) => live, draw);
+}

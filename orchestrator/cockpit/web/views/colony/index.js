@@ -1,0 +1,120 @@
+// One colony: its heading, what can be done to it, and its tabs.
+
+import { Problem, address, get, poll, send } from "../../lib/api.js";
+import { h, painter } from "../../lib/dom.js";
+import { firstLine, repositoryName } from "../../lib/format.js";
+import { button, confirmed } from "../../parts/controls.js";
+import { explain, notice, prose, tabs, title } from "../../parts/layout.js";
+import { state } from "../../parts/state.js";
+import { changes } from "./changes.js";
+import { conversation } from "./conversation.js";
+import { eventLog, output } from "./logs.js";
+import { network } from "./network.js";
+import { publish } from "./publish.js";
+import { terminal } from "./terminal.js";
+import { usage } from "./usage.js";
+
+/** @param {AbortSignal} signal @param {string} path @returns {Promise<Watched>} */
+async function watch(signal, path) {
+  /** @type {(() => void)[]} */
+  const painters = [];
+  let asked = 0;
+  /** @type {Watched} */
+  const watched = {
+    signal,
+    path,
+    colony: await get(path),
+    async refresh() {
+      const [mine, colony] = [++asked, await get(path)];
+      if (mine !== asked || signal.aborted) return;
+      watched.colony = colony;
+      painters.forEach((paint) => paint());
+    },
+    bind(pick, draw) {
+      const box = h("div", "bound");
+      const paint = painter(box, draw);
+      painters.push(() => paint(pick(watched.colony)));
+      paint(pick(watched.colony));
+      return box;
+    },
+  };
+  poll(signal, watched.refresh);
+  return watched;
+}
+
+/** @param {string} path */
+async function remove(path) {
+  if (
+    !(await confirmed("Remove this colony?", "Its files and logs are deleted. The ledger keeps its entries.", "Remove"))
+  )
+    return;
+  try {
+    await send("DELETE", path);
+  } catch (error) {
+    if (!(error instanceof Problem && error.message.includes("force"))) throw error;
+    if (!(await confirmed("Drop its unpublished work?", explain(error), "Drop it"))) return;
+    await send("DELETE", `${path}?force=true`);
+  }
+  location.hash = "#/colonies";
+}
+
+/** @param {Watched} watched @param {boolean} live */
+function actions({ path, refresh, colony }, live) {
+  const act = (/** @type {string} */ verb) => () => send("POST", `${path}/${verb}`).then(refresh);
+  if (live) return button("Stop", act("stop"));
+  const save = h("a", { class: "button", href: address(`${path}/export`), download: `${colony.id}.tar` }, "Export");
+  return [button("Resume", act("resume")), save, button("Remove", () => remove(path))];
+}
+
+/** @param {AbortSignal} signal @param {string} id @param {string} [wanted] */
+export async function colony(signal, id, wanted) {
+  const watched = await watch(signal, `/colonies/${id}`);
+  const { bind, colony } = watched;
+  /** @type {[string, boolean, (watched: Watched) => Child][]} */
+  const all = [
+    ["Conversation", colony.conversation, conversation],
+    ["Output", !colony.conversation, output],
+    ["Changes", colony.has_repository, changes],
+    ["Publish", colony.has_repository, publish],
+    ["Network", true, network],
+    ["Terminal", true, terminal],
+    ["Usage", true, usage],
+    ["Events", true, eventLog],
+    ["Output", colony.conversation, output],
+  ];
+  const offered = all.filter(([, applies]) => applies);
+  const [name, , draw] = offered.find(([name]) => name.toLowerCase() === wanted) ?? offered[0];
+
+  const about = [
+    h("span", "mono", id),
+    [repositoryName(colony), colony.agent].map((text) => text && h("span", "", text)),
+  ];
+  const standing = bind(({ live, status, stage }) => ({ live, status, stage }), state);
+  standing.role = "status";
+  const named = h("div", "", title(firstLine(colony.task) || id), h("div", "actions", standing, h("p", "meta", about)));
+  return [
+    h(
+      "header",
+      "heading colony",
+      named,
+      h(
+        "div",
+        "actions",
+        bind(
+          ({ live }) => live,
+          (live) => actions(watched, live),
+        ),
+      ),
+    ),
+    bind(
+      ({ reason, status }) => status !== "stopped" && reason,
+      (reason) => reason && notice("bad", prose(reason)),
+    ),
+    tabs(
+      "Colony",
+      offered.map(([name]) => [name, `#/colonies/${id}/${name.toLowerCase()}`]),
+      name,
+    ),
+    draw(watched),
+  ];
+}
