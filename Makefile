@@ -2,7 +2,7 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo test test-agents
+.PHONY: demo dist test test-agents
 .NOTPARALLEL:
 
 # A scripted agent fixes a sample repository in a colony, and its branch is published.
@@ -12,9 +12,18 @@ demo:
 	"$(TARGET)/release/skep" setup
 	"$(TARGET)/release/skep" demo
 
+# A .deb, a tarball, their SBOM, the install script and SHA256SUMS, in target/dist.
+dist:
+	scripts/install-packages dist
+	cargo build --locked --release --package skep
+	rm -rf "$(TARGET)/dist"
+	packaging/dist.sh "$(TARGET)/release/skep" "$(TARGET)/dist"
+	packaging/check.sh "$(TARGET)/dist"
+
 # Every test. On a host without KVM, those that need it run in the lab.
 test:
 	scripts/install-packages test
+	scripts/install-test-tools
 	cargo build --locked --workspace --all-targets
 	"$(TARGET)/debug/skep" setup --lab --image test-clients
 	scripts/run-tests "$(TARGET)/debug/skep-lab"
