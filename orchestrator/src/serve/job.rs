@@ -14,17 +14,18 @@ use serde::{Deserialize, Serialize};
 use super::launch::Launch;
 use super::problem::{Code, Outcome};
 use super::route::Call;
-use crate::colony::{Colony, Spec};
+use crate::colony::{Colony, Spec, Store};
 use crate::error::{Context, Error, Fault, Result};
 use crate::folders::Folders;
-use crate::link;
 use crate::run::{Attendant, Style};
+use crate::{link, publish, text};
 
 /// The jobs that no command of the CLI can be asked for. Each comes on standard input, out of other users' sight.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Job {
     Launch(Box<Launch>, Option<String>),
     Resume { id: String, follow_up: Option<String>, publish: bool },
+    Proceed(String),
 }
 
 /// The `main` of the hidden command `skep job`.
@@ -41,6 +42,9 @@ pub(crate) fn run() -> Result<u8> {
             let mut spec = load(&id)?;
             spec.publish |= publish;
             attendant()?.resume(spec, follow_up)
+        }
+        Job::Proceed(id) => {
+            publish::approval::proceed(&load(&id)?, &Store::open(&folders)?, &mut text::say).map(|()| 0)
         }
     }
 }

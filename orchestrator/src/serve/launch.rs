@@ -17,6 +17,7 @@ use crate::colony::{Record, Terminal};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::folders::Folders;
+use crate::forges::split_reference;
 use crate::run::{self, Order, Work};
 use crate::{call, publish};
 
@@ -26,7 +27,7 @@ const RECENT_REPOSITORIES: usize = 20;
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Launch {
-    /// A URL, or the whole path of a folder. Without it the workspace is empty.
+    /// A URL, or the whole path of a folder. Without it: the issue's repository, or an empty workspace.
     repository: Option<String>,
     /// The branch, tag or commit to start from.
     base: Option<String>,
@@ -89,6 +90,10 @@ impl Launch {
         Ok(Order { repository, base, dirty: false, work, terminal, publish, hostile_guest: false, launcher, issue })
     }
 
+    fn issues_repository(&self) -> Option<&str> {
+        split_reference(self.issue.as_deref()?)?.0
+    }
+
     /// This comes before anything is fetched, and before git looks at any folder.
     fn check_for_token(&self, call: &Call) -> Outcome<()> {
         let Some(token) = call.caller.token() else { return Ok(()) };
@@ -98,9 +103,8 @@ impl Launch {
             );
         }
         let inside = |place: &str| name_of(place).is_some_and(|name| token.places.cover([&*name]));
-        let issue = self.issue.as_deref().filter(|issue| issue.trim_start_matches('#').parse::<u64>().is_err());
         let fits = self.repository.as_deref().map_or(token.places.is_unlimited(), inside)
-            && issue.is_none_or(|url| url.rsplit_once("/issues/").is_some_and(|(repository, _)| inside(repository)));
+            && self.issues_repository().is_none_or(inside);
         fits.then_some(()).ok_or_else(outside)
     }
 }
@@ -117,7 +121,8 @@ pub(super) struct Launched {
     messages: Vec<String>,
 }
 
-pub(super) fn launch(call: &Call, launch: Launch) -> Outcome<Launched> {
+pub(super) fn launch(call: &Call, mut launch: Launch) -> Outcome<Launched> {
+    launch.repository = launch.repository.take().or_else(|| launch.issues_repository().map(|url| format!("{url}.git")));
     let (folders, order) = (call.folders(), launch.clone().order(None)?);
     launch.check_for_token(call)?;
     let config = launch.config(folders)?;
@@ -129,7 +134,7 @@ pub(super) fn launch(call: &Call, launch: Launch) -> Outcome<Launched> {
         host::check_ready(folders)?;
     }
     if is_folder || launch.command.is_some() {
-        let found = order.repository.map(|place| run::resolve(&place, launch.base.as_deref(), folders));
+        let found = order.repository.map(|place| run::resolve(&place, launch.base.as_deref(), folders, &config));
         let (source, subject) = found.transpose()?.unzip();
         // A folder within the limits may be a part of a repository that is not.
         if is_folder && !call.caller.sees([source.as_ref().map(|source| source.name()), None]) {

@@ -1,6 +1,7 @@
 //! `skep serve`: the HTTP API and the cockpit's files. It holds no state that a colony needs, so it can end at any time.
 
 pub(crate) mod access;
+mod approvals;
 mod colonies;
 mod files;
 mod guard;
@@ -8,6 +9,7 @@ mod host;
 mod http;
 pub(crate) mod job;
 mod launch;
+mod ledger;
 mod logs;
 mod openapi;
 mod places;

@@ -2,7 +2,7 @@
 
 use super::access::Scope::{Launch, Operate, Operator, Read};
 use super::route::Route;
-use super::{colonies, host, launch, logs, openapi, publishing, session, stream, terminal};
+use super::{approvals, colonies, host, launch, ledger, logs, openapi, publishing, session, stream, terminal};
 
 #[rustfmt::skip]
 pub(super) fn all() -> Vec<Route> {
@@ -39,12 +39,22 @@ pub(super) fn all() -> Vec<Route> {
         Route::new("GET /api/colonies/{id}/diff", Read, publishing::diff, "Its work as a patch"),
         Route::new("GET /api/colonies/{id}/export", Read, publishing::export, "Its record, logs and patch as an archive"),
         Route::new("POST /api/colonies/{id}/apply", Operator, publishing::apply, "Bring its work into the checkout"),
+        Route::new("GET /api/colonies/{id}/report", Read, ledger::report, "Its gates and its entries in the ledger"),
         Route::new("POST /api/colonies/{id}/publish", Operate, publishing::publish, "Publish its work"),
         Route::new("POST /api/colonies/{id}/merge", Operate, publishing::merge, "Merge it, if the train would"),
         Route::new("POST /api/colonies/{id}/update", Launch, publishing::update, "Bring its branch up to date"),
         Route::new("POST /api/colonies/{id}/fix", Launch, publishing::fix, "Have its agent fix the failed checks"),
         Route::new("POST /api/colonies/{id}/review", Launch, publishing::review, "Have its agent answer the reviews"),
+        Route::new("PUT /api/freeze", Operator, ledger::freeze, "Set the no-write switch"),
+        Route::new("GET /api/ledger", Read, ledger::ledger, "List the ledger's entries, the oldest first"),
+        Route::new("GET /api/ledger/verification", Read, ledger::verify, "Verify the whole chain afresh"),
 
+        Route::new("POST /api/colonies/{id}/approvals", Operator, approvals::request, "Ask a person to approve its work"),
+        Route::new("GET /api/approvals/{nonce}", Operator, approvals::preview, "What would be approved; spends nothing"),
+        Route::new("POST /api/approvals/{nonce}", Operator, approvals::grant, "Approve with a passkey, and publish"),
+        Route::new("GET /api/approvers", Operator, approvals::approvers, "List the enrolled passkeys"),
+        Route::new("POST /api/enrolment/options", None, approvals::enrolment, "What a new passkey needs; spends nothing"),
+        Route::new("POST /api/enrolment", None, approvals::enrol, "Enrol with the code from `skep approver add`"),
 
         Route::new("GET /api/memory", Read, host::notes, "List the notes that agents proposed"),
         Route::new("PUT /api/memory/{note}", Operator, host::review, "Approve or reject a note"),
