@@ -16,7 +16,7 @@ use crate::text;
 
 const VERSION: u32 = 1;
 /// How long a keeper or a command waits for the webhook before it goes on.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(30);
 /// A line in a chat.
 const TEXT_WIDTH: usize = 200;
 

@@ -111,7 +111,7 @@ pub(super) fn open(call: &Call, opening: Opening) -> Outcome<Switching> {
         // The client may be gone. If it is not, what it still sends must not reset the connection under these.
         let _ = socket.send(Message::text(farewell.to_string())).and_then(|()| socket.close(None));
         let Wire(stream) = socket.into_inner();
-        let _ = (stream.shutdown(std::net::Shutdown::Write), stream.set_read_timeout(Some(RECHECK)));
+        let _ = (stream.shutdown(std::net::Shutdown::Write), stream.set_read_timeout(Some(STALL)));
         let _ = io::copy(&mut stream.take(MAX_MESSAGE as u64), &mut io::sink());
         drop(room);
     });

@@ -4,8 +4,11 @@
 mod user;
 
 mod agents;
+mod api;
 mod clients;
 mod gateway;
+mod install;
+mod images;
 mod lifecycle;
 mod repository;
 mod template;

@@ -1,0 +1,147 @@
+//! The API, on a host that cannot run colonies. `tests/kvm/api.rs` has the parts that need a live one.
+
+mod access;
+mod client;
+mod passkey;
+#[path = "../user/mod.rs"]
+mod user;
+mod walk;
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::client::Server;
+use crate::user::{Ran, User};
+
+/// With no kernel in its cache it starts no VM, and git speaks to nothing but folders, whatever it is asked.
+fn serve(user: &User) -> Server {
+    Server::start(user, |command| command.env("SKEP_CACHE", user.path("no-cache")).env("GIT_ALLOW_PROTOCOL", "file"))
+}
+
+/// One boot serves all of these.
+#[test]
+fn a_colony_that_has_ended_is_read_guarded_approved_and_fuzzed() {
+    let user = User::with(&[]);
+    user.write("else/.keep", "");
+    let script =
+        "echo made > made.txt; echo said; mkdir -p /harness/out/memory/repo; echo Note > /harness/out/memory/repo/a";
+    let lab: &[_] = if skep_vmm::check_kvm().is_ok() { &[] } else { &["lab", "--", "skep"] };
+    user.skep(&[lab, &["run", "--", "sh", "-ec", script]].concat()).ok();
+    let (server, id) = (serve(&user), user.newest("id"));
+
+    reads_and_pages(&user, &server, &id);
+    passkey::enrols_and_approves(&user, &server, &id);
+    limits_hide_it_everywhere(&user, &server, &id);
+    walk::every_route_with_every_caller(&user, &server, &id);
+    schemathesis_finds_no_server_error(&user, &server, &id);
+    while !server.operator.get("/api/metrics").text.contains("\nskep_jobs 0\n") {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    server.operator.send("DELETE", &format!("/api/colonies/{id}?force=true"), "").is(200, "");
+    server.operator.get(&format!("/api/colonies/{id}")).is(404, "no such colony");
+}
+
+fn store(user: &User) -> rusqlite::Connection {
+    rusqlite::Connection::open(user.path(".local/state/skep/store.sqlite")).unwrap()
+}
+
+/// Adds the row of a colony that ended on the repository `origin`.
+fn add_row(user: &User, id: &str, origin: &str) {
+    let statement =
+        "INSERT INTO colonies (id, created, task, origin, status) VALUES (?1, 1, 'Task ' || ?1, ?2, 'done')";
+    store(user).execute(statement, [id, origin]).unwrap();
+}
+
+fn ids(page: &Value) -> Vec<&str> {
+    page["items"].as_array().unwrap().iter().map(|colony| colony["id"].as_str().unwrap()).collect()
+}
+
+fn reads_and_pages(user: &User, server: &Server, id: &str) {
+    let (api, at) = (&server.operator, |rest: &str| format!("/api/colonies/{id}{rest}"));
+    let shown = api.read(&at(""));
+    assert!(shown["status"] == "done" && shown["boot"][0]["ms"].as_f64() > Some(0.0), "{shown}");
+    assert_eq!(api.read(&at("/output"))["text"], "said\n");
+    api.get(&at("/diff")).is(200, "+made");
+    api.get(&at("/export")).is(200, "work.patch");
+    api.post(&at("/answer"), json!({ "text": "1" })).is(409, "waits for no answer");
+    api.post(&at("/resume"), json!({})).is(409, "cannot run colonies");
+    api.send("PUT", "/api/memory/1", r#"{"review": "approved"}"#).is(200, "Note");
+    api.get("/api/memory?review=pending").is(200, r#""items":[]"#);
+
+    ["a1", "a2", "a3"].iter().for_each(|id| add_row(user, id, "forge.test/acme/one"));
+    let first = api.read("/api/colonies?limit=2");
+    add_row(user, "a4", "forge.test/acme-two/one");
+    let second = api.read(&format!("/api/colonies?limit=2&after={}", first["next"]));
+    assert_eq!((ids(&first), ids(&second), &second["next"]), (vec!["a3", "a2"], vec!["a1", id], &Value::Null));
+    assert_eq!(ids(&api.read("/api/colonies?search=TASK%20a2")), ["a2"]);
+    store(user).execute("UPDATE colonies SET stage = 'held' WHERE id = 'a1'", []).unwrap();
+    assert_eq!(ids(&api.read("/api/colonies?show=needs-person")), ["a1"]);
+    let counts = json!({ "total": 5, "queued": 0, "running": 0, "waiting": 0, "needs_person": 1 });
+    assert_eq!(server.nobody().read("/api/status")["counts"], counts);
+    api.get("/api/metrics").is(200, "\nskep_colonies{status=\"done\"} 4\n");
+    api.get("/api/colonies?limit=0").is(400, "from 1 to 200");
+}
+
+fn limits_hide_it_everywhere(user: &User, server: &Server, id: &str) {
+    let acme = server.token(user, &["acme", "--scope", "launch", "--org", "Forge.test/ACME"]);
+    assert_eq!(ids(&acme.read("/api/colonies")), ["a3", "a2", "a1"]);
+    acme.get("/api/metrics").is(200, "\nskep_colonies{status=\"done\"} 2\n");
+    for (path, items) in [("/api/memory", "items"), ("/api/ledger", "items"), ("/api/launch-options", "repositories")] {
+        assert!(acme.read(path)[items] == json!([]) && server.operator.read(path)[items] != json!([]), "{path}");
+    }
+    let (mut own, mut all) = (acme.get("/api/stream"), server.operator.get("/api/stream"));
+    for (id, origin) in [("b1", "forge.test/other/one"), ("b2", "forge.test/acme/two")] {
+        add_row(user, id, origin);
+        assert_eq!(all.event().unwrap().2["id"], id);
+    }
+    assert_eq!(own.event().unwrap().2["id"], "b2");
+
+    let (repo, part) = (user.path("repo"), user.path("repo/part"));
+    fs::create_dir(&part).unwrap();
+    std::os::unix::fs::symlink(&repo, user.path("else/link")).unwrap();
+    let [elsewhere, inside] = [user.path("else"), part.clone()].map(|folder| folder.display().to_string());
+    let folders = server.token(user, &["folders", "--scope", "launch", "--org", &elsewhere, "--org", &inside]);
+    let launch = |client: &client::Client, mut order: Value| {
+        (order["agent"], order["task"]) = ("claude".into(), "Do it".into());
+        client.post("/api/colonies", order)
+    };
+    for place in
+        [json!(repo), json!(part), json!(user.path("else/link")), json!(user.path("else/../repo")), json!(null)]
+    {
+        launch(&folders, json!({ "repository": place })).is(403, "within its limits");
+    }
+    let url = "https://forge.test/acme/one";
+    launch(&acme, json!({ "repository": url, "issue": format!("{url}/issues/1") })).is(409, "cannot run colonies");
+    launch(&acme, json!({ "repository": "https://forge.test/other/one" })).is(403, "within its limits");
+    launch(&acme, json!({ "repository": url, "issue": "https://forge.test/other/one/issues/1" })).is(403, "limits");
+    launch(&acme, json!({ "repository": url, "budget": "none" })).is(403, "leave them out");
+    for wider in ["allow", "mount", "secret", "env", "mode"] {
+        launch(&acme, json!({ "repository": url, wider: "x" })).is(400, "unknown field");
+    }
+    let rationed = server.token(user, &["rationed", "--scope", "launch", "--daily-budget", "$1"]);
+    rationed.post(&format!("/api/colonies/{id}/resume"), json!({})).is(403, "only to its own colonies");
+
+    user.skep(&["token", "revoke", "acme"]).ok();
+    add_row(user, "b3", "forge.test/acme/two");
+    assert_eq!(own.event(), None);
+    store(user).execute("DELETE FROM colonies WHERE id != ?", [id]).unwrap();
+}
+
+fn schemathesis_finds_no_server_error(user: &User, server: &Server, id: &str) {
+    let program = Path::new(&std::env::var_os("SKEP_CACHE").unwrap()).join("test-tools/venv/bin/schemathesis");
+    assert!(program.exists(), "run scripts/install-test-tools");
+    user.write("else/schemathesis.toml", &format!("[parameters]\n\"path.id\" = \"{id}\"\n"));
+    let mut command = user.command(program);
+    command.current_dir(user.path("else")).args(["run", &format!("{}/api/openapi.json", server.origin())]);
+    command.args(["--header", &format!("Authorization: {}", server.operator.headers[1].1), "--seed", "1"]);
+    command.args(["--checks", "not_a_server_error,response_schema_conformance,content_type_conformance"]);
+    command.args(["--phases", "coverage,fuzzing", "--max-examples", "8", "--suppress-health-check", "all"]);
+    // The streams have no end, and the last would take away what the others work on.
+    command.args(["--request-timeout", "300", "--exclude-operation-id-regex", "stream$|^delete-colonies"]);
+    let report = Ran::from(command.output().unwrap()).ok().stdout;
+    // It also leaves out the document itself.
+    let operations = walk::operations(server).len();
+    assert!(report.contains(&format!("Tested: {}", operations - 4)), "{report}");
+}
