@@ -39,6 +39,9 @@ impl<'a> Rig<'a> {
         // Templates and git objects go to a cache of the benchmark's own.
         fs::create_dir(rig.path("cache"))?;
         symlink(options.cache.join("assets"), rig.path("cache/assets"))?;
+        // Idle colonies use a fraction of what they are promised, so all may run at once.
+        fs::create_dir_all(rig.path(".config/skep"))?;
+        fs::write(rig.path(".config/skep/config.toml"), "queue = { colonies = 256, memory = '1T' }")?;
         Ok(rig)
     }
 

@@ -134,6 +134,11 @@ impl Settings {
             && rules.any(|rule| [80, 443].contains(&port) || rule.contains(&port.to_string()))
     }
 
+    /// The same roots and addresses, with nothing allowed and no secret.
+    pub(crate) fn closed(&self) -> Self {
+        Self { allow: Vec::new(), secrets: Vec::new(), ..self.clone() }
+    }
+
     fn policy(&self) -> Result<Policy> {
         let allowing = self.allow.iter().cloned().try_fold(Policy::default(), Policy::allow);
         let policy = allowing.map_err(|cause| Error::usage(format_args!("--allow: {cause}")))?;

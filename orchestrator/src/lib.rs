@@ -12,6 +12,7 @@ mod egress;
 mod error;
 mod export;
 mod folders;
+mod forges;
 mod gateway;
 mod image;
 mod keeper;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::colony::{Colony, Record, Spec, Store, now};
+use crate::colony::{Colony, Record, Spec, Stage, Store, now};
 use crate::error::{Error, Result};
 use crate::folders::Folders;
 use crate::publish;
@@ -19,6 +19,7 @@ pub(crate) fn remove(record: &Record, folders: &Folders, store: &Store, force: b
             "colony {id} has changes that were not published; see `skep diff {id}`, and use --force to drop them"
         )));
     }
+    store.errands_of(id)?.iter().try_for_each(|errand| remove(errand, folders, store, true))?;
     store.claim_for_removal(record)?;
     colony.remove()?;
     store.remove(id)
@@ -27,7 +28,10 @@ pub(crate) fn remove(record: &Record, folders: &Folders, store: &Store, force: b
 /// The colonies that ended at least `age` ago.
 pub(crate) fn older_than(age: Duration, store: &Store) -> Result<Vec<Record>> {
     let mut records = store.ended_before(now().saturating_sub(age.as_secs() as i64))?;
-    records.retain(|record| !record.is_at_work());
+    // An open pull request may still need its colony.
+    let is_open =
+        |record: &Record| matches!(record.stage, Some(Stage::Open | Stage::OpenForApproval | Stage::Escalated));
+    records.retain(|record| !record.is_at_work() && !is_open(record));
     Ok(records)
 }
 
@@ -35,7 +39,8 @@ pub(crate) fn older_than(age: Duration, store: &Store) -> Result<Vec<Record>> {
 pub(crate) fn apply(spec: &Spec, store: &Store) -> Result<()> {
     const AT_ONCE: usize = 2;
     let old = older_than(spec.settings.retention.0, store)?;
-    let mut published = old.iter().filter(|record| record.publication.is_some()).take(AT_ONCE);
+    let mut published =
+        old.iter().filter(|record| matches!(record.stage, Some(Stage::Pushed | Stage::Merged))).take(AT_ONCE);
     published.try_for_each(|record| remove(record, &spec.folders, store, false))
 }
 
@@ -43,7 +48,12 @@ pub(crate) fn apply(spec: &Spec, store: &Store) -> Result<()> {
 pub(crate) fn holds_unpublished_work(record: &Record, colony: &Colony) -> bool {
     let has_changes = || Ok::<_, Error>(!publish::candidate(&Spec::load(&colony.spec_file())?, &mut drop)?.is_empty());
     match record.repository {
-        Some(_) => record.publication.is_none() && colony.folder.exists() && has_changes().unwrap_or(true),
+        _ if record.parent.is_some() => false,
+        Some(_) => {
+            (record.publication.is_none() || record.stage.is_some_and(Stage::is_before_push))
+                && colony.folder.exists()
+                && has_changes().unwrap_or(true)
+        }
         None => fs::read_dir(colony.plain_workspace()).is_ok_and(|mut entries| entries.next().is_some()),
     }
 }

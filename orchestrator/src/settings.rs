@@ -13,6 +13,12 @@ use crate::egress;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub(crate) image: String,
+    /// `None` for one of skep's own images.
+    pub(crate) image_digest: Option<skep_image::Digest>,
+    #[serde(default)]
+    pub(crate) setup: crate::setup::Settings,
+    #[serde(default)]
+    pub(crate) ports: Vec<crate::port::Port>,
     pub(crate) cpus: u8,
     pub(crate) memory: Size,
     pub(crate) kernel_args: Vec<String>,
@@ -33,6 +39,9 @@ pub(crate) struct Settings {
     pub(crate) egress: egress::Settings,
     #[serde(default)]
     pub(crate) gateway: crate::gateway::Settings,
+    /// Their credentials never enter the colony.
+    #[serde(default)]
+    pub(crate) forges: crate::forges::Forges,
     pub(crate) rules: skep_git::Rules,
     pub(crate) jail_without: Vec<Layer>,
 }

@@ -25,14 +25,20 @@ fn acts(character: char) -> bool {
     reorders || character.is_control() && !matches!(character, '\n' | '\t')
 }
 
+/// `text` with its invisible characters spelled out, for a person who is to vouch for it.
+pub(crate) fn spelled_out(text: &str) -> String {
+    text.chars().map(|c| if is_hidden(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+fn is_hidden(character: char) -> bool {
+    acts(character)
+        || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
+        || matches!(character, '\u{fe00}'..='\u{fe0f}' | '\u{e0000}'..='\u{e01ef}')
+}
+
 /// `text` as a person reads it: with plain line breaks, and without the characters that a model would see and they not.
 pub(crate) fn visible(text: &str) -> String {
-    let hidden = |character: char| {
-        acts(character)
-            || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}')
-            || matches!(character, '\u{fe00}'..='\u{fe0f}' | '\u{e0000}'..='\u{e01ef}')
-    };
-    text.replace("\r\n", "\n").replace(['\r', '\u{85}', '\u{2028}', '\u{2029}'], "\n").replace(hidden, "")
+    text.replace("\r\n", "\n").replace(['\r', '\u{85}', '\u{2028}', '\u{2029}'], "\n").replace(is_hidden, "")
 }
 
 /// A fresh random word, for a nonce, a name or a made-up key.

@@ -30,6 +30,11 @@ impl Checkout {
         let changes = store.changes(&self.start_tree(), &tree)?;
         Ok(Candidate { checkout: self.clone(), store, files, tree, changes, dropped })
     }
+
+    /// Writes the patch from the base to a tree that was [proposed](Candidate::propose) earlier.
+    pub fn write_patch(&self, git: &Git, tree: &str, out: &mut impl Write) -> Result<()> {
+        write_patch(&self.store(git), &self.base_tree(), tree, out)
+    }
 }
 
 impl Candidate {

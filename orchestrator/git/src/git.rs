@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use skep_runner::{Command, Runner};
 
+use crate::remote::Login;
+
 /// The variables that reach git, its credential helpers, ssh and the signing program when git acts for the operator.
 /// `GIT_CONFIG_KEY_<n>` and `GIT_CONFIG_VALUE_<n>` do too.
 #[rustfmt::skip]
@@ -40,6 +42,7 @@ const LISTING_LIMIT: usize = 1 << 30;
 #[derive(Clone)]
 pub struct Git {
     variables: BTreeMap<OsString, OsString>,
+    pub(crate) login: Option<Login>,
 }
 
 impl Git {
@@ -55,7 +58,10 @@ impl Git {
 
     /// Takes exactly these variables. git is looked up in their `PATH`.
     pub fn from_vars(variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>) -> Self {
-        Self { variables: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect() }
+        Self {
+            variables: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            login: None,
+        }
     }
 
     /// Adds a variable, such as one that the operator's credential helper reads.
@@ -63,6 +69,13 @@ impl Git {
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.variables.insert(name.into(), value.into());
         self
+    }
+
+    /// Has git log in with these at `origin`, such as `https://github.com`, in place of the operator's credentials.
+    #[must_use]
+    pub fn logging_in(self, origin: &str, user: &str, password: &str) -> Self {
+        let login = Login { origin: origin.to_owned(), user: user.to_owned(), password: Some(password.to_owned()) };
+        Self { login: Some(login), ..self }
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {

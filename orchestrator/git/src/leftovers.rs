@@ -14,7 +14,7 @@ use crate::error::{Context, ErrorKind, Result};
 use crate::folder::{Folder, Found, as_path, split};
 use crate::ignore::{Ignores, MAX_IGNORE_BYTES};
 use crate::manifest::{self, Manifest, Stamp};
-use crate::rules::file_name;
+use crate::rules::{file_name, folders};
 use crate::text::shown;
 use crate::tree::{LINK, below};
 
@@ -27,7 +27,8 @@ const MAX_DEPTH: usize = 256;
 pub struct Saved {
     /// The size of all that it copied.
     pub bytes: u64,
-    /// The paths that are new or changed, and that git does not ignore; escaped to be safe to show.
+    /// The paths that are new or changed, and that git does not ignore; escaped to be safe to show. A new folder stands
+    /// for all in it.
     pub left_out: Vec<String>,
 }
 
@@ -88,6 +89,10 @@ impl Search {
         self.ignores.push(prefix, rules).map_err(refusal)
     }
 
+    fn is_known(&self, path: &[u8]) -> bool {
+        self.manifest.contains_key(path) || below(&self.manifest, path).next().is_some()
+    }
+
     /// `prefix` is empty or ends in a slash.
     fn folder(&mut self, folder: &Folder, prefix: &[u8], in_ignored: bool) -> Result<()> {
         match folder.read(b".gitignore", MAX_IGNORE_BYTES as u64)? {
@@ -100,17 +105,17 @@ impl Search {
             let stat =
                 rustix::fs::statat(&folder.0, &name[..], AtFlags::SYMLINK_NOFOLLOW).cannot("read", as_path(&path))?;
             let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
-            let is_known = self.manifest.contains_key(&path) || below(&self.manifest, &path).next().is_some();
             let ignored = in_ignored || self.ignores.ignores(&path, is_folder);
             if path == b".git" {
                 continue;
-            } else if ignored && !is_known {
+            } else if ignored && !self.is_known(&path) {
                 let to = self.to.create_folders(split(&path).0, |_| ());
                 to.and_then(|to| self.copier.entry(folder, &to, &name, depth)).cannot("keep", as_path(&path))?;
             } else if let Some(inner) = folder.folder(&name).cannot("open", as_path(&path))? {
                 self.folder(&inner, &[&path[..], b"/"].concat(), ignored)?;
             } else if self.manifest.get(&path).is_none_or(|tracked| tracked.stamp != Some(Stamp::of(&stat))) {
-                self.left_out.push(shown(&path));
+                let top = shown(folders(&path).find(|folder| !self.is_known(folder)).unwrap_or(&path));
+                self.left_out.extend((self.left_out.last() != Some(&top)).then_some(top));
             }
         }
         self.ignores.pop();
@@ -177,4 +182,35 @@ fn unless_there<T>(created: rustix::io::Result<T>) -> io::Result<Option<T>> {
 fn times(stat: &Stat) -> Timestamps {
     let time = Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ };
     Timestamps { last_access: time, last_modification: time }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_follows_no_link_replaces_nothing_and_is_bounded() {
+        let top = tempfile::tempdir().unwrap();
+        let path = |name: &str| top.path().join(name);
+        for name in ["from/folder/file", "from/file", "from/kept", "to/kept", "outside/file"] {
+            fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+            fs::write(path(name), name).unwrap();
+        }
+        for (target, link) in [("outside", "from/link"), ("outside/file", "to/file"), ("outside", "to/folder")] {
+            symlink(path(target), path(link)).unwrap();
+        }
+        fs::write(path("from/folder/new"), "").unwrap();
+        rustix::fs::mkfifoat(rustix::fs::CWD, path("from/pipe"), Mode::RWXU).unwrap();
+        let [from, to] = ["from", "to"].map(|name| Folder::open(&path(name)).unwrap());
+        Copier { bytes: 0, max_bytes: u64::MAX }.folder(&from, &to, 0).unwrap();
+
+        assert_eq!(
+            ["outside/file", "to/kept"].map(|name| fs::read_to_string(path(name)).unwrap()),
+            ["outside/file", "to/kept"]
+        );
+        assert!(path("to/link").is_symlink() && !path("outside/new").exists() && !path("to/pipe").exists());
+        assert!(Copier { bytes: 0, max_bytes: 5 }.folder(&from, &to, 0).is_err());
+    }
 }

@@ -2,7 +2,7 @@
 //! from what it leaves there to a patch, the user's checkout or a pushed branch.
 //!
 //! ```
-//! use skep_git::{Git, Message, Published, Rules, Source};
+//! use skep_git::{Git, Message, Rules, Source};
 //!
 //! # let scratch = tempfile::tempdir()?;
 //! # let [repository, cache, colony] = ["repository", "cache", "colony"].map(|name| scratch.path().join(name));
@@ -19,18 +19,22 @@
 //! let candidate = checkout.read(&git)?;
 //! assert_eq!(candidate.changes()[0].to_string(), "A README.md");
 //! assert_eq!(candidate.dropped()[0].to_string(), ".env (masked)");
-//! let published = candidate.publish("amber", &Message::new("Add a README"))?;
-//! assert!(matches!(published, Published::Pushed(pushed) if pushed.branch == "skep/amber"));
+//! let commit = candidate.propose()?.commit(&Message::new("Add a README"), "")?;
+//! assert_eq!(checkout.destination(&git)?.push(&commit, "amber")?.branch, "skep/amber");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! git never runs in a colony's worktree, and only reads in the user's repository. It writes in bare repositories that
 //! skep owns, where it finds no hook, filter or attribute.
 
+mod additions;
 mod apply;
+mod audit;
 mod candidate;
 mod checkout;
 mod convert;
+mod derive;
+mod destination;
 mod dirty;
 mod error;
 mod folder;
@@ -38,6 +42,7 @@ mod git;
 mod history;
 mod ignore;
 mod index;
+mod leftovers;
 mod manifest;
 mod merge;
 mod message;
@@ -56,14 +61,19 @@ mod tree;
 mod view;
 mod walk;
 
+pub use additions::Addition;
 pub use apply::Applied;
+pub use audit::Mirror;
 pub use candidate::Candidate;
 pub use checkout::{Checkout, Share};
+pub use destination::{Destination, repository_name};
 pub use error::{Error, ErrorKind, Fault};
 pub use git::{Git, OPERATOR_VARIABLES};
-pub use message::Message;
-pub use publish::{Proposal, Published};
-pub use push::{Commit, Pushed, Readiness};
+pub use leftovers::Saved;
+pub use merge::CONFLICT_MARKER;
+pub use message::{Message, read_output};
+pub use publish::Proposal;
+pub use push::{Commit, Pushed, Readiness, branch_of};
 pub use rules::{Dropped, Reason, Rules};
 pub use source::Source;
 pub use tree::{Change, ChangeKind};

@@ -15,7 +15,12 @@ pub(crate) struct Merge {
     pub edits: BTreeMap<Vec<u8>, Option<Blob>>,
     /// Each path that does not merge, with the reason.
     pub conflicts: Vec<String>,
+    /// For those paths, the file with conflict markers, or else the colony's side.
+    pub unmerged: BTreeMap<Vec<u8>, Option<Blob>>,
 }
+
+/// The line that opens a conflict in a file.
+pub const CONFLICT_MARKER: &str = "<<<<<<< the new base";
 
 /// Merges `changes` into the files that `other` gives, in git's stored form. It is told the entry that the path had.
 pub(crate) fn merge(
@@ -29,6 +34,7 @@ pub(crate) fn merge(
             entry.as_ref().map(|entry| Ok(Blob { mode: entry.mode, data: reader.get(&entry.id)? })).transpose()
         };
         let (old, new) = (load(&change.old)?, load(&change.new)?);
+        let mut unmerged = new.clone();
         let mut current = |path, was| -> Result<Result<Option<Blob>, &str>> {
             Ok(match other(path, was)? {
                 Found::Blob(file) => Ok(Some(file)),
@@ -46,13 +52,16 @@ pub(crate) fn merge(
                 if renamed && at_old.is_some() {
                     merge.edits.insert(change.old_path.clone(), None);
                 }
-                three_way(store, old, at_old.or(at_new.clone()), new)?
+                three_way(store, old, at_old.or(at_new.clone()), new, &mut unmerged)?
                     .map(|merged| (merged != at_new).then_some(merged))
             }
         };
         match outcome {
             Ok(edit) => merge.edits.extend(edit.map(|file| (change.new_path.clone(), file))),
-            Err(why) => merge.conflicts.push(format!("{}: {why}", shown(&change.new_path))),
+            Err(why) => {
+                merge.conflicts.push(format!("{}: {why}", shown(&change.new_path)));
+                merge.unmerged.insert(change.new_path.clone(), unmerged);
+            }
         }
     }
     Ok(merge)
@@ -63,6 +72,7 @@ fn three_way(
     old: Option<Blob>,
     yours: Option<Blob>,
     new: Option<Blob>,
+    unmerged: &mut Option<Blob>,
 ) -> Result<Result<Option<Blob>, &'static str>> {
     if yours == old || yours == new {
         return Ok(Ok(new));
@@ -81,11 +91,20 @@ fn three_way(
         return Ok(Ok(Some(Blob { mode, data: if new.data == old.data { yours.data } else { new.data } })));
     }
     let files = [store.temporary(&yours.data)?, store.temporary(&old.data)?, store.temporary(&new.data)?];
-    let merged =
-        store.git("merge-file").args(["--stdout", "--quiet"]).args(files.iter().map(|file| file.path())).output()?;
+    let labels =
+        [CONFLICT_MARKER.trim_start_matches(['<', ' ']), "the old base", "this branch"].map(|name| ["-L", name]);
+    let merged = store
+        .git("merge-file")
+        .args(["--stdout", "--quiet"])
+        .args(labels.as_flattened())
+        .args(files.iter().map(|file| file.path()))
+        .output()?;
     Ok(match merged.status.code() {
         Some(0) => Ok(Some(Blob { mode, data: merged.stdout })),
-        Some(1..=127) => Err("you and the colony changed the same lines"),
+        Some(1..=127) => {
+            *unmerged = Some(Blob { mode, data: merged.stdout });
+            Err("you and the colony changed the same lines")
+        }
         _ => Err("you and the colony both changed it, and it is not text"),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::folder::{Folder, Found};
 use crate::tree::LINK;
 
@@ -26,21 +26,17 @@ impl Message {
             .unwrap_or_else(|| Self { title: "Changes from a skep colony".to_owned(), body: String::new() })
     }
 
-    /// Reads `pr.md` in the colony's out folder. `None` if there is none, or if it has no text.
-    pub fn read(out: &Path) -> Result<Option<Self>> {
-        let why = match Folder::open(out)?.read(b"pr.md", MAX_BYTES)? {
-            Found::Nothing => return Ok(None),
-            Found::Blob(file) if file.mode != LINK => return Ok(Self::parse(&crate::text::decode(&file.data))),
-            Found::Blob(_) => "a symlink".to_owned(),
-            Found::Folder => "a folder".to_owned(),
-            Found::Special => "a FIFO, socket or device".to_owned(),
-            Found::TooLarge => "too large".to_owned(),
-        };
-        Err(ErrorKind::Unacceptable.because(format!(
-            "the colony's pr.md is {why}: it must be a regular file of at most {} KiB. Replace or remove {}, then publish again",
-            MAX_BYTES >> 10,
-            out.join("pr.md").display()
-        )))
+    /// Reads the file `name`, such as `pr.md`, in a colony's out folder. `None` if there is none, or if it has no text.
+    pub fn read(out: &Path, name: &str) -> Result<Option<Self>> {
+        Ok(read_output(out, name)?.and_then(|text| Self::parse(&text)))
+    }
+
+    /// The paths, from `out`, of up to `limit` entries of its folder `folder`. No link is followed.
+    pub fn names_in(out: &Path, folder: &str, limit: usize) -> Result<Vec<String>> {
+        let found =
+            Folder::open(out)?.folder(folder.as_bytes()).and_then(|found| found.map(|at| at.names(limit)).transpose());
+        let names = found.cannot("list", out.join(folder))?.unwrap_or_default();
+        Ok(names.iter().filter_map(|name| Some(format!("{folder}/{}", str::from_utf8(name).ok()?))).collect())
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -72,4 +68,21 @@ impl Message {
     pub(crate) fn text(&self) -> String {
         format!("{}\n\n{}", self.title, self.body).trim_end().to_owned() + "\n"
     }
+}
+
+/// The text of the file `name` in a colony's out folder, if there is one. No link is followed.
+pub fn read_output(out: &Path, name: &str) -> Result<Option<String>> {
+    let why = match Folder::open(out)?.read(name.as_bytes(), MAX_BYTES)? {
+        Found::Nothing => return Ok(None),
+        Found::Blob(file) if file.mode != LINK => return Ok(Some(crate::text::decode(&file.data))),
+        Found::Blob(_) => "a symlink".to_owned(),
+        Found::Folder => "a folder".to_owned(),
+        Found::Special => "a FIFO, socket or device".to_owned(),
+        Found::TooLarge => "too large".to_owned(),
+    };
+    Err(ErrorKind::Unacceptable.because(format!(
+            "the colony's {name} is {why}: it must be a regular file of at most {} KiB. Replace or remove {}, then publish again",
+            MAX_BYTES >> 10,
+            out.join(name).display()
+        )))
 }

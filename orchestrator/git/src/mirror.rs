@@ -1,6 +1,6 @@
 //! skep's own copy of a repository that was named by URL.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use crate::error::{ErrorKind, Result};
@@ -14,7 +14,7 @@ use crate::tree::{Format, key};
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Brings the branches, tags and HEAD of `given` into `cache`, and returns the bare repository that holds them.
-pub(crate) fn update(git: &Git, given: &Remote, cache: &Path) -> Result<PathBuf> {
+pub(crate) fn update(git: &Git, given: &Remote, cache: &Path) -> Result<Store> {
     let url = given.url();
     if url.contains(char::is_control) || url.starts_with('-') {
         return Err(ErrorKind::Invalid.because(format!("{url:?} is not a repository's URL")));
@@ -58,5 +58,5 @@ pub(crate) fn update(git: &Git, given: &Remote, cache: &Path) -> Result<PathBuf>
     if detached.is_some() {
         create_git_dir(&store.dir, format, "ref: refs/detached", &config)?;
     }
-    Ok(store.dir)
+    Ok(Store { format, ..store })
 }

@@ -89,7 +89,8 @@ impl Operator {
             settings.extend(value.map(|value| setting(format!("remote.{REMOTE}.{name}"), value)));
         }
         settings.extend_from_slice(extra);
-        let Some(login) = remote.login() else { return self.command(store, subcommand, &settings) };
+        let forges = self.git.login.as_ref().filter(|login| url.starts_with(&format!("{}/", login.origin)));
+        let Some(login) = forges.or(remote.login()) else { return self.command(store, subcommand, &settings) };
         // A login from the URL goes by a helper, for that origin alone. In the URL it would be in the argv of git's
         // transport; and the operator's own helpers are set aside, or they would store the password.
         let (helper, password) = (format!("credential.{}.helper", login.origin), login.password.as_deref());

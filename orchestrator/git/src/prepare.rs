@@ -16,7 +16,6 @@ use crate::folder::{Folder, as_path, split};
 use crate::history::Hidden;
 use crate::index::{self, State};
 use crate::manifest::{self, Manifest, Stamp, Tracked};
-use crate::remote::Remote;
 use crate::rules::{Dropped, Mask, Reason, Rules, git_refuses};
 use crate::source::Source;
 use crate::store::{Store, create_git_dir, create_private, link};
@@ -83,14 +82,13 @@ impl Source {
             }
         }
         manifest::save(&manifest, &store.dir.join(MANIFEST))?;
-        let remote = Remote::for_push(&self.operator).map(|remote| remote.url().to_owned());
         Ok(Checkout {
             version: Version,
             folder: folder.to_owned(),
             source: self.name.clone(),
             top: self.top.clone(),
             git_dir: self.git_dir.clone(),
-            remote: remote.unwrap_or_else(|| self.name.clone()),
+            remote: self.destination(),
             format: self.format,
             base: self.base.clone(),
             branch: self.branch.clone(),

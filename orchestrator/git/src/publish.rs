@@ -11,7 +11,7 @@ use crate::git::setting;
 use crate::merge::merge;
 use crate::message::Message;
 use crate::operator::Operator;
-use crate::push::{Commit, PUSHED, Pushed};
+use crate::push::{Commit, PUSHED};
 use crate::rules::folders;
 use crate::store::Store;
 use crate::text::{listed, shown};
@@ -20,37 +20,29 @@ use crate::tree::{Blob, Change, Entry, Id, below, key};
 /// Time for a touch on a security key; a signer that waits for anything else is stopped.
 const SIGN_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The result of [`Candidate::publish`].
-#[derive(Clone, Debug)]
-pub enum Published {
-    /// There was nothing to commit, and nothing was pushed.
-    NoChanges,
-    /// The branch is on the remote.
-    Pushed(Pushed),
-}
-
-/// The tree that would be committed on the base. It changes no denied path.
+/// The tree that would be committed on the base.
 #[derive(Debug)]
 pub struct Proposal {
-    checkout: Checkout,
-    store: Store,
+    pub(crate) checkout: Checkout,
+    pub(crate) store: Store,
     tree: Id,
-    changes: Vec<Change>,
+    pub(crate) changes: Vec<Change>,
+}
+
+impl Checkout {
+    /// Each change comes with the words that say where it was made.
+    pub(crate) fn refuse_denied<'a>(&self, changes: impl Iterator<Item = (&'a str, &'a Change)>) -> Result<()> {
+        let denied = changes.filter(|(_, change)| change.paths().iter().any(|path| self.rules.denies(path)));
+        let denied: Vec<_> = denied.map(|(place, change)| format!("{change}{place}")).collect();
+        let refusal = || ErrorKind::Denied.because(format!("a denied path was changed:{}", listed(&denied)));
+        denied.is_empty().then_some(()).ok_or_else(refusal)
+    }
 }
 
 impl Candidate {
-    /// [Proposes](Self::propose), [commits](Proposal::commit) and [pushes](Commit::push) as `skep/<colony>`.
-    pub fn publish(&self, colony: &str, message: &Message) -> Result<Published> {
-        self.checkout.branch_for(colony)?;
-        match self.propose()? {
-            Some(proposal) => proposal.commit(message)?.push(colony).map(Published::Pushed),
-            None => Ok(Published::NoChanges),
-        }
-    }
-
-    /// The base with the colony's own changes, or `None` if that is just the base. Uncommitted changes that the colony
+    /// The base with the colony's own changes, of which there may be none. Uncommitted changes that the colony
     /// started with are left out, and it is a conflict if its work cannot be told apart from them.
-    pub fn propose(&self) -> Result<Option<Proposal>> {
+    pub fn propose(&self) -> Result<Proposal> {
         let (checkout, store) = (self.checkout.clone(), self.store.clone());
         let (tree, changes) = if checkout.is_dirty() {
             let tree = self.on_clean_base()?;
@@ -58,16 +50,7 @@ impl Candidate {
         } else {
             (self.tree.clone(), self.changes.clone())
         };
-        let denied: Vec<_> =
-            changes.iter().filter(|change| change.paths().iter().any(|path| checkout.rules.denies(path))).collect();
-        if !denied.is_empty() {
-            return Err(ErrorKind::Denied.because(format!(
-                "nothing was published, because the colony changed a denied path:{}\nThe work is kept: read it with `skep \
-                 diff`, and take it with `skep apply` if you want it",
-                listed(&denied)
-            )));
-        }
-        Ok((!changes.is_empty()).then_some(Proposal { checkout, store, tree, changes }))
+        Ok(Proposal { checkout, store, tree, changes })
     }
 
     fn on_clean_base(&self) -> Result<Id> {
@@ -114,40 +97,52 @@ impl Proposal {
         &self.changes
     }
 
+    /// Where it would be pushed.
+    pub fn destination(&self) -> Result<crate::Destination> {
+        self.checkout.destination(&self.store.git)
+    }
+
     /// Like [`Candidate::write_patch`], against the base.
     pub fn write_patch(&self, out: &mut impl Write) -> Result<()> {
         write_patch(&self.store, &self.checkout.base_tree(), &self.tree, out)
     }
 
-    /// Commits the tree in skep's store, as the operator and signed if they sign. The same tree and message give the
-    /// same commit again. Once a commit has been pushed, a different tree is committed on top of that one.
-    pub fn commit(&self, message: &Message) -> Result<Commit> {
-        let (store, operator) = (&self.store, self.checkout.operator(&self.store.git)?);
-        let pushed = store.resolve(PUSHED)?;
-        let id = match pushed {
-            Some(pushed) if store.resolve(&format!("{pushed}^{{tree}}"))?.as_ref() == Some(&self.tree) => pushed,
-            _ => self.commit_once(&operator, pushed.as_deref().or(self.checkout.base()), message)?,
-        };
-        Ok(Commit {
-            checkout: self.checkout.clone(),
-            store: store.clone(),
-            operator,
-            id,
-            changes: self.changes.clone(),
-        })
+    /// Fails with [`ErrorKind::Denied`] if it adds, changes, deletes or renames a denied path.
+    pub fn check_paths(&self) -> Result<()> {
+        self.checkout.refuse_denied(self.changes.iter().map(|change| ("", change)))
     }
 
-    fn commit_once(&self, operator: &Operator, parent: Option<&str>, message: &Message) -> Result<Id> {
+    /// Commits the tree in skep's store, as the operator and signed if they sign, with `trailers` after the message. The
+    /// same tree and message give the same commit again, whatever the trailers. Once a commit has been pushed, the next
+    /// goes on top of it, as a merge if the base has moved.
+    pub fn commit(&self, message: &Message, trailers: &str) -> Result<Commit> {
+        self.check_paths()?;
+        let (store, operator) = (&self.store, self.checkout.operator(&self.store.git)?);
+        let mut parents = Vec::from_iter(store.resolve(PUSHED)?);
+        if let Some(base) = &self.checkout.base
+            && !parents.first().map_or(Ok(false), |pushed| store.reaches(pushed, base))?
+        {
+            parents.push(base.clone());
+        }
+        let id = match &parents[..] {
+            [last] if store.resolve(&format!("{last}^{{tree}}"))?.as_ref() == Some(&self.tree) => last.clone(),
+            _ => self.commit_once(&operator, &parents, message, trailers)?,
+        };
+        Ok(Commit { checkout: self.checkout.clone(), id, changes: self.changes.clone() })
+    }
+
+    fn commit_once(&self, operator: &Operator, parents: &[Id], message: &Message, trailers: &str) -> Result<Id> {
         // With these in the name, a commit that a remote refused for its author or signature is made anew once the
         // operator has corrected them.
         let about_author =
             |key: &str| ["user.", "author.", "committer.", "gpg.", "commit."].iter().any(|p| key.starts_with(p));
         let author: Vec<_> = operator.all().filter(|(key, _)| about_author(key)).collect();
-        let name = format!("refs/skep/commits/{}", key(&(parent, &self.tree, message.text(), author)));
+        let name = format!("refs/skep/commits/{}", key(&(parents, &self.tree, message.text(), author)));
         if let Some(id) = self.store.resolve(&name)? {
             return Ok(id);
         }
-        let id = commit_tree(operator, &self.store, &self.tree, parent, message)?;
+        let text = format!("{}\n{trailers}", message.text()).trim_end().to_owned() + "\n";
+        let id = commit_tree(operator, &self.store, &self.tree, parents, &text)?;
         // This only creates the ref, so of two publishers at once the first one's commit stands.
         match self.store.git("update-ref").args([&name, &id, ""]).run() {
             Ok(_) => Ok(id),
@@ -156,13 +151,7 @@ impl Proposal {
     }
 }
 
-pub(crate) fn commit_tree(
-    operator: &Operator,
-    store: &Store,
-    tree: &str,
-    parent: Option<&str>,
-    message: &Message,
-) -> Result<Id> {
+pub(crate) fn commit_tree(operator: &Operator, store: &Store, tree: &str, parents: &[Id], message: &str) -> Result<Id> {
     let mut settings = vec![setting("i18n.commitEncoding", "UTF-8")];
     // git prefers `author.*`, `committer.*` and its variables to these.
     let email = operator.git.variable("EMAIL").map_or("skep@localhost".into(), |email| email.to_string_lossy());
@@ -171,7 +160,7 @@ pub(crate) fn commit_tree(
     }
     let signs = operator.is_on("commit.gpgsign");
     let command = operator.command(store, "commit-tree", &settings).args(signs.then_some("--gpg-sign"));
-    let command = command.args(parent.into_iter().flat_map(|parent| ["-p", parent])).arg(tree).stdin(message.text());
+    let command = command.args(parents.iter().flat_map(|parent| ["-p", parent])).arg(tree).stdin(message);
     match command.timeout(SIGN_TIMEOUT).run() {
         Ok(output) => Ok(output.text()),
         Err(cause) if signs => Err(ErrorKind::Setup.because(format!(

@@ -6,9 +6,9 @@ use skep_runner::Command;
 
 use crate::checkout::Checkout;
 use crate::convert::{Attributes, LineEndings, Pointer};
+use crate::destination::Destination;
 use crate::error::{ErrorKind, Result};
 use crate::git::{Git, setting};
-use crate::message::Message;
 use crate::mirror::CONNECT_TIMEOUT;
 use crate::operator::{Operator, REMOTE};
 use crate::publish::commit_tree;
@@ -24,10 +24,9 @@ pub(crate) const PUSHED: &str = "refs/skep/pushed";
 const PUSH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// A commit in skep's store, ready to be pushed.
+#[derive(Debug)]
 pub struct Commit {
     pub(crate) checkout: Checkout,
-    pub(crate) store: Store,
-    pub(crate) operator: Operator,
     pub(crate) id: Id,
     pub(crate) changes: Vec<Change>,
 }
@@ -81,13 +80,12 @@ impl Checkout {
     /// that is thrown away, and has the remote accept a login for a push. It changes nothing on the remote, so it cannot
     /// tell what the remote's hooks will say.
     pub fn check_publish(&self, git: &Git, colony: &str) -> Result<Readiness> {
-        let (branch, store, operator) = (self.branch_for(colony)?, self.store(git), self.operator(git)?);
-        let remote = self.destination(&operator);
-        let parent = store.resolve(PUSHED)?.or(self.base.clone());
-        let trial = commit_tree(&operator, &store, &self.base_tree(), parent.as_deref(), &Message::new("Trial"))?;
+        let (branch, destination) = (self.branch_for(colony)?, self.destination(git)?);
+        let Destination { store, operator, remote, .. } = &destination;
+        let parents = Vec::from_iter(store.resolve(PUSHED)?.or(self.base.clone()));
+        let trial = commit_tree(operator, store, &self.base_tree(), &parents, "Trial\n")?;
         let cannot_push = |why: String| ErrorKind::Setup.because(format!("cannot push to {}: {why}", remote.url()));
-        let dry_run =
-            push(&operator, &store, &remote, &trial, &branch, false).arg("--dry-run").timeout(CONNECT_TIMEOUT);
+        let dry_run = push(operator, store, remote, &trial, &branch, false).arg("--dry-run").timeout(CONNECT_TIMEOUT);
         dry_run.run().map_err(|cause| {
             cannot_push(format!(
                 "check that `git push` works there without a prompt, by an SSH agent or a credential helper.\n{cause}"
@@ -100,37 +98,14 @@ impl Checkout {
             let why = format!("it cannot be written ({}). In the lab, share it with `skep lab --rw`", cause.kind());
             return Err(cannot_push(why));
         }
-        let unpushed = self.unpushed(&operator, &store, &remote)?;
+        let unpushed = destination.unpushed()?;
         Ok(Readiness { remote: remote.url().to_owned(), branch, unpushed, dirty: self.is_dirty() })
     }
 
-    fn unpushed(&self, operator: &Operator, store: &Store, remote: &Remote) -> Result<Vec<Id>> {
-        let Some(base) = self.base.as_ref().filter(|_| remote.url() != self.source) else { return Ok(Vec::new()) };
-        let list = operator.dial(store, "ls-remote", remote, &[]).args(["--heads", "--tags", REMOTE]);
-        let tips = list.timeout(CONNECT_TIMEOUT).run().ok().map(|output| output.text());
-        // The user's repository knows more of the remote's commits than the store does. Its remote-tracking branches
-        // stand in for tips that have moved on since the last fetch.
-        let command = match self.users_folder() {
-            Some(folder) => operator.git.as_operator(folder, "rev-list", &[]).env("GIT_DIR", &self.git_dir),
-            None => store.git("rev-list"),
-        };
-        let tracking = if tips.as_deref() == Some("") { &[][..] } else { &["--not", "--remotes=origin"] };
-        let tips = lines("^", tips.iter().flat_map(|tips| tips.lines()).filter_map(|line| line.split('\t').next()));
-        let output = command.args(["--ignore-missing", "--stdin", base]).args(tracking).stdin(tips).run()?;
-        Ok(output.text().lines().map(str::to_owned).collect())
-    }
-
-    fn destination(&self, operator: &Operator) -> Remote {
-        match self.users_folder() {
-            Some(_) => Remote::for_push(operator).unwrap_or_else(|| Remote::parse(&self.source)),
-            None => Remote::parse(&self.remote),
-        }
-    }
-
     pub(crate) fn branch_for(&self, colony: &str) -> Result<String> {
-        let branch = format!("skep/{colony}");
+        let branch = branch_of(colony);
         let plain = colony.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        if !plain || gix_validate::reference::name(format!("refs/heads/{branch}").as_str().into()).is_err() {
+        if !plain || check_branch(&branch).is_err() {
             return Err(
                 ErrorKind::Invalid.because(format!("{colony:?} cannot name a branch; use letters, digits, - and _"))
             );
@@ -142,26 +117,39 @@ impl Checkout {
     }
 }
 
+/// The branch that a colony's work goes to.
+pub fn branch_of(colony: &str) -> String {
+    format!("skep/{colony}")
+}
+
+/// Returns the branch's ref.
+pub(crate) fn check_branch(branch: &str) -> Result<String> {
+    let name = format!("refs/heads/{branch}");
+    match gix_validate::reference::name(name.as_str().into()) {
+        Ok(_) => Ok(name),
+        Err(_) => Err(ErrorKind::Invalid.because(format!("{branch:?} is not the name of a branch"))),
+    }
+}
+
 impl Commit {
     /// The commit's id.
     pub fn id(&self) -> &str {
         &self.id
     }
+}
 
-    /// Pushes it as `skep/<colony>` to `origin`, or to the user's repository if that has none. It is never forced.
-    pub fn push(&self, colony: &str) -> Result<Pushed> {
-        let (branch, remote) = (self.checkout.branch_for(colony)?, self.checkout.destination(&self.operator));
+impl Destination {
+    /// Pushes `commit` as `skep/<colony>`. It is never forced.
+    pub fn push(&self, commit: &Commit, colony: &str) -> Result<Pushed> {
+        let (branch, remote) = (commit.checkout.branch_for(colony)?, &self.remote);
         let rejected = |why: String| {
             let url = remote.url();
-            ErrorKind::Rejected.because(format!(
-                "cannot push {branch} to {url}:\n{}\nThe work is kept; run `skep publish` to try again",
-                why.trim()
-            ))
+            ErrorKind::Rejected.because(format!("cannot push {branch} to {url}:\n{}", why.trim()))
         };
         // Of two pushes that create one branch at once, the remote would refuse the second.
         let _lock = lock(&self.store.dir.join("skep-pushing"))?;
-        self.upload_large_files(&remote).map_err(|cause| rejected(cause.to_string()))?;
-        let output = push(&self.operator, &self.store, &remote, &self.id, &branch, true).output();
+        self.upload_large_files(commit).map_err(|cause| rejected(cause.to_string()))?;
+        let output = push(&self.operator, &self.store, remote, &commit.id, &branch, true).output();
         let output = output.map_err(|cause| rejected(cause.to_string()))?;
         // Advice to pull does not apply, and a negotiation that fails only makes the push larger.
         let said = output
@@ -173,21 +161,21 @@ impl Commit {
             return Err(rejected(lines("", said)));
         }
         let remote_said = lines("", said.filter_map(|line| line.strip_prefix("remote: "))).trim().to_owned();
-        self.store.git("update-ref").args([PUSHED, &self.id]).run()?;
-        Ok(Pushed { remote: remote.url().to_owned(), branch, commit: self.id.clone(), remote_said })
+        self.mark_pushed(&commit.id)?;
+        Ok(Pushed { remote: remote.url().to_owned(), branch, commit: commit.id.clone(), remote_said })
     }
 
     /// Does for the colony's Git LFS files what the `pre-push` hook would.
-    fn upload_large_files(&self, remote: &Remote) -> Result<()> {
-        let lfs_dir = self.store.dir.join("lfs");
+    fn upload_large_files(&self, commit: &Commit) -> Result<()> {
+        let (lfs_dir, remote) = (self.store.dir.join("lfs"), &self.remote);
         if !lfs_dir.exists() {
             return Ok(());
         }
-        let base = self.checkout.base_files()?;
+        let base = commit.checkout.base_files()?;
         let attributes =
-            Attributes::of(&self.store, &base, self.changes.iter().map(|c| &c.new_path[..]), LineEndings::default())?;
+            Attributes::of(&self.store, &base, commit.changes.iter().map(|c| &c.new_path[..]), LineEndings::default())?;
         let (mut reader, mut oids) = (self.store.reader(), Vec::new());
-        for entry in self.changes.iter().filter(|c| attributes.is_lfs(&c.new_path)).filter_map(|c| c.new.as_ref()) {
+        for entry in commit.changes.iter().filter(|c| attributes.is_lfs(&c.new_path)).filter_map(|c| c.new.as_ref()) {
             oids.extend(Pointer::parse(&reader.get(&entry.id)?).filter(|p| p.open(&lfs_dir).is_some()).map(|p| p.oid));
         }
         if !oids.is_empty() && base.contains_key(&b".lfsconfig"[..]) && self.operator.get("lfs.url").is_none() {
@@ -202,12 +190,6 @@ impl Commit {
             upload.args(["push", "--object-id", REMOTE]).args(oids).timeout(PUSH_TIMEOUT).run()?;
         }
         Ok(())
-    }
-}
-
-impl std::fmt::Debug for Commit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Commit").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

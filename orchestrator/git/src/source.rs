@@ -33,6 +33,8 @@ pub struct Source {
     pub(crate) branch: Option<String>,
     pub(crate) operator: Operator,
     pub(crate) cache: PathBuf,
+    /// A colony's store that has objects of the base which the repository lacks.
+    pub(crate) lender: Option<PathBuf>,
     subfolder: PathBuf,
     base_is_named: bool,
 }
@@ -46,14 +48,28 @@ impl Source {
         match path.to_str().filter(|text| is_url(text) && !path.exists()).map(Remote::parse) {
             Some(remote) => {
                 let mirror = crate::mirror::update(git, &remote, &cache)?;
-                Self::open(git, &mirror, Some(remote.url()), base, cache)
+                Self::open(git, &mirror.dir, Some(remote.url()), base, cache)
             }
             None => Self::open(git, path, None, base, cache),
         }
     }
 
+    /// The repository at `folder`, with the objects of `store` too. Its base is the caller's to set.
+    pub(crate) fn borrowing(git: &Git, folder: &Path, store: &Path, cache: &Path) -> Result<Self> {
+        let cache = std::path::absolute(cache).cannot("find", cache)?.join("git");
+        let is_bare = !folder.join(".git").exists();
+        let source = Self::find(git, folder, is_bare.then_some(""), None, cache)?;
+        Ok(Self { lender: Some(store.to_owned()), ..source })
+    }
+
     /// With `url`, `path` is skep's mirror of it.
     fn open(git: &Git, path: &Path, url: Option<&str>, base: Option<&str>, cache: PathBuf) -> Result<Self> {
+        let mut source = Self::find(git, path, url, base, cache)?;
+        source.settle_base(base)?;
+        Ok(source)
+    }
+
+    fn find(git: &Git, path: &Path, url: Option<&str>, base: Option<&str>, cache: PathBuf) -> Result<Self> {
         let given = url.map_or_else(|| shown(path.as_os_str().as_encoded_bytes()), str::to_owned);
         let Some(mut folder) = path.canonicalize().ok().filter(|folder| folder.is_dir()) else {
             return Err(
@@ -90,7 +106,7 @@ impl Source {
         let (git_dir, subfolder) = (as_path(git_dir).to_owned(), as_path(prefix).components().collect::<PathBuf>());
         let top =
             folder.ancestors().nth(subfolder.iter().count()).filter(|_| in_checkout == b"true").map(Path::to_owned);
-        let mut source = Self {
+        Ok(Self {
             name: url.map_or_else(|| top.as_ref().unwrap_or(&git_dir).display().to_string(), str::to_owned),
             operator: Operator::read(git, top.as_ref().unwrap_or(&git_dir), &git_dir)?,
             common_dir: as_path(common_dir).to_owned(),
@@ -99,14 +115,13 @@ impl Source {
                 .then(|| String::from_utf8_lossy(commit).into_owned()),
             branch: None,
             base_is_named: base.is_some(),
+            lender: None,
             top,
             git_dir,
             format,
             cache,
             subfolder,
-        };
-        source.settle_base(base)?;
-        Ok(source)
+        })
     }
 
     /// Finds the base's branch, and tells an unknown base from a repository without commits.
@@ -169,9 +184,17 @@ impl Source {
         Remote::for_fetch(&self.operator, url).host_and_path()
     }
 
+    /// The path or URL that a push would go to, without any login.
+    pub fn destination(&self) -> String {
+        Remote::for_push(&self.operator).map_or_else(|| self.name.clone(), |remote| remote.url().to_owned())
+    }
+
     /// The file at `path`, from the top, in the base commit. It must be a regular file of at most 1 MiB.
     pub fn base_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let Some(base) = &self.base else { return Ok(None) };
+        if let Some(store) = &self.lender {
+            return self.file_in(|subcommand| self.operator.git.isolated(store, subcommand), base, path);
+        }
         if self.promisor().is_none() {
             return self.file_in(|subcommand| self.git(subcommand), base, path);
         }

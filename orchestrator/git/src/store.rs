@@ -37,6 +37,10 @@ impl Store {
         Ok(if output.status.code() == Some(1) { None } else { Some(output.success()?.text()) })
     }
 
+    pub fn reaches(&self, commit: &str, ancestor: &str) -> Result<bool> {
+        Ok(self.git("rev-list").args(["--max-count=1", ancestor, &format!("^{commit}")]).run()?.stdout.is_empty())
+    }
+
     pub fn temporary(&self, content: &[u8]) -> Result<NamedTempFile> {
         let mut file = NamedTempFile::new_in(&self.dir).cannot("write in", &self.dir)?;
         file.write_all(content).cannot("write in", &self.dir)?;

@@ -97,8 +97,9 @@ fn build(source: &Source, base: &str, rules: &Rules, views: &Path, shallow: &[u8
     // and its temporary files go here.
     let store = Store::create(&source.operator.git, scratch.path().join("git"), source.format)?;
     let folder = scratch.path().join("view");
-    let objects = source.common_dir.join("objects");
-    fs::write(store.dir.join("objects/info/alternates"), objects.as_os_str().as_encoded_bytes())
+    let objects = [&source.common_dir].into_iter().chain(&source.lender).map(|dir| dir.join("objects"));
+    let objects: Vec<_> = objects.map(|dir| dir.into_os_string().into_encoded_bytes()).collect();
+    fs::write(store.dir.join("objects/info/alternates"), objects.join(&b'\n'))
         .and_then(|()| if shallow.is_empty() { Ok(()) } else { fs::write(store.dir.join("shallow"), shallow) })
         .and_then(|()| fs::create_dir(&folder))
         .cannot("write in", views)?;

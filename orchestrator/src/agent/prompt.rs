@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use crate::config::Mode;
 use crate::error::{Error, Result};
 
 /// Linux passes a program 128 KiB in one variable.
@@ -13,6 +14,8 @@ pub(crate) const BRIEFING: &str = "\
 You are working unattended in a skep colony: a virtual machine with its own copy of the repository in /workspace.
 - git can read (status, diff, log) but cannot commit or push. Leave your changes in the files; skep commits them.
 - Write the commit message to /harness/out/pr.md: a title, a blank line, then what you changed and why.
+- To report a problem that is not part of your task, write /harness/out/findings/NAME.md in the same form; it may be \
+filed as an issue.
 - Keys in the environment are placeholders that work only on their own hosts. A 403 from skep means that a host is not \
 allowed: say so, and do not work around it.
 - If /harness/memory exists, read its notes first. To propose a short note for later work on this repository, write \
@@ -24,12 +27,20 @@ const ROLES: [&str; 11] =
 
 /// The user's own `words`, then each of the `untrusted` files in a container. `-` is standard input.
 pub(crate) fn compose(words: &str, untrusted: &[PathBuf]) -> Result<String> {
+    compose_with(words, &untrusted.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?, Mode::Hardened)
+}
+
+/// The user's own `words`, then texts from `outside`: each in a container, unless the mode trusts them.
+pub(crate) fn compose_with(words: &str, outside: &[String], mode: Mode) -> Result<String> {
     if words.trim().is_empty() {
         return Err(Error::usage("the task is empty; say what the agent is to do"));
     }
     let mut prompt = words.to_owned();
-    for path in untrusted {
-        prompt += &contain(&read(path)?, &crate::text::random_word()?);
+    for text in outside {
+        prompt += &match mode {
+            Mode::Greenfield => format!("\n\n{}", crate::text::visible(text)),
+            _ => contain(text, &crate::text::random_word()?),
+        };
     }
     if prompt.len() > MAX_PROMPT {
         return Err(Error::usage("the prompt is over 120 KiB; put the rest in a folder, and share it with --mount"));

@@ -102,7 +102,7 @@ pub(super) fn list(format: Format) -> Result<u8> {
     }
     let rows = records.into_iter().map(|record| {
         let repository = record.repository.as_deref().and_then(|name| name.rsplit('/').next()).unwrap_or("-");
-        let status = format!("{}{}", record.status, if record.publication.is_some() { ", published" } else { "" });
+        let status = format!("{}{}", record.status, record.stage.map(|stage| format!(", {stage}")).unwrap_or_default());
         [
             record.id.clone(),
             status,
@@ -136,6 +136,9 @@ pub(super) fn status(which: Which, format: Format) -> Result<u8> {
         ("question", question.map(|question| question.to_string())),
         ("models", models.map(|totals| totals.to_string())),
         ("repository", record.repository),
+        ("stage", record.stage.map(|stage| stage.to_string())),
+        ("note", record.stage_note),
+        ("pull", record.publication.as_ref().and_then(|done| done.pull_request.clone())),
         (
             "published",
             record.publication.map(|done| format!("{} ({:.12}) to {}", done.branch, done.commit, done.remote)),

@@ -23,7 +23,8 @@ pub(super) enum Args {
 pub(super) fn run(Args::Effective { colony, json }: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
     let config = colony.config(&folders)?;
-    let resolve = |place| crate::run::resolve(place, colony.base.as_deref(), &folders).map(|(_, subject)| subject);
+    let resolve =
+        |place| crate::run::resolve(place, colony.base.as_deref(), &folders, &config).map(|(_, subject)| subject);
     let subject = match &colony.repo {
         Some(place) => resolve(place)?,
         None if colony.no_repo => Default::default(),

@@ -67,6 +67,9 @@ pub(super) struct Resume {
     /// If it succeeds, commit its work and push the branch skep/<colony> [default: as before]
     #[arg(long)]
     publish: bool,
+    /// Give the agent the new comments on its pull request, and publish what it makes of them
+    #[arg(long)]
+    review: bool,
     /// Stop it after this long [default: as before]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
@@ -146,7 +149,10 @@ pub(super) fn resume(args: Resume, follow_up: Option<String>) -> Result<u8> {
         spec.settings.gateway.budget =
             budget.parse().map_err(|cause| Error::usage(format_args!("--budget: {cause}")))?;
     }
-    spec.publish |= args.publish;
+    spec.publish |= args.publish || args.review;
+    let comments = args.review.then(|| crate::publish::follow::review(&mut spec, &chosen.store)).transpose()?;
+    let follow_up =
+        [follow_up, comments].into_iter().flatten().reduce(|words, comments| format!("{words}\n\n{comments}"));
     spec.terminal = spec.terminal.map(|size| streams::terminal().unwrap_or(size));
     Attendant::new(Style { detach: args.detach, json: args.json, timings: false })?.resume(spec, follow_up)
 }

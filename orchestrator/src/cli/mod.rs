@@ -1,18 +1,22 @@
 //! The command line: one module per command. Exit codes are picked here and nowhere else.
 
+mod approve;
 mod bench;
 mod colonies;
 mod config;
 mod demo;
 mod doctor;
 mod gc;
-mod init;
 mod image;
+mod init;
 mod lab;
+mod ledger;
 mod live;
 mod login;
 mod manual;
 mod memory;
+mod merge;
+mod mode;
 mod proxy;
 mod redact;
 mod run;
@@ -69,8 +73,32 @@ enum Command {
     Diff(work::Diff),
     /// Bring a colony's work into your checkout
     Apply(work::Apply),
-    /// Commit a colony's work and push it as the branch skep/<colony>
+    /// Put a colony's work through the gates, push it as skep/<colony>, and on a forge open a pull request
     Publish(work::Publish),
+    /// Read what a colony would publish, and approve it with your own SSH key
+    Approve(approve::Approve),
+    /// Add, list and remove the people who may approve
+    #[command(subcommand)]
+    Approver(approve::Approver),
+    /// Merge a colony's pull request, if it meets every condition
+    Merge(merge::Merge),
+    /// Try once to merge each open pull request; `skep serve` does this every minute
+    Train,
+    /// Bring a colony's branch up to date with its base; the agent resolves conflicts
+    Update(merge::Follow),
+    /// Have a colony's agent fix the red CI of its pull request
+    Fix(merge::Follow),
+    /// Show, verify and reconcile the record of all that was published
+    #[command(subcommand)]
+    Ledger(ledger::Args),
+    /// Show or set how much skep may do without a person
+    Mode(mode::Args),
+    /// Block every external effect, also for processes that already run
+    Freeze {
+        /// End the freeze
+        #[arg(long)]
+        lift: bool,
+    },
     /// Stop a colony, and keep its work
     Stop {
         /// A colony's id, or the start of it
@@ -152,6 +180,15 @@ impl Command {
             Self::Diff(args) => work::diff(args),
             Self::Apply(args) => work::apply(args),
             Self::Publish(args) => work::publish(args),
+            Self::Approve(args) => approve::approve(args),
+            Self::Approver(args) => approve::approver(args),
+            Self::Merge(args) => merge::merge(args),
+            Self::Train => merge::train(),
+            Self::Update(args) => merge::update(args),
+            Self::Fix(args) => merge::fix(args),
+            Self::Ledger(args) => ledger::run(args),
+            Self::Mode(args) => mode::run(args),
+            Self::Freeze { lift } => mode::freeze(lift),
             Self::Stop { colony, format } => colonies::stop(&colony, format),
             Self::Rm(args) => gc::remove(args),
             Self::Gc(args) => gc::collect(args),

@@ -23,12 +23,15 @@ pub(super) struct Args {
     /// Add this file's text to the task, marked as someone else's; - is stdin
     #[arg(long, value_name = "FILE", requires = "task")]
     untrusted: Vec<PathBuf>,
+    /// Have the agent resolve this issue of the repository's forge [default agent: `colony.agent`]
+    #[arg(long, value_name = "URL|NUMBER", conflicts_with_all = ["command", "no_repo"])]
+    issue: Option<String>,
     #[command(flatten)]
     colony: ColonyFlags,
     /// Take uncommitted changes along
     #[arg(long, conflicts_with = "no_repo")]
     dirty: bool,
-    /// If the command succeeds, commit its work and push the branch skep/<colony>
+    /// If the command succeeds, push its work as skep/<colony>, and on a forge open a pull request
     #[arg(long, conflicts_with = "no_repo")]
     publish: bool,
     /// Print the colony's id once it runs, and leave it running
@@ -66,9 +69,15 @@ pub(super) struct ColonyFlags {
     /// The model that the agent asks for [default: the agent's own choice]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// The root image [default: base]
+    /// The root image: a name such as python:3.13, or the path of an OCI or `docker save` archive [default: base]
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
+    /// Start without running the set-up commands
+    #[arg(long)]
+    no_setup: bool,
+    /// Forward this port of the host's loopback to a server in the colony
+    #[arg(long, value_name = "PORT[:GUEST_PORT]")]
+    port: Vec<String>,
     /// The number of vCPUs [default: the host's, up to 4]
     #[arg(long, value_name = "N")]
     cpus: Option<String>,
@@ -97,8 +106,11 @@ pub(super) struct ColonyFlags {
 impl ColonyFlags {
     /// The user's config, with these flags as its last layer.
     pub(super) fn config(&self, folders: &Folders) -> Result<Config> {
+        let no_setup = self.no_setup.then(|| "true".to_owned());
         let layers: [(_, _, &[String]); _] = [
             ("colony.image", "--image", self.image.as_slice()),
+            ("setup.skip", "--no-setup", no_setup.as_slice()),
+            ("colony.ports", "--port", &self.port),
             ("colony.model", "--model", self.model.as_slice()),
             ("colony.cpus", "--cpus", self.cpus.as_slice()),
             ("colony.memory", "--memory", self.memory.as_slice()),
@@ -133,29 +145,38 @@ pub(super) fn run(args: Args) -> Result<u8> {
 fn start(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
     let config = args.colony.config(&folders)?;
-    let (work, terminal) = (work(&args)?, streams::terminal().filter(|_| !args.detach && !args.no_tty));
+    let (work, terminal) = (work(&args, &config)?, streams::terminal().filter(|_| !args.detach && !args.no_tty));
     let terminal = match work {
         Work::Agent { task: Some(_), .. } => None,
+        _ if args.issue.is_some() => None,
         Work::Agent { .. } if args.detach => Some(Terminal::USUAL),
         Work::Agent { .. } if terminal.is_none() => {
             return Err(Error::usage("an agent's own screen needs a terminal; give the agent a task instead"));
         }
         _ => terminal,
     };
+    let repository = match (args.colony.repo, &args.issue) {
+        (None, Some(issue)) => crate::run::issue::repository_for(issue, &folders)?,
+        (named, _) => named.unwrap_or_else(|| ".".into()),
+    };
     let order = Order {
-        repository: (!args.colony.no_repo).then(|| args.colony.repo.unwrap_or_else(|| ".".into())),
+        repository: (!args.colony.no_repo).then_some(repository),
         base: args.colony.base,
         dirty: args.dirty,
         work,
         terminal,
         publish: args.publish,
         hostile_guest: args.hostile_guest,
+        launcher: None,
+        issue: args.issue,
     };
     Attendant::new(Style { detach: args.detach, json: args.json, timings: args.timings })?.run(order, folders, &config)
 }
 
-fn work(args: &Args) -> Result<Work> {
-    match (args.agent.clone(), args.task.clone()) {
+fn work(args: &Args, config: &Config) -> Result<Work> {
+    let usual =
+        args.issue.as_ref().map(|_| config.for_subject(&Default::default())?.one("colony.agent")).transpose()?;
+    match (args.agent.clone().or(usual), args.task.clone()) {
         (Some(name), task) => {
             let prompt = task.as_ref().map(|task| prompt::compose(task, &args.untrusted)).transpose()?;
             Ok(Work::Agent { name, task, prompt: prompt.unwrap_or_default() })

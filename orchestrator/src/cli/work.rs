@@ -115,7 +115,12 @@ pub(super) fn apply(args: Apply) -> Result<u8> {
 
 pub(super) fn publish(args: Publish) -> Result<u8> {
     let chosen = Chosen::named(&args.colony)?;
-    publish::publish(&chosen.spec()?, &chosen.store, args.unclean, &mut text::say)?;
+    publish::publish(
+        &chosen.spec()?,
+        &chosen.store,
+        publish::Options { unclean: args.unclean, ..Default::default() },
+        &mut text::say,
+    )?;
     if args.format.json { chosen.report(args.format, "") } else { Ok(0) }
 }
 

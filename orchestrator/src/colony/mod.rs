@@ -1,5 +1,6 @@
 //! A colony as it is kept on disk: its folder, its spec and its record in the store.
 
+mod entries;
 mod journal;
 mod keeper;
 mod notes;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 
 use rustix::rand::{GetRandomFlags, getrandom};
 
+pub(crate) use self::entries::{Request, Stored};
 pub(crate) use self::journal::{Entry, Journal, Line};
 pub(crate) use self::keeper::{Keeper, LAB_VARIABLE, Process};
 pub(crate) use self::query::{Census, Filter, Show};

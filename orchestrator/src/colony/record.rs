@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Keeper;
 use crate::error::{Error, Result};
 
 /// See [`Status::may_become`] for the ways between them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Status {
     Queued,
@@ -43,6 +44,10 @@ pub(crate) enum Status {
     BudgetSpent,
     /// The command failed after the gateway refused a provider, a model or a tool.
     GatewayRefused,
+    /// It changed a denied path, so its work is not published.
+    Denied,
+    /// Its publishing waits for a person; the stage says for what.
+    NeedsHuman,
     /// The guest defeated a control. Its work is never published.
     Flagged,
     /// skep, the host or the guest's kernel failed.
@@ -74,8 +79,54 @@ impl fmt::Display for Status {
     }
 }
 
+/// How far the publishing of a colony's work has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Stage {
+    Denied,
+    /// A gate found a secret or hidden text.
+    Held,
+    /// A check or the review did not pass.
+    CheckFailed,
+    /// The commit, the push or the pull request waits for an approval.
+    NeedsApproval,
+    Pushed,
+    Open,
+    /// The pull request is open, and its merge waits for an approval.
+    OpenForApproval,
+    /// The forge does not hold what was granted.
+    Escalated,
+    Merged,
+    Closed,
+}
+
+impl Stage {
+    pub(crate) fn needs_person(self) -> bool {
+        self.status().is_some() || self == Self::OpenForApproval
+    }
+
+    pub(crate) fn is_before_push(self) -> bool {
+        matches!(self, Self::Denied | Self::Held | Self::CheckFailed | Self::NeedsApproval)
+    }
+
+    /// What the colony shows as, in place of how its command ended.
+    pub(super) fn status(self) -> Option<Status> {
+        match self {
+            Self::Denied => Some(Status::Denied),
+            Self::Held | Self::CheckFailed | Self::NeedsApproval | Self::Escalated => Some(Status::NeedsHuman),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(serde_json::json!(self).as_str().ok_or(fmt::Error)?)
+    }
+}
+
 /// One row of the store, and what `--json` prints for a colony.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Record {
     pub(crate) id: String,
     /// Seconds since the Unix epoch.
@@ -92,6 +143,15 @@ pub(crate) struct Record {
     /// Whether the guest acknowledged that it had written everything out before it was stopped.
     pub(crate) synced: bool,
     pub(crate) publication: Option<Publication>,
+    /// Its repository's origin as `host/owner/name`, or else its folder.
+    pub(crate) origin: Option<String>,
+    /// `token:NAME`, if an API token launched it.
+    pub(crate) launcher: Option<String>,
+    /// The colony whose checks, review or set-up this one runs.
+    pub(crate) parent: Option<String>,
+    pub(crate) stage: Option<Stage>,
+    /// What that stage waits for, or why it was reached.
+    pub(crate) stage_note: Option<String>,
     #[serde(skip)]
     pub(crate) keeper: Option<Keeper>,
     /// The bytes of memory that it was promised.
@@ -108,6 +168,11 @@ impl Record {
         self.status.is_live() || self.keeper.as_ref().is_some_and(|keeper| keeper.process.open().is_some())
     }
 
+    /// Whether the colony has not been resumed between the two readings.
+    pub(crate) fn is_same_run(&self, later: &Self) -> bool {
+        self.ticket == later.ticket
+    }
+
     /// The host of a lab can neither signal nor call a process in it.
     pub(crate) fn check_not_in_lab(&self) -> Result<()> {
         if self.status.is_live() && self.keeper.as_ref().is_some_and(Keeper::is_in_running_lab) {
@@ -120,9 +185,11 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Publication {
     pub(crate) remote: String,
     pub(crate) branch: String,
     pub(crate) commit: String,
+    /// Its URL.
+    pub(crate) pull_request: Option<String>,
 }

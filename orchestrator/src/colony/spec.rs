@@ -31,6 +31,19 @@ pub(crate) struct Spec {
     pub(crate) publish: bool,
     /// Runs the command as the guest's true root, with no in-guest control. Only `skep verify` sets it.
     pub(crate) hostile_guest: bool,
+    /// `token:NAME`, if an API token launched it.
+    pub(crate) launcher: Option<String>,
+    /// The colony that this one runs an errand for, and which.
+    pub(crate) parent: Option<String>,
+    pub(crate) purpose: Option<String>,
+    /// The issue that its pull request closes, as `#12` or `owner/name#12`.
+    pub(crate) issue: Option<String>,
+    /// The ids of the review comments that its agent has been given.
+    #[serde(default)]
+    pub(crate) heard: Vec<String>,
+    /// The heads whose red CI its agent was told to fix.
+    #[serde(default)]
+    pub(crate) fixed: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -47,6 +60,7 @@ impl Spec {
     pub(crate) fn new(colony: &Colony, folders: Folders, settings: Settings, command: Vec<OsString>) -> Self {
         let id = colony.id.clone();
         let (agent, checkout, repository, terminal, publish, hostile_guest) = Default::default();
+        let (launcher, parent, purpose, issue, heard, fixed) = Default::default();
         Self {
             version: VERSION,
             id,
@@ -59,11 +73,24 @@ impl Spec {
             terminal,
             publish,
             hostile_guest,
+            launcher,
+            parent,
+            purpose,
+            issue,
+            heard,
+            fixed,
         }
     }
 
     pub(crate) fn colony(&self) -> Colony {
         Colony::at(&self.folders, &self.id)
+    }
+
+    pub(crate) fn checkout(&self) -> Result<&Checkout> {
+        self.checkout.as_ref().ok_or_else(|| {
+            let workspace = self.colony().plain_workspace();
+            Error::usage(format_args!("colony {} has no repository; its files are in {}", self.id, workspace.display()))
+        })
     }
 
     /// The agent, if it has a task and so speaks in events rather than on a screen.
@@ -95,6 +122,9 @@ impl Spec {
 
     /// The agent's task, or the command as one line that a shell would read back the same.
     pub(crate) fn task(&self) -> String {
+        if let Some(purpose) = &self.purpose {
+            return purpose.clone();
+        }
         if let Some(agent) = &self.agent {
             return agent.task.clone().unwrap_or_else(|| format!("a session with {}", agent.name));
         }

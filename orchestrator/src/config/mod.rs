@@ -78,8 +78,15 @@ impl Config {
         }
         let mut user = file::parse(&path.to_string_lossy(), &bytes)?;
         for found in &mut user {
-            if matches!(found.key.name, "colony.mounts" | "network.upstream-ca" | "agent.*.folder" | "agent.*.plugins" | "forge.*.ca" | "approval.key")
-            {
+            if matches!(
+                found.key.name,
+                "colony.mounts"
+                    | "network.upstream-ca"
+                    | "agent.*.folder"
+                    | "agent.*.plugins"
+                    | "forge.*.ca"
+                    | "approval.key"
+            ) {
                 found.text = folders.config.join(expand_home(&found.text)).to_string_lossy().into_owned();
             }
         }
@@ -121,9 +128,10 @@ impl Config {
                 effective.set(&found);
             } else {
                 let place = found.place;
+                let grant = if found.key.in_repository == Say::Allowed { "`images.allow`" } else { "it" };
                 effective.ignored.push(format!(
-                    "{place}: `{name}` is ignored, as a repository cannot widen its own authority; to grant it, set it \
-                     in your config.toml"
+                    "{place}: `{name}` is ignored, as a repository cannot widen its own authority; to grant it, set \
+                     {grant} in your config.toml"
                 ));
             }
         }
@@ -212,6 +220,7 @@ impl Effective {
             review_repository_notes: self.one("memory.review-repo")?,
             egress: network.settings()?.reserving(crate::serve::site::ports(&self.folders, self.one("serve.listen")?)),
             gateway: self.gateway()?,
+            forges: crate::forges::Forges::of(self)?,
             rules: self.rules()?,
             jail_without: self.jail_without()?,
         })

@@ -70,6 +70,15 @@ impl Values {
         self.secrets.iter().find(|(_, parts)| parts.iter().any(occurs)).map(|(name, _)| &**name)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.secrets.is_empty()
+    }
+
+    /// Whether `value` is in one of the secrets.
+    pub(crate) fn holds(&self, value: &[u8]) -> bool {
+        self.secrets.values().flatten().any(|part| memchr::memmem::find(part.expose().as_bytes(), value).is_some())
+    }
+
     pub(crate) fn redactor<'a>(&'a self, more: impl Iterator<Item = &'a Secret>) -> skep_redact::Redactor {
         skep_redact::Redactor::knowing(self.secrets.values().flatten().chain(more).map(Secret::expose))
     }

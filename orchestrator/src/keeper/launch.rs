@@ -56,6 +56,7 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, in
     let (supply, values) = Supply::start(&spec.settings.egress, &spec.folders)?;
     let root = Root::of(&spec.settings, &spec.folders)?;
     let mut environment = environment(spec, &root, &values)?;
+    check_publishing_credentials(spec, &values, &environment)?;
     let mut settings = spec.settings.clone();
     // An errand has its parent's settings, and the ports are the parent's.
     settings.ports.retain(|_| spec.parent.is_none());
@@ -91,6 +92,22 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, in
     let _ = values.send(&mut secrets);
     inbox.keep_fresh(supply, secrets);
     Ok(Running { vm, proxy, desk, pins, marks })
+}
+
+/// With the credential that skep publishes with, a colony would need no grant.
+fn check_publishing_credentials(spec: &Spec, secrets: &Values, environment: &[(String, OsString)]) -> Result<()> {
+    let is_bare = secrets.is_empty() && spec.settings.environment.is_empty();
+    for (name, value) in spec.settings.forges.credentials(&spec.folders, is_bare)? {
+        let (value, mut texts) =
+            (value.expose().as_bytes(), spec.command.iter().chain(environment.iter().map(|(_, text)| text)));
+        if secrets.holds(value) || texts.any(|text| memchr::memmem::find(text.as_bytes(), value).is_some()) {
+            return Err(Error::usage(format_args!(
+                "{name} is what skep publishes with, so no colony gets it or its placeholder: it would bypass every \
+                 grant. Give the colony a read-only token under another name"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The command's variables. A real secret among them, or in the command line, stops the run.

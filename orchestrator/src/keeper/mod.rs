@@ -54,7 +54,7 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     rustix::thread::set_name(c"skep-keeper").cannot("name the process")?;
     let spec = crate::serve::confine(Spec::load(spec_file)?)?;
     let store = Store::open(&spec.folders)?;
-    let inbox = watch::Inbox::open(cli)?;
+    let inbox = watch::Inbox::open(cli, spec.parent.is_some())?;
     let ((calls, socket), was_synced) = (call::listen()?, store.find(&spec.id)?.synced);
     if let Some(signal) = queue::wait(&spec, &store, &socket, &inbox, |notice| notify(cli, notice))? {
         let ending = Ending::stopped(signal);
@@ -64,7 +64,7 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     let running = memory::share(&spec, &store).and_then(|()| launch::start(&spec, attachment, calls, &inbox));
     // A guest that never got its mounts leaves the files as they were.
     let untouched = running.is_err() && was_synced;
-    let outcome = running.and_then(|running| watch::until_end(&spec, &store, running, inbox, cli));
+    let outcome = running.and_then(|running| watch::until_end(&spec, &store, running, &inbox, cli));
     let (mut ending, synced) = match &outcome {
         Ok(outcome) => (outcome.ending.clone(), outcome.synced),
         Err(error) => (Ending::new(Status::Error, error.clone()), untouched),
@@ -80,18 +80,28 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     let used = crate::gateway::totals(&spec.colony()).ok().filter(|totals| totals.requests > 0);
     used.map(|totals| format!("models: {totals}")).into_iter().for_each(&mut say);
     ending.reason.into_iter().for_each(&mut say);
+    if spec.parent.is_some() {
+        return Ok(ending.code);
+    }
     if ending.status != Status::Flagged {
         memory::collect(&spec, &store, &mut say)?;
     }
-    // The next keeper tries again.
-    let _ = retention::apply(&spec, &store);
+    let mut published = Ok(());
     if spec.publish && ending.code == 0 {
-        let kept = |error: Error| Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id)));
-        publish::publish(&spec, &store, false, &mut say).map_err(kept)?;
+        let options = publish::Options { unclean: false, stopped: &|| inbox.stop_within(Duration::ZERO).is_some() };
+        published = publish::publish(&spec, &store, options, &mut say);
     } else if spec.publish && store.find(&spec.id).is_ok_and(|record| publish::may(&record, true).is_ok()) {
         say(format!("not published, as the command did not succeed; `skep publish {}` would", spec.id));
     }
-    Ok(ending.code)
+    // Each stage has told the webhook itself, and has named what to do next.
+    let record = store.find(&spec.id).ok().filter(|record| record.stage.is_none());
+    record.iter().for_each(|record| crate::webhook::notify(&spec, record));
+    // The next keeper tries again.
+    let _ = retention::apply(&spec, &store);
+    published.map(|()| ending.code).map_err(|error| match record {
+        Some(_) => Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id))),
+        None => error,
+    })
 }
 
 fn notify(cli: &UnixStream, notice: &Notice) {

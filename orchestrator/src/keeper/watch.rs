@@ -48,15 +48,19 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    /// Starts to take the CLI's requests, and signals: `skep stop` sends SIGTERM.
-    pub(super) fn open(cli: &UnixStream) -> Result<Self> {
+    /// Starts to take the CLI's requests, and signals: `skep stop` sends SIGTERM. A `tied` colony stops once the
+    /// process that started it is gone.
+    pub(super) fn open(cli: &UnixStream, tied: bool) -> Result<Self> {
         let (sender, receiver) = sync_channel(INBOX_SIZE);
         let inbox = Self { sender, receiver };
         let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).cannot("handle signals")?;
         let post = inbox.post();
         thread::spawn(move || signals.forever().for_each(|signal| post(Event::Request(Request::Stop(signal)))));
         let (cli, post) = (cli.try_clone().cannot("copy the CLI's socket")?, inbox.post());
-        thread::spawn(move || std::iter::from_fn(|| link::receive(&cli).ok()).map(Event::Request).for_each(post));
+        let last = tied.then_some(Request::Stop(SIGTERM));
+        thread::spawn(move || {
+            std::iter::from_fn(|| link::receive(&cli).ok()).chain(last).map(Event::Request).for_each(post)
+        });
         Ok(inbox)
     }
 
@@ -68,7 +72,7 @@ impl Inbox {
         }
     }
 
-    /// A way for another thread to add events. Once the colony has ended, they are dropped.
+    /// A way for another thread to add events.
     pub(super) fn post(&self) -> impl Fn(Event) + Send + use<> {
         let sender = self.sender.clone();
         move |event| drop(sender.send(event))
@@ -101,7 +105,7 @@ pub(super) fn until_end(
     spec: &Spec,
     store: &Store,
     running: Running,
-    inbox: Inbox,
+    inbox: &Inbox,
     cli: &UnixStream,
 ) -> Result<Outcome> {
     let Running { vm, mut proxy, desk, pins, marks } = running;

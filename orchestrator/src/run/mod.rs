@@ -1,6 +1,8 @@
 //! Starts a colony: checks what can be checked, lays out its folder, and hands it to a keeper.
 
 mod attend;
+pub(crate) mod errand;
+pub(crate) mod issue;
 mod resume;
 mod screen;
 pub(crate) mod streams;
@@ -24,6 +26,7 @@ use crate::colony::{Colony, Spec, Store, Terminal};
 use crate::config::{self, Config, Subject};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
+use crate::forges::Forges;
 use crate::settings::Settings;
 use crate::{gateway, link, publish, text};
 
@@ -37,6 +40,10 @@ pub(crate) struct Order {
     pub(crate) terminal: Option<Terminal>,
     pub(crate) publish: bool,
     pub(crate) hostile_guest: bool,
+    /// `token:NAME`, if an API token asks.
+    pub(crate) launcher: Option<String>,
+    /// The URL or number of an issue to work on.
+    pub(crate) issue: Option<String>,
 }
 
 pub(crate) enum Work {
@@ -56,6 +63,10 @@ pub(crate) struct Plan {
     source: Option<Source>,
     settings: Settings,
     agent: Option<Agent>,
+    /// The issue that its pull request will close.
+    closes: Option<String>,
+    /// The git that will push, if it is to publish.
+    git: Option<Git>,
 }
 
 /// A keeper that has just started, with the sockets to it.
@@ -66,15 +77,27 @@ pub(crate) struct Started {
 }
 
 /// Finds a repository, and what the config needs to know of it.
-pub(crate) fn resolve(repository: &OsStr, base: Option<&str>, folders: &Folders) -> Result<(Source, Subject)> {
-    let source = Source::resolve(&Git::from_env(), repository, base, &folders.cache)?;
+pub(crate) fn resolve(
+    repository: &OsStr,
+    base: Option<&str>,
+    folders: &Folders,
+    config: &Config,
+) -> Result<(Source, Subject)> {
+    let git = match repository.to_str().filter(|place| place.contains("://")) {
+        Some(url) => {
+            let subject = Subject { names: Vec::from_iter(skep_git::repository_name(url)), own_file: None };
+            Forges::of(&config.for_subject(&subject)?)?.git_for(url, folders)?
+        }
+        None => Git::from_env(),
+    };
+    let source = Source::resolve(&git, repository, base, &folders.cache)?;
     let names = [source.name().to_owned()].into_iter().chain(source.origin()).collect();
     let own_file = source.base_file(config::REPOSITORY_FILE)?;
     Ok((source, Subject { names, own_file }))
 }
 
 impl Order {
-    pub(crate) fn check(self, folders: Folders, config: &Config, say: &mut dyn FnMut(String)) -> Result<Plan> {
+    pub(crate) fn check(mut self, folders: Folders, config: &Config, say: &mut dyn FnMut(String)) -> Result<Plan> {
         // A mistake of the user's is named first, unless finding it would take a clone.
         if self
             .repository
@@ -83,10 +106,13 @@ impl Order {
         {
             check_kvm()?;
         }
-        let found = self.repository.as_ref().map(|place| resolve(place, self.base.as_deref(), &folders));
+        let found = self.repository.as_ref().map(|place| resolve(place, self.base.as_deref(), &folders, config));
         let (source, subject) = found.transpose()?.unzip();
         let effective = config.for_subject(&subject.unwrap_or_default())?;
         let mut settings = effective.settings()?;
+        let issue =
+            self.issue.as_ref().map(|issue| issue::add(issue, &mut self.work, source.as_ref(), &effective, &folders));
+        let closes = issue.transpose()?.flatten();
         let (mut agent, task) = match &self.work {
             Work::Command(command) => (None, command.join(OsStr::new(" ")).to_string_lossy().into_owned()),
             Work::Agent { name, task, prompt } => (
@@ -95,20 +121,20 @@ impl Order {
             ),
         };
         let warnings = gateway::admit(&mut settings, &task, source.as_ref(), &folders)?;
-        check_assets(&folders, &settings)?;
+        settings.setup = crate::setup::Settings::of(&effective)?;
+        check_assets(&folders)?;
+        crate::image::choose(&mut settings, (&effective, source.as_ref()), &folders, say)?;
         agent.iter_mut().try_for_each(|agent| agent.install(&folders, crate::cli::ensure))?;
-        if self.publish {
-            publish::check_write_switch()?;
-        }
-        effective.ignored.into_iter().chain(warnings).for_each(say);
-        Ok(Plan { order: self, folders, source, settings, agent })
+        effective.ignored.iter().cloned().chain(warnings).for_each(&mut *say);
+        let publishes = source.as_ref().filter(|_| self.publish);
+        let git = publishes.map(|source| publish::check_ahead(effective, source, &folders, say)).transpose()?;
+        Ok(Plan { order: self, folders, source, settings, agent, closes, git })
     }
 }
 
-fn check_assets(folders: &Folders, settings: &Settings) -> Result<()> {
+fn check_assets(folders: &Folders) -> Result<()> {
     check_kvm()?;
-    let assets = Assets::new(&folders.cache);
-    Ok(assets.image(&settings.image).and_then(|_| assets.kernel()).map(drop)?)
+    Ok(Assets::new(&folders.cache).kernel().map(drop)?)
 }
 
 pub(crate) fn check_kvm() -> Result<()> {
@@ -124,15 +150,15 @@ impl Plan {
 
     /// Fills the colony's folder, and adds the colony to the store.
     pub(crate) fn prepare(self, colony: &Colony, store: &Store, say: &mut dyn FnMut(String)) -> Result<Spec> {
-        let Self { order, folders, source, settings, agent } = self;
+        let Self { order, folders, source, settings, agent, closes, git } = self;
         let command = match order.work {
             Work::Command(command) => command,
             Work::Agent { .. } => agent.iter().flat_map(|agent| agent.command(false)).collect(),
         };
         let mut spec = Spec::new(colony, folders, settings, command);
-        spec.agent = agent;
+        (spec.agent, spec.launcher, spec.issue) = (agent, order.launcher, closes);
         (spec.terminal, spec.publish, spec.hostile_guest) = (order.terminal, order.publish, order.hostile_guest);
-        if let Some(source) = source {
+        if let Some(source) = &source {
             let uncommitted = if order.dirty || order.base.is_some() { Vec::new() } else { source.uncommitted()? };
             if !uncommitted.is_empty() {
                 say(text::listed("uncommitted changes are left out (--dirty takes them along)", &uncommitted));
@@ -142,12 +168,13 @@ impl Plan {
                 say(text::listed("withheld from the colony", checkout.withheld()));
                 gateway::explain_masks(&spec.settings, checkout.withheld()).into_iter().for_each(&mut *say);
             }
-            if order.publish {
-                checkout.check_publish(&Git::from_env(), &colony.id)?.warnings().into_iter().for_each(say);
+            if let Some(git) = &git {
+                checkout.check_publish(git, &colony.id)?.warnings().into_iter().for_each(&mut *say);
             }
             spec.repository = source.origin().or_else(|| Some(source.name().to_owned()));
             spec.checkout = Some(checkout);
         }
+        crate::setup::apply(&mut spec, source.as_ref(), store, say)?;
         spec.save()?;
         store.insert(&spec)?;
         Ok(spec)

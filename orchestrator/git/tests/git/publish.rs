@@ -1,8 +1,8 @@
 //! From a colony to a branch on the remote.
 
-use skep_git::{ErrorKind, Fault, Message, Published};
+use skep_git::{ErrorKind, Fault, Message};
 
-use crate::world::{assert_fails, each_git, push};
+use crate::world::{assert_fails, each_git, publish, push};
 
 #[test]
 fn a_publish_adds_one_branch_with_one_commit_on_the_base() {
@@ -15,9 +15,7 @@ fn a_publish_adds_one_branch_with_one_commit_on_the_base() {
             ("skep/c", "refs/heads/main")
         );
         let message = Message::new("# --amend $(x)\n\n# kept\nbody");
-        let Published::Pushed(pushed) = world.work(&checkout, "echo x >x").publish("c", &message).unwrap() else {
-            panic!()
-        };
+        let pushed = publish(&world.work(&checkout, "echo x >x"), "c", &message).unwrap();
         assert_eq!(pushed.remote, world.root.join("origin.git").to_str().unwrap());
         assert_eq!(
             world.origin("git show-ref"),
@@ -35,7 +33,7 @@ fn publishing_twice_or_at_once_gives_the_same_one_commit() {
         world.colony(&checkout, "echo x >x");
         // Each would make a different commit.
         let read = |n| checkout.read(&world.git.clone().env("GIT_AUTHOR_NAME", format!("Run {n}"))).unwrap();
-        let commit = |n| read(n).propose().unwrap().unwrap().commit(&Message::new("Work")).unwrap().id().to_owned();
+        let commit = |n| read(n).propose().unwrap().commit(&Message::new("Work"), "").unwrap().id().to_owned();
         let ids = std::thread::scope(|scope| {
             [1, 2, 3].map(|n| scope.spawn(move || commit(n))).map(|run| run.join().unwrap())
         });
@@ -51,11 +49,10 @@ fn publishing_twice_or_at_once_gives_the_same_one_commit() {
 }
 
 #[test]
-fn no_changes_push_nothing() {
+fn touched_files_and_empty_folders_are_no_change() {
     each_git(|world| {
         let candidate = world.work(&world.prepare(), "touch README .env; mkdir empty");
-        assert!(matches!(candidate.publish("c", &Message::new("Work")), Ok(Published::NoChanges)));
-        assert_eq!(world.origin("git branch --list 'skep/*'"), "");
+        assert!(candidate.propose().unwrap().changes().is_empty());
     });
 }
 
@@ -64,7 +61,7 @@ fn a_rejected_push_says_what_the_remote_said_and_can_be_tried_again() {
     each_git(|world| {
         world.origin(r#"mkdir -p hooks; printf '#!/bin/sh\nprintf "closed\\033[2J today\\n"; test -e open' >hooks/pre-receive; chmod +x hooks/*"#);
         let candidate = world.work(&world.prepare(), "echo x >x");
-        let result = candidate.publish("c", &Message::new("Work"));
+        let result = publish(&candidate, "c", &Message::new("Work"));
         assert_eq!(result.as_ref().unwrap_err().fault(), Fault::Host);
         assert_fails(result, ErrorKind::Rejected, "remote: closed?[2J today");
         world.origin("touch open");
@@ -79,14 +76,14 @@ fn a_push_is_never_forced_and_never_goes_to_the_base() {
     each_git(|world| {
         let candidate = world.work(&world.prepare(), "echo x >x");
         let theirs = world.user("git checkout -qb skep/c; save; git push -q origin skep/c; git config --global remote.origin.push '+refs/*:refs/*'; git rev-parse @");
-        assert_fails(candidate.publish("c", &Message::new("Work")), ErrorKind::Rejected, "[rejected]");
+        assert_fails(publish(&candidate, "c", &Message::new("Work")), ErrorKind::Rejected, "[rejected]");
         assert_fails(
-            world.work(&world.prepare(), "echo x >x").publish("c", &Message::new("Work")),
+            publish(&world.work(&world.prepare(), "echo x >x"), "c", &Message::new("Work")),
             ErrorKind::Denied,
             "base",
         );
         for name in ["", "../main", "c:main", "a b", "a..b", "c.lock", "+c"] {
-            assert_fails(candidate.publish(name, &Message::new("Work")), ErrorKind::Invalid, "cannot name a branch");
+            assert_fails(publish(&candidate, name, &Message::new("Work")), ErrorKind::Invalid, "cannot name a branch");
         }
         assert_eq!(world.origin("git rev-parse skep/c"), theirs);
     });
@@ -105,7 +102,8 @@ fn any_change_to_a_denied_path_is_refused_before_a_commit_is_made() {
             "ln -s src .gitea",
             "echo x >src/CODEOWNERS",
         ] {
-            let error = world.work(&world.prepare(), script).propose().unwrap_err();
+            let error =
+                world.work(&world.prepare(), script).propose().unwrap().commit(&Message::new("Work"), "").unwrap_err();
             assert_eq!((error.kind(), error.fault()), (ErrorKind::Denied, Fault::Policy), "{script}");
         }
         push(&world.work(&world.prepare(), "echo x >.github/dependabot.yml"));
@@ -170,7 +168,7 @@ fn the_users_uncommitted_work_is_never_published() {
         world.user("sed -i s/^1$/private/ src/lib; echo private >>README; seq -f private%g 30 >draft");
         let checkout = world.prepare_dirty();
         assert!(checkout.check_publish(&world.git, "c").unwrap().warnings()[0].contains("uncommitted"));
-        assert!(checkout.read(&world.git).unwrap().propose().unwrap().is_none());
+        assert!(checkout.read(&world.git).unwrap().propose().unwrap().changes().is_empty());
         push(&world.work(&checkout, "sed -i s/^20/colony/ src/lib; rm draft"));
         assert_eq!(world.origin("git diff -U0 main skep/c | grep '^[+-][^+-]'"), "-20\n+colony");
         for script in ["echo x >>README", "echo x >>draft", "mv draft moved"] {

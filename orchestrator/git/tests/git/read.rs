@@ -213,7 +213,11 @@ fn a_pr_md_that_is_no_regular_file_within_the_limit_is_refused_with_the_reason()
             ("truncate -s 1G", "too large"),
         ] {
             world.user(&format!("rm -rf ../out/pr.md; {make} ../out/pr.md"));
-            assert_fails(Message::read(&world.root.join("out")), ErrorKind::Unacceptable, &format!("pr.md is {why}"));
+            assert_fails(
+                Message::read(&world.root.join("out"), "pr.md"),
+                ErrorKind::Unacceptable,
+                &format!("pr.md is {why}"),
+            );
         }
     });
 }
@@ -221,10 +225,10 @@ fn a_pr_md_that_is_no_regular_file_within_the_limit_is_refused_with_the_reason()
 #[test]
 fn pr_md_reads_the_same_however_it_was_saved() {
     let out = tempfile::tempdir().unwrap();
-    assert_eq!(Message::read(out.path()).unwrap(), None);
+    assert_eq!(Message::read(out.path(), "pr.md").unwrap(), None);
     let read = |bytes: &[u8]| {
         std::fs::write(out.path().join("pr.md"), bytes).unwrap();
-        Message::read(out.path()).unwrap()
+        Message::read(out.path(), "pr.md").unwrap()
     };
     let utf16: Vec<u8> = "\u{feff}Fix #1\r\n\r\n## Why\r\n  café".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for text in [

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use skep_git::{Candidate, Checkout, Error, ErrorKind, Git, Message, Published, Pushed, Rules, Source};
+use skep_git::{Candidate, Checkout, Error, ErrorKind, Git, Message, Pushed, Rules, Source};
 
 pub struct World {
     pub root: PathBuf,
@@ -142,13 +142,17 @@ pub fn patch(candidate: &Candidate) -> String {
     String::from_utf8_lossy(&patch).into_owned()
 }
 
+pub fn publish(candidate: &Candidate, colony: &str, message: &Message) -> Result<Pushed, Error> {
+    let proposal = candidate.propose()?;
+    proposal.destination()?.push(&proposal.commit(message, "")?, colony)
+}
+
 /// Publishes as `skep/c`.
 #[track_caller]
 pub fn push(candidate: &Candidate) -> Pushed {
-    match candidate.publish("c", &Message::new("Work")).unwrap() {
-        Published::Pushed(pushed) => pushed,
-        Published::NoChanges => panic!("nothing was pushed"),
-    }
+    let proposal = candidate.propose().unwrap();
+    assert!(!proposal.changes().is_empty());
+    publish(candidate, "c", &Message::new("Work")).unwrap()
 }
 
 #[track_caller]

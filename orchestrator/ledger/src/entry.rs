@@ -1,0 +1,114 @@
+//! One entry: sealed into an envelope, and opened only if its signatures hold.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::envelope::{Envelope, Statement, predicate_type, signed_bytes};
+use crate::{Body, Keys, Result, error, sha256};
+
+/// The place in a chain after which an entry comes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Link {
+    /// How many entries there are up to here.
+    pub position: u64,
+    /// The hash of the last of them.
+    pub hash: String,
+}
+
+impl Link {
+    /// Before the first entry.
+    pub const START: Self = Self { position: 0, hash: String::new() };
+}
+
+#[derive(Serialize, Deserialize)]
+struct Predicate {
+    position: u64,
+    parent: String,
+    time: i64,
+    #[serde(flatten)]
+    body: Body,
+}
+
+/// An entry whose signatures hold.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Entry {
+    /// From 1.
+    pub position: u64,
+    /// The SHA-256 of its envelope.
+    pub hash: String,
+    /// The hash of the entry before it.
+    pub parent: String,
+    /// Seconds since the Unix epoch.
+    pub time: i64,
+    /// `proposal`, `decision`, `approval` or `execution`.
+    pub kind: &'static str,
+    /// The colony that it is about.
+    pub colony: String,
+    /// The hash of the candidate that it is about.
+    pub candidate: String,
+    /// The role, or for an approval the person.
+    pub signer: String,
+    /// What it says, in a line.
+    pub summary: String,
+    /// What it says.
+    #[serde(skip)]
+    pub body: Body,
+}
+
+impl Entry {
+    /// Signs the entry that follows `after`, and also returns its envelope, to store.
+    pub fn seal(
+        keys: &Keys,
+        after: &Link,
+        colony: &str,
+        candidate: &str,
+        time: i64,
+        body: Body,
+    ) -> Result<(Self, String)> {
+        let (kind, role) = body.kind();
+        let predicate = Predicate { position: after.position + 1, parent: after.hash.clone(), time, body };
+        let payload = Statement::encode(kind, colony, candidate, predicate);
+        let envelope = Envelope::new(&payload, keys.id(role), &keys.sign(role, &signed_bytes(&payload))?).text();
+        Ok((Self::open(keys, &envelope)?, envelope))
+    }
+
+    /// Checks that the role for its kind has signed it, and that an approval has the person's signature.
+    pub fn open(keys: &Keys, text: &str) -> Result<Self> {
+        // Only one spelling counts, or the last entry could change its hash unnoticed.
+        let envelope = serde_json::from_str(text).ok().filter(|envelope: &Envelope| envelope.text() == text);
+        let envelope = envelope.ok_or_else(|| error("its envelope is damaged"))?;
+        let (payload, keyid, signature) = envelope.parts()?;
+        let statement = Statement::<Predicate>::decode(&payload)?;
+        let (kind, role) = statement.predicate.body.kind();
+        if keyid != keys.id(role) || !keys.verifies(role, &signed_bytes(&payload), &signature) {
+            return Err(error(format_args!("it does not have the {}'s signature", role.name())));
+        }
+        if statement.predicate_type != predicate_type(kind) {
+            return Err(error("it is from a newer skep; upgrade this one"));
+        }
+        let (colony, candidate) = (statement.subject().0.to_owned(), statement.subject().1.to_owned());
+        let Predicate { position, parent, time, body } = statement.predicate;
+        let signer = match &body {
+            Body::Approval(approval) => approval.verify(&colony, &candidate).map(|()| &*approval.consent.approver)?,
+            _ => role.name(),
+        };
+        let (hash, signer, summary) = (sha256(text.as_bytes()), signer.to_owned(), body.to_string());
+        Ok(Self { position, hash, parent, time, kind, colony, candidate, signer, summary, body })
+    }
+
+    /// The place after this entry.
+    pub fn link(&self) -> Link {
+        Link { position: self.position, hash: self.hash.clone() }
+    }
+
+    /// Fails unless this entry was made to come right after `link`.
+    pub fn follows(&self, link: &Link) -> Result<()> {
+        if self.position != link.position + 1 {
+            return Err(error(format_args!("it was made as entry {}, and follows {}", self.position, link.position)));
+        }
+        (self.parent == link.hash)
+            .then_some(())
+            .ok_or_else(|| error("the entry before it is not the one that it names"))
+    }
+}

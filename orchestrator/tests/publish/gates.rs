@@ -1,0 +1,81 @@
+//! What keeps a candidate from being committed.
+
+use crate::scene::{Scene, made_up_token};
+use crate::user::Ran;
+
+#[test]
+fn a_denied_path_is_refused_on_the_record_before_any_commit_or_check_and_cannot_be_released() {
+    let scene = Scene::new("checks.run = ['true']").enrol();
+    scene.as_guest("chmod +x CODEOWNERS");
+    scene.does("publish ID").ends(3, "M CODEOWNERS");
+    assert_eq!((&*scene.newest("status"), scene.colonies().len()), ("denied", 1));
+    scene.does("approve --release --yes ID").ends(2, "its stage is denied");
+    assert_eq!(scene.ledger()[1..], ["gates: denied-paths deny"]);
+    assert_eq!(scene.published(), "");
+    scene.does("rm ID").ends(2, "--force");
+}
+
+#[test]
+fn a_secret_holds_the_colony_until_a_person_releases_that_one_candidate() {
+    let (scene, token) = (Scene::new("").enrol(), made_up_token());
+    scene.as_guest(&format!(
+        "printf '\\377\\376' > wide; echo {token} | iconv -t UTF-16LE >> wide; touch {token}; ln -s {token} link
+         printf '# Use it\\r\\n\\r\\nwith {token}' > $OUT/pr.md"
+    ));
+    let said = scene.does("publish ID").ends(3, "skep approve --release").stderr;
+    for place in ["wide, line 1", "the name [REDACTED", "the target of link", "pr.md, line 3"] {
+        assert!(said.contains(&format!("github-token in {place}")), "{place}: {said}");
+    }
+    assert_eq!(
+        (scene.newest("status"), scene.newest("stage"), scene.published()),
+        ("needs-human".into(), "held".into(), "".into())
+    );
+    scene.does("approve --yes ID").ends(2, "--release");
+
+    scene.does("approve --release --yes ID").ends(0, "pushed");
+    assert!(scene.published().starts_with("Use it\n\nwith [REDACTED:github-token]\n"));
+    assert!(scene.ledger().contains(&"operator approved release".to_owned()));
+    assert!(![said, scene.does("ledger show --json").stdout, scene.does("status ID").stdout].concat().contains(&token));
+    assert_eq!(scene.newest("status"), "done");
+    scene.as_guest("echo more >> README.md");
+    scene.does("publish ID").ends(3, "secrets: hold");
+}
+
+#[test]
+fn the_gates_cover_every_commit_that_the_remote_lacks() {
+    let scene = Scene::new("");
+    scene.sh("git -C ../origin.git update-ref refs/heads/main main~2");
+    scene.does("publish ID").ends(3, "github-token in old.txt in the unpushed commit");
+    scene.sh("git -C ../origin.git update-ref -d refs/heads/main");
+    scene.does("publish ID").ends(3, "A CODEOWNERS in the unpushed commit");
+    assert_eq!(scene.sh("git ls-remote origin"), "");
+}
+
+#[test]
+fn hidden_text_is_held_in_hardened_mode_and_else_named() {
+    let scene = Scene::new("");
+    scene.as_guest("printf 'if ad\\342\\200\\213min\\n' > code; printf 'Title\\n\\n\\363\\240\\201\\201' > $OUT/pr.md");
+    let said = scene.does("publish ID").ends(3, "(U+200B) in code, line 1").stderr;
+    assert!(said.contains("a tag (U+E0041) in pr.md"), "{said}");
+    assert_eq!(scene.does("mode Guarded").ok().stdout, "guarded\n");
+    Ran::from(scene.prefixed(&["SKEP_MODE=hardened"], "publish ID").output().unwrap()).ends(3, "screening: hold");
+    Ran::from(scene.prefixed(&["SKEP_MODE=soft"], "publish ID").output().unwrap())
+        .ends(2, "SKEP_MODE: \"soft\" is not a mode");
+    scene.does("publish ID").ends(0, "screening: warn");
+    scene.add_config("publish.screening = 'off'");
+    assert!(!scene.does("publish ID").ok().stderr.contains("screening"));
+}
+
+#[test]
+fn a_freeze_stops_a_process_that_is_already_publishing() {
+    let scene = Scene::new("");
+    let path = scene.path_with_git("commit-tree", &format!("{} freeze; real \"$@\"", env!("CARGO_BIN_EXE_skep")));
+    Ran::from(scene.prefixed(&[&path], "publish ID").output().unwrap()).ends(3, "skep freeze --lift");
+    assert!(scene.ledger().last().unwrap().starts_with("committed") && scene.published().is_empty());
+    scene.does("freeze --lift").ok();
+    for value in ["", "1", "never"] {
+        Ran::from(scene.prefixed(&[&format!("SKEP_NO_WRITE={value}")], "publish ID").output().unwrap())
+            .ends(3, "SKEP_NO_WRITE");
+    }
+    Ran::from(scene.prefixed(&["SKEP_NO_WRITE=Off"], "publish ID").output().unwrap()).ends(0, "pushed");
+}

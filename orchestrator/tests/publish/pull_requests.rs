@@ -1,0 +1,170 @@
+//! Pull requests and the merge train.
+
+use serde_json::{Value, json};
+
+use crate::forges::{GitHub, Server};
+use crate::scene::{Scene, gitea, made_up_token};
+use crate::user::Ran;
+
+/// A scene whose origin is `name` on a forge, with calls to that repository.
+struct Stage<'a> {
+    scene: Scene,
+    forge: &'a Server,
+    name: &'a str,
+}
+
+impl<'a> Stage<'a> {
+    fn new(forge: &'a Server, kind: &str, name: &'a str, config: &str) -> Self {
+        Self {
+            scene: Scene::new(&format!("train.quiet = 0\n{config}")).on(forge, kind, &forge.url, name).enrol(),
+            forge,
+            name,
+        }
+    }
+
+    fn call(&self, method: &str, path: &str, body: Value) -> Value {
+        self.forge.api(method, &format!("/repos/{}/{}{path}", self.forge.user, self.name), body)
+    }
+
+    fn pull(&self) -> Value {
+        self.call("GET", "/pulls/1", Value::Null)
+    }
+
+    fn report(&self, branch: &str, state: &str) {
+        let commit =
+            self.scene.sh(&format!("git ls-remote {} refs/heads/{branch} | cut -f1", self.forge.push_url(self.name)));
+        self.call("POST", &format!("/statuses/{}", commit.trim()), json!({ "context": "ci", "state": state }));
+    }
+
+    /// A script with which someone else adds a commit that changes `file` to `branch`.
+    fn others_commit(&self, branch: &str, file: &str) -> String {
+        let url = self.forge.push_url(self.name);
+        format!(
+            "cd $(mktemp -d -p ~); git clone -qb {branch} {url} .; echo theirs >> {file}; git add .; git commit -qm Theirs; git push -q"
+        )
+    }
+}
+
+#[test]
+fn on_github_an_app_opens_a_draft_that_only_a_persons_approval_merges() {
+    let github = GitHub::start();
+    let stage = Stage::new(&github, "github", "app", "train.enabled = true");
+    let (scene, branch) = (&stage.scene, format!("skep/{}", stage.scene.id));
+    scene.write("app.pem", &github.app_key()[0].replace('\n', "\r\n"));
+    scene.add_config(&format!(
+        "forge.'127.0.0.1'.app-id = {}\nforge.'127.0.0.1'.from = 'command:cat ~/app.pem'",
+        GitHub::APP
+    ));
+    scene.as_guest(&format!(
+        "mkdir $OUT/findings; printf 'A leak\\n\\nIt logs {}' > $OUT/findings/a.md",
+        made_up_token()
+    ));
+    (0..2).for_each(|_| drop(scene.does("publish ID").ends(0, "to have skep merge it")));
+    assert_eq!((&stage.pull()["draft"], &*scene.newest("stage")), (&json!(true), "open-for-approval"));
+    let issues = stage.call("GET", "/issues", Value::Null);
+    let filed: Vec<_> = issues.as_array().unwrap().iter().filter(|issue| issue["title"] == "A leak").collect();
+    assert!(
+        filed.len() == 1 && filed[0]["body"].as_str().unwrap().starts_with("It logs [REDACTED:github-token]"),
+        "{issues}"
+    );
+
+    stage.report(&branch, "pending");
+    scene.does("train").ends(0, "needs a person's approval");
+    assert_eq!(stage.pull()["draft"], true);
+    scene.does("approve --yes ID").ends(0, "its checks still run: ci");
+    stage.report(&branch, "success");
+    scene.add_config(&format!("train.deny = ['{}']", github.user.to_uppercase()));
+    scene.does("merge 1").ends(3, "`train.deny`");
+    scene.sh("sed -i /train.deny/d ~/.config/skep/config.toml");
+    Ran::from(scene.prefixed(&["SKEP_NO_WRITE=1"], "train").output().unwrap()).ends(3, "SKEP_NO_WRITE");
+    scene.does("train").ends(0, "merged");
+    let message = github.git("app", &["log", "-1", "--format=%B", "main"]);
+    assert!(message.contains(" (#1)\n") && message.contains("\nSkep-Ledger: "), "{message}");
+    assert!(scene.ledger().contains(&"operator granted merge".to_owned()));
+    scene.does("ledger verify").ok();
+}
+
+#[test]
+fn the_train_updates_a_branch_carries_an_approval_over_and_escalates_what_was_not_granted() {
+    let github = GitHub::start();
+    let stage = Stage::new(&github, "github", "app", "mode = 'guarded'");
+    let (scene, branch) = (&stage.scene, format!("skep/{}", stage.scene.id));
+    scene.as_guest("printf 'Work\\n\\nCo-authored-by: Other <other@example.com>' > $OUT/pr.md");
+    scene.does("publish ID").ok();
+    assert_eq!(stage.pull()["draft"], false);
+    scene.does("approve --yes ID").ends(3, "other@example.com is not in `train.attribution`");
+    scene.add_config("train.attribution = ['other@example.com', 'operator@localhost']");
+    stage.call("PATCH", "/pulls/1", json!({ "title": "Work and more" }));
+    scene.does("merge ID").ends(3, "are not those that were granted");
+    assert_eq!(scene.newest("status"), "needs-human");
+    stage.call("PATCH", "/pulls/1", json!({ "title": "Work" }));
+
+    scene.sh(&stage.others_commit("main", "other.txt"));
+    scene.does("merge ID").ends(3, "moved the work to main");
+    assert_eq!(github.git("app", &["log", "--format=%p", "-1", &branch]).split(' ').count(), 2);
+    assert!(scene.ledger().iter().any(|entry| entry.ends_with("carries over")));
+    stage.report("main", "failure");
+    stage.report(&branch, "success");
+    scene.does("merge ID").ends(3, "the base's CI is red");
+
+    // Here the base changes the file that the colony changed, so the patch is another.
+    scene.sh(&stage.others_commit("main", "README.md").replace("echo theirs >>", "sed -i '1i theirs'"));
+    scene.does("update ID").ok();
+    scene.does("merge ID").ends(3, "needs a person's approval");
+    let path = scene.path_with_git(
+        "ls-remote",
+        &format!(
+            "(unset $(env | grep -o '^GIT_[A-Z_0-9]*'); {}) >&2; real \"$@\"",
+            stage.others_commit(&branch, "late.txt")
+        ),
+    );
+    Ran::from(scene.prefixed(&[&path], "approve --yes ID").output().unwrap()).ends(3, "so the branch is kept");
+    assert_eq!(github.git("app", &["show", "main:README.md"]), "theirs\nhello\nwork");
+    assert_eq!(github.git("app", &["show", &format!("{branch}:late.txt")]), "theirs");
+    assert!(scene.does("ledger reconcile").ends(1, "").stdout.contains(&branch));
+}
+
+#[test]
+fn a_head_that_moved_after_the_push_opens_no_pull_request_and_a_merge_by_hand_is_not_accounted_for() {
+    let github = GitHub::start();
+    let stage = Stage::new(&github, "github", "app", "");
+    let (scene, branch) = (&stage.scene, format!("skep/{}", stage.scene.id));
+    let others =
+        format!("unset $(env | grep -o '^GIT_[A-Z_0-9]*'); PATH=${{PATH#*:}}; {}", stage.others_commit(&branch, "x"));
+    let path = scene.path_with_git("push", &format!("real \"$@\" && ({others})"));
+    Ran::from(scene.prefixed(&[&path], "publish ID").output().unwrap()).ends(3, "has moved since skep pushed it");
+    assert_eq!(stage.call("GET", "/pulls?state=all", Value::Null), json!([]));
+
+    stage.call("POST", "/pulls", json!({ "title": "By hand", "head": branch, "base": "main" }));
+    stage.call("PUT", "/pulls/1/merge", json!({ "merge_method": "squash" }));
+    assert!(scene.does("ledger reconcile").ends(1, "").stdout.contains("was merged from skep/"));
+}
+
+#[test]
+fn an_ssh_remote_maps_to_its_forge_where_a_branch_that_demands_signatures_takes_the_commit() {
+    let gitea = gitea();
+    let stage = Stage::new(&gitea, "forgejo", "signed", "");
+    let scene = &stage.scene;
+    stage.call(
+        "POST",
+        "/branch_protections",
+        json!({ "rule_name": "skep/*", "enable_push": true, "require_signed_commits": true }),
+    );
+    scene.sh(&format!(
+        "git remote set-url origin {}; git config core.sshCommand '{}'; git config user.email {}",
+        gitea.ssh_url("signed"),
+        gitea.ssh_command(),
+        gitea.email
+    ));
+    scene.does("publish ID").ends(125, "unverified commit");
+    scene.sh(&format!(
+        "git config commit.gpgSign true; git config gpg.format ssh; git config user.signingKey {}",
+        gitea.ssh_key.display()
+    ));
+    scene.does("publish ID").ends(0, "/pulls/1");
+    let head = stage.pull()["head"]["sha"].as_str().unwrap().to_owned();
+    assert_eq!(
+        stage.call("GET", &format!("/git/commits/{head}"), Value::Null)["commit"]["verification"]["verified"],
+        true
+    );
+}

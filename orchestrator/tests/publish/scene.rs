@@ -1,0 +1,148 @@
+//! A user whose colony has ended. One real colony is run, and each scene is a copy of that user's home, in which a test
+//! then writes what the guest would have.
+
+use std::ops::Deref;
+use std::process::Command;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use serde_json::Value;
+
+use crate::forges::{Gitea, Options, Server};
+use crate::user::{Ran, User};
+
+pub struct Scene {
+    user: User,
+    pub id: String,
+    config: Mutex<String>,
+    token: OnceLock<String>,
+}
+
+pub fn made_up_token() -> String {
+    format!("ghp_{}", "a1B2c3D4e".repeat(4))
+}
+
+/// One Gitea serves all tests that run at the same time.
+pub fn gitea() -> Arc<Gitea> {
+    static SHARED: Mutex<Weak<Gitea>> = Mutex::new(Weak::new());
+    let mut shared = SHARED.lock().unwrap();
+    let gitea = shared.upgrade().unwrap_or_else(|| Arc::new(Gitea::start(Options { ssh: true })));
+    *shared = Arc::downgrade(&gitea);
+    gitea
+}
+
+/// `skep ARGS` where KVM works: here, or in a lab that can write the user's home and reach the host's `ports`.
+pub fn with_kvm(user: &User, ports: &[u16], args: &[&str]) -> Command {
+    if skep_vmm::check_kvm().is_ok() {
+        return user.skep_command(args);
+    }
+    let mut command = user.skep_command(&["lab", "--watchdog", "600", "--rw", ".."]);
+    ports.iter().for_each(|port| drop(command.args(["--reverse", &port.to_string()])));
+    command.args(["--", "skep"]).args(args);
+    command
+}
+
+/// The home's path, the colony's id, and the home as a tar archive. The base's history has a secret and a denied path.
+fn seed() -> (String, String, Vec<u8>) {
+    let user = User::with(&[("CODEOWNERS", "* @operator\n")]);
+    user.write("repo/old.txt", &made_up_token());
+    user.sh("git add .; git commit -qm Oops; git rm -q old.txt; git commit -qm Better; git push -q origin main");
+    Ran::from(with_kvm(&user, &[], &["run", "--", "sh", "-c", "echo work >> README.md"]).output().unwrap()).ok();
+    let tar = user.command("tar").args(["-c", "--exclude=scratch.ext4", "-C", "..", "."]).output().unwrap();
+    (user.path("").to_str().unwrap().to_owned(), user.newest("id"), tar.stdout)
+}
+
+impl Scene {
+    /// The colony has added a line to `README.md`.
+    pub fn new(config: &str) -> Self {
+        static SEED: OnceLock<(String, String, Vec<u8>)> = OnceLock::new();
+        let ((home, id, archive), user) = (SEED.get_or_init(seed), User::with(&[]));
+        std::fs::write(user.path("seed.tar"), archive).unwrap();
+        user.sh(&format!(
+            "cd; rm -rf repo origin.git; tar -xf seed.tar; sed -i \"s#{home}#$HOME/#g\" .local/state/skep/colonies/*/spec.json"
+        ));
+        user.configure(config);
+        Self { user, id: id.clone(), config: Mutex::new(config.to_owned()), token: OnceLock::new() }
+    }
+
+    /// Moves the repository's origin to a new one on `forge`, which skep reaches at `url`.
+    pub fn on(self, forge: &Server, kind: &str, url: &str, name: &str) -> Self {
+        forge.create_repository(name);
+        self.sh(&format!(
+            "git push -q {} main; git remote set-url origin {url}/{}/{name}.git",
+            forge.push_url(name),
+            forge.user
+        ));
+        self.token.set(forge.token.clone()).unwrap();
+        self.add_config(&format!(
+            "forge.'127.0.0.1'.kind = '{kind}'\nforge.'127.0.0.1'.url = '{url}'\nforge.'127.0.0.1'.secret = 'FORGE'"
+        ));
+        self
+    }
+
+    pub fn add_config(&self, line: &str) {
+        let mut config = self.config.lock().unwrap();
+        *config += &format!("\n{line}");
+        self.configure(&config);
+    }
+
+    /// Runs a script in the colony's worktree, with `$OUT` as its `/harness/out`.
+    pub fn as_guest(&self, script: &str) {
+        self.sh(&format!("cd ~/.local/state/skep/colonies/{}; OUT=$PWD/out; cd repo/worktree; {script}", self.id));
+    }
+
+    /// Makes `operator` an approver.
+    pub fn enrol(self) -> Self {
+        enrol(&self);
+        self
+    }
+
+    /// `skep WORDS`, in which `ID` stands for the colony, after the program and arguments in `prefix`.
+    pub fn prefixed(&self, prefix: &[&str], words: &str) -> Command {
+        let mut command = self.command("env");
+        command.args(prefix).arg(env!("CARGO_BIN_EXE_skep")).args(words.replace("ID", &self.id).split(' '));
+        command.envs(self.token.get().map(|token| ("FORGE", token)));
+        command
+    }
+
+    pub fn does(&self, words: &str) -> Ran {
+        self.prefixed(&[], words).output().unwrap().into()
+    }
+
+    /// What each entry of the ledger says.
+    pub fn ledger(&self) -> Vec<String> {
+        let entries: Vec<Value> = serde_json::from_str(&self.does("ledger show --json").ok().stdout).unwrap();
+        entries.iter().map(|entry| entry["summary"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// The messages of the commits on the colony's branch in the plain remote.
+    pub fn published(&self) -> String {
+        self.sh("git -C ../origin.git log --format=%B --branches=skep ^main")
+    }
+
+    /// Has this process's next git run `script` in its place, in which `real` is git as it was called.
+    pub fn path_with_git(&self, subcommand: &str, script: &str) -> String {
+        let git = self.sh("command -v git");
+        let wrapper = format!(
+            "#!/bin/sh\n[ \"$1\" = {subcommand} ] || exec {0} \"$@\"\nreal() {{ {0} \"$@\"; }}\nexport HOME={1}\n{script}\n",
+            git.trim(),
+            self.path("").display()
+        );
+        // A file that this process had open for writing could be held open by another test's child, and then not run.
+        self.write("wrapper", &wrapper);
+        self.sh("mkdir -p ../bin; install ../wrapper ../bin/git");
+        format!("PATH={}:{}", self.path("bin").display(), std::env::var("PATH").unwrap())
+    }
+}
+
+pub fn enrol(user: &User) {
+    user.sh("mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519");
+    user.skep(&["approver", "add", "operator", "--ssh-key", "../.ssh/id_ed25519.pub"]).ok();
+}
+
+impl Deref for Scene {
+    type Target = User;
+
+    fn deref(&self) -> &User {
+        &self.user
+    }
+}
