@@ -1,9 +1,10 @@
 //! `skep login`.
 
-use skep_secrets::Store;
+use skep_secrets::{Secret, Store};
 
 use crate::error::{Error, Result};
 use crate::folders::Folders;
+use crate::gateway::{key_names, read_login};
 use crate::text::say;
 
 #[derive(clap::Args)]
@@ -18,32 +19,40 @@ pub(super) struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Agent {
+pub(super) enum Agent {
     /// An Anthropic API key, or the subscription token that `claude setup-token` prints
     Claude,
-    /// An OpenAI API key
+    /// An OpenAI API key, or for a ChatGPT subscription, ~/.codex/auth.json on stdin
     Codex,
 }
 
+impl Agent {
+    pub(super) fn provider(self) -> &'static str {
+        match self {
+            Self::Claude => "anthropic",
+            Self::Codex => "openai",
+        }
+    }
+}
+
 pub(super) fn run(args: Args) -> Result<u8> {
-    const CLAUDE: [&str; 2] = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"];
     if !args.value.is_empty() {
         return Err(Error::usage("other users can read a command line; give the key at the prompt or on stdin"));
     }
     let value = super::secret::ask("the key or token")?;
-    let (name, replaced) = match args.agent {
-        Agent::Claude if value.expose().starts_with("sk-ant-oat") => (CLAUDE[1], Some(CLAUDE[0])),
-        Agent::Claude => (CLAUDE[0], Some(CLAUDE[1])),
-        Agent::Codex => ("OPENAI_API_KEY", None),
-    };
     let store = Store::open(&Folders::from_env()?.config);
-    let store = if args.plain_text { store.file_only() } else { store };
+    keep(args.agent, value, &if args.plain_text { store.file_only() } else { store }).map(|()| 0)
+}
+
+/// Stores a key or a token under the name that its agent looks for.
+pub(super) fn keep(agent: Agent, value: Secret, store: &Store) -> Result<()> {
+    let (name, value) = read_login(agent.provider(), value)?;
     store.set(name, || Ok(value))?;
     say(format_args!("stored {name} in {store}"));
-    if let Some(replaced) = replaced
-        && store.remove(replaced)?
-    {
-        say(format_args!("removed {replaced}, which it replaces"));
+    for other in key_names(agent.provider()).iter().filter(|other| **other != name) {
+        if store.remove(other)? {
+            say(format_args!("removed {other}, which it replaces"));
+        }
     }
-    Ok(0)
+    Ok(())
 }

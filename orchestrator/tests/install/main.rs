@@ -1,0 +1,6 @@
+//! What a new install and an upgrade need, as far as no VM is involved.
+
+#[path = "../user/mod.rs"]
+mod user;
+
+mod init;
