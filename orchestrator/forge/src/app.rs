@@ -72,7 +72,7 @@ impl App {
         let minted = self.mint(api).map_err(|cause| match cause.kind() {
             ErrorKind::Unavailable => cause,
             _ => Error::setup(format!(
-                "App {} gets no token; check its id, its key, this host's clock, and that it is installed on {}: {cause}",
+                "App {} gets no token; check its id, its key, this host's clock, and its installation on {}: {cause}",
                 self.id, api.repository
             )),
         })?;

@@ -54,18 +54,40 @@ impl From<Secret> for Token {
 #[derive(Clone, Debug)]
 pub struct Key {
     pub(crate) secret: Secret,
-    is_subscription: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Kind {
+    Api,
+    Claude,
+    /// With the headers that name the account.
+    ChatGpt(HeaderMap),
 }
 
 impl Key {
     /// An API key.
     pub fn api(secret: Secret) -> Result<Self, skep_proxy::Error> {
-        Credential::token(secret.clone()).map(|_| Self { secret, is_subscription: false })
+        Credential::token(secret.clone()).map(|_| Self { secret, kind: Kind::Api })
     }
 
     /// The token of a Claude subscription.
     pub fn subscription(secret: Secret) -> Result<Self, skep_proxy::Error> {
-        Ok(Self { is_subscription: true, ..Self::api(secret)? })
+        Ok(Self { kind: Kind::Claude, ..Self::api(secret)? })
+    }
+
+    /// The access token of a ChatGPT login. With it a provider takes only the Responses wire, and the built-in
+    /// `openai` is reached at ChatGPT's own URL unless it was given another.
+    pub fn chatgpt(secret: Secret, account: &str, is_fedramp: bool) -> Result<Self, skep_proxy::Error> {
+        let mut headers = HeaderMap::new();
+        // Without a readable account the provider refuses the token, as it should.
+        account.parse().ok().and_then(|account| headers.insert("chatgpt-account-id", account));
+        is_fedramp.then(|| headers.insert("x-openai-fedramp", HeaderValue::from_static("true")));
+        Ok(Self { kind: Kind::ChatGpt(headers), ..Self::api(secret)? })
+    }
+
+    pub(crate) fn is_chatgpt(&self) -> bool {
+        matches!(self.kind, Kind::ChatGpt(_))
     }
 }
 
@@ -81,14 +103,17 @@ pub(crate) fn upstream_headers(client: &HeaderMap, wire: Wire, key: Option<&Key>
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     let Some(key) = key else { return headers };
     let (name, label) =
-        if wire == Wire::Messages && !key.is_subscription { ("x-api-key", "") } else { ("authorization", "Bearer ") };
+        if wire == Wire::Messages && key.kind == Kind::Api { ("x-api-key", "") } else { ("authorization", "Bearer ") };
     let text = Zeroizing::new([label, key.secret.expose()].concat().into_bytes());
     // A key has no control character, so this always holds.
     if let Ok(mut value) = HeaderValue::from_maybe_shared(Bytes::from_owner(text)) {
         value.set_sensitive(true);
         headers.insert(name, value);
     }
-    if key.is_subscription {
+    if let Kind::ChatGpt(account) = &key.kind {
+        headers.extend(account.clone());
+    }
+    if key.kind == Kind::Claude {
         let named = client.get_all("anthropic-beta").iter().filter_map(|value| value.to_str().ok());
         let mut betas: Vec<_> = named.flat_map(|list| list.split(',')).map(str::trim).collect();
         betas.extend((!betas.contains(&SUBSCRIPTION_BETA)).then_some(SUBSCRIPTION_BETA));

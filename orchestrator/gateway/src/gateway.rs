@@ -30,6 +30,8 @@ const MAX_REQUESTS: u64 = 100_000;
 /// Requests that may be read and judged at once, which bounds their parsed bodies and the threads that wait on the
 /// books. Further ones wait; answers that are under way do not count.
 const MAX_PREPARING: usize = 8;
+/// ChatGPT refuses a request that limits its output, so each reserves the most that its models write in one answer.
+const CHATGPT_OUTPUT: u64 = 128_000;
 /// How often a request that waits for budget asks again.
 const ASK_EVERY: Duration = Duration::from_millis(250);
 
@@ -72,10 +74,9 @@ impl Gateway {
         budgets: &[Budget],
         books: impl Books + 'static,
     ) -> Self {
-        let route = |(provider, access)| Route { provider, access, mask: OnceLock::new() };
         Self {
             token,
-            routes: providers.into_iter().map(route).collect(),
+            routes: providers.into_iter().map(|(provider, access)| Route::new(provider, access)).collect(),
             is_budgeted: budgets.iter().any(|budget| *budget != Budget::None),
             needs_prices: budgets.iter().any(|budget| matches!(budget, Budget::Money(_))),
             books: Arc::new(books),
@@ -123,6 +124,18 @@ impl Gateway {
 }
 
 impl Route {
+    fn new(provider: Provider, access: Access) -> Self {
+        let mut route = Self { provider, access, mask: OnceLock::new() };
+        if route.is_chatgpt() {
+            route.provider.use_chatgpt();
+        }
+        route
+    }
+
+    fn is_chatgpt(&self) -> bool {
+        matches!(&self.access, Access::Open(Some(key)) if key.is_chatgpt())
+    }
+
     fn admit(&self, head: &Parts, endpoint: Option<Endpoint>) -> Result<(Endpoint, Option<&Key>), Denial> {
         let name = &self.provider.name;
         let wants_websocket =
@@ -174,8 +187,11 @@ impl Exchange<'_> {
         } else {
             let mut request = Request::parse(endpoint, &bytes)?;
             let claim = self.judge(&mut request, endpoint)?;
-            let output = self.reserve(claim).await?;
-            claim.inspect(|_| request.limit_output(output));
+            let unlimited = |claim| Claim { least: CHATGPT_OUTPUT, most: CHATGPT_OUTPUT, ..claim };
+            let output = self.reserve(if route.is_chatgpt() { claim.map(unlimited) } else { claim }).await?;
+            if claim.is_some() && !route.is_chatgpt() {
+                request.limit_output(output);
+            }
             (is_stream, hides_usage) = (request.is_stream(), request.ask_for_usage());
             request.edited().map_or_else(|| bytes.clone(), Bytes::from)
         };

@@ -100,6 +100,9 @@ const BUILT_IN: [(&str, &str, &[Wire]); 2] = [
     ("openai", "api.openai.com", &[Wire::Chat, Wire::Responses]),
 ];
 
+/// Where Codex sends the requests of a ChatGPT login.
+const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
+
 impl Provider {
     /// The names that [`Self::built_in`] knows.
     pub const BUILT_IN: [&str; 2] = [BUILT_IN[0].0, BUILT_IN[1].0];
@@ -120,6 +123,19 @@ impl Provider {
     /// A name under which clients of the gateway find this provider. No DNS server knows it.
     pub fn gateway_host(&self) -> String {
         format!("{}.skep.internal", self.name)
+    }
+
+    /// Whether a budget in money can pay for a request that names `model`.
+    pub fn has_price(&self, model: &str) -> bool {
+        self.price_of(self.model_for(model).unwrap_or(model)).is_some()
+    }
+
+    /// Fits it to the token of a ChatGPT login, which OpenAI's API does not take.
+    pub(crate) fn use_chatgpt(&mut self) {
+        self.wires.retain(|wire| *wire == Wire::Responses);
+        if Self::built_in("openai").is_some_and(|usual| usual.url == self.url) {
+            self.url = CHATGPT.parse().expect("it is a URL");
+        }
     }
 
     pub(crate) fn is_at(&self, origin: &Origin) -> bool {
@@ -173,6 +189,15 @@ mod tests {
         {
             assert!(!url.parse::<Address>().unwrap_err().contains("hunter2"), "{url}");
         }
+    }
+
+    #[test]
+    fn a_chatgpt_login_goes_to_chatgpt_and_clients_keep_the_usual_host() {
+        let mut provider = Provider::built_in("openai").unwrap();
+        provider.use_chatgpt();
+        assert_eq!(provider.url.origin.host.name(), Some("chatgpt.com"));
+        assert_eq!(provider.url.base(Wire::Responses), "/backend-api/codex");
+        assert!(provider.is_at(&"https://api.openai.com".parse().unwrap()));
     }
 
     #[test]

@@ -75,11 +75,8 @@ impl Client {
             let checked = checked.map_err(|cause| Error::Invalid(format!("cannot use the CA file: {cause}")))?;
             roots.extend(certificates(checked.to_string().as_bytes()));
         }
-        // As in skep-proxy, which says why.
-        #[allow(deprecated)]
-        let crypto = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(crypto))
+            .unversioned_rustls_crypto_provider(crypto())
             .root_certs(RootCerts::Specific(Arc::new(roots)));
         let config = Agent::config_builder()
             .tls_config(tls.build())
@@ -134,6 +131,12 @@ impl Client {
         }
         Err(Error::Unacceptable(url.origin(), format!("redirects more than {MAX_REDIRECTS} times")))
     }
+}
+
+// As in skep-proxy, which says why.
+#[allow(deprecated)]
+fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {

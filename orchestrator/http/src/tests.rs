@@ -57,7 +57,8 @@ fn a_server_is_believed_only_by_a_named_root_and_cannot_lead_to_plain_http() {
     assert!(made.status.success(), "{made:?}");
     let [key, pem] = ["key", "certificate"].map(|name| fs::read(folder.path().join(name)).unwrap());
     let (chain, key) = (vec![CertificateDer::from_pem_slice(&pem).unwrap()], PrivateKeyDer::from_pem_slice(&key));
-    let tls = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key.unwrap()).unwrap();
+    let tls = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().unwrap();
+    let tls = tls.with_no_client_auth().with_single_cert(chain, key.unwrap()).unwrap();
     let url = serve(Some(Arc::new(tls)));
 
     assert!(matches!(Client::new(None).unwrap().send("GET", &url, &[], &[]), Err(Error::Untrusted(..))));

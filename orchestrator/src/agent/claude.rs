@@ -12,6 +12,7 @@ pub(super) const BUILTIN: Builtin = Builtin {
     servers,
     provider: "anthropic",
     wire: skep_gateway::Wire::Messages,
+    models: &[],
 };
 
 /// Claude Code asks up to four questions at once, with up to four options each, and makes a few calls in a message.

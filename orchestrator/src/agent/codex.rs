@@ -12,6 +12,7 @@ pub(super) const BUILTIN: Builtin = Builtin {
     servers,
     provider: "openai",
     wire: skep_gateway::Wire::Responses,
+    models: &["gpt-6.3-astra", "gpt-6.2-astra"],
 };
 
 pub(super) fn parse(line: &Value) -> Vec<Heard> {

@@ -3,6 +3,8 @@
 set -eu
 mode=$1 turn=$2
 export CODEX_HOME=/harness/home
+# Codex names its version to its own provider, so it does to this one.
+version=$(sed -n 's/.*"version": *"\([^"]*\)".*/\1/p' /harness/agent/codex-package.json 2> /dev/null) || true
 
 # A provider of its own keeps Codex to plain HTTP streams. It reads no MCP server from a project that it does not trust.
 cat > /harness/home/config.toml << END
@@ -18,6 +20,7 @@ projects."/workspace".trust_level = "untrusted"
 name = "skep"
 base_url = "${OPENAI_BASE_URL:-https://api.openai.com/v1}"
 env_key = "OPENAI_API_KEY"
+http_headers = { version = "$version" }
 
 $SKEP_MCP
 END

@@ -99,6 +99,9 @@ struct Builtin {
     servers: fn(&[Server]) -> String,
     provider: &'static str,
     wire: skep_gateway::Wire,
+    /// Its default model, then what takes that one's place under a budget in money while it has no known price. Empty
+    /// for an agent that has its own names for models, which only the gateway sees resolved.
+    models: &'static [&'static str],
 }
 
 const BUILTINS: [Builtin; 2] = [claude::BUILTIN, codex::BUILTIN];
@@ -134,14 +137,15 @@ impl Agent {
         config.list::<String>(&format!("agent.{name}.providers"))?.iter().try_for_each(|name| gateway.give(name))?;
         let fetched = builtin(&name).is_some() && setting("command")?.is_none() && setting("folder")?.is_none();
         let folder = |key| config.shared_folder(&format!("agent.{name}.{key}"));
-        let mut variables = Vec::from_iter(
-            config.maybe("colony.model")?.or(setting("model")?).map(|model| ("SKEP_MODEL".into(), model)),
-        );
+        let (mut model, mut variables) = (config.maybe("colony.model")?.or(setting("model")?), Vec::new());
         let (stream, scripts) = match (builtin(&name), setting("command")?) {
             (Some(builtin), None) => {
                 if gateway.speaks(builtin.wire).is_none() {
                     gateway.give(builtin.provider)?;
                 }
+                let named = model.as_deref().filter(|_| !builtin.models.is_empty()).map(|model| [model]);
+                let models = named.as_ref().map_or(builtin.models, |named| named);
+                model = gateway.priced(builtin.wire, models)?.map(str::to_owned).or(model);
                 variables.push(("SKEP_MCP".to_owned(), (builtin.servers)(&servers(config)?)));
                 let mode = if task.is_some() { "headless" } else { "screen" };
                 let script = |turn| Some(format!("set -- {mode} {turn}\n{}", builtin.launcher));
@@ -159,6 +163,7 @@ impl Agent {
             let (key, or) = if task.is_some() { ("command", "") } else { ("screen", ", or give it a task") };
             return Err(Error::usage(format_args!("the agent {name} has no `{key}`; set agent.{name}.{key}{or}")));
         }
+        variables.extend(model.map(|model| ("SKEP_MODEL".to_owned(), model)));
         let (folder, plugins) = (folder("folder")?, folder("plugins")?);
         Ok(Self {
             name,

@@ -53,3 +53,27 @@ fn a_field_of_any_type_is_taken_and_a_line_that_is_no_object_is_text() {
     let deep = "[".repeat(10_000);
     assert_eq!(Stream::Claude.parse(deep.as_bytes()), Stream::Text.parse(deep.as_bytes()));
 }
+
+#[test]
+fn under_a_budget_in_money_codex_gets_a_model_that_has_a_price() {
+    let home = tempfile::tempdir().unwrap();
+    let folders = super::Folders { config: home.path().into(), state: home.path().into(), cache: home.path().into() };
+    let model = |agent, toml: &str| {
+        std::fs::write(home.path().join("config.toml"), toml).unwrap();
+        let config = crate::config::Config::load(&folders, Vec::new()).unwrap();
+        let config = config.for_subject(&Default::default()).unwrap();
+        let found = super::Agent::find(agent, None, String::new(), &config, &mut config.settings().unwrap().gateway);
+        let named = |agent: super::Agent| agent.variables.into_iter().find(|(name, _)| name == "SKEP_MODEL");
+        found.map_or_else(|error| error.message, |agent| named(agent).unwrap_or_default().1)
+    };
+    assert_eq!(model("codex", "budget.day = '2M'"), "");
+    assert_eq!(model("codex", "budget.day = '$5'"), "gpt-6.2-astra");
+    assert_eq!(
+        model("codex", "budget.day = '$5'\nprovider.openai.price.'*' = { input = 1, output = 1 }"),
+        "gpt-6.3-astra"
+    );
+    assert!(
+        model("codex", "budget.day = '$5'\nagent.codex.model = 'new'").ends_with(r#"[provider.openai.price."new"]"#)
+    );
+    assert_eq!(model("claude", "budget.day = '$5'\nagent.claude.model = 'opus'"), "opus");
+}

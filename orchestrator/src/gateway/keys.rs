@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use skep_gateway::{Key, Provider, Token, Wire};
 use skep_secrets::{Secret, Source, Store};
 
-use super::settings::{SUBSCRIPTION, Settings};
+use super::login::{self, ANTHROPIC};
+use super::settings::Settings;
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
 
@@ -20,13 +21,8 @@ pub(super) struct Found {
 }
 
 impl Found {
-    fn is_subscription(&self) -> bool {
-        self.name == SUBSCRIPTION || self.value.expose().starts_with("sk-ant-oat")
-    }
-
     pub(super) fn key(&self) -> Result<Key> {
-        let key = if self.is_subscription() { Key::subscription } else { Key::api }(self.value.clone());
-        key.map_err(|cause| Error::usage(format_args!("the secret {}: {cause}", self.name)))
+        login::key(&self.name, &self.value)
     }
 }
 
@@ -72,11 +68,12 @@ pub(super) fn issue_token(
     environment: &mut Vec<(String, OsString)>,
 ) -> Result<Token> {
     let anthropic = settings.speaks(Wire::Messages);
-    let is_subscription = keys.iter().any(|key| Some(&*key.provider) == anthropic && key.is_subscription());
+    let key = keys.iter().find(|key| Some(&*key.provider) == anthropic);
+    let is_subscription = key.is_some_and(|key| login::is_claude_subscription(&key.name, &key.value));
     // Claude Code tells a subscription from a key by its variable and by its prefix.
     let (variable, prefix) = match anthropic {
-        Some(_) if is_subscription => (SUBSCRIPTION, "sk-ant-oat01-"),
-        Some(_) => ("ANTHROPIC_API_KEY", "sk-ant-api03-"),
+        Some(_) if is_subscription => (ANTHROPIC[1], "sk-ant-oat01-"),
+        Some(_) => (ANTHROPIC[0], "sk-ant-api03-"),
         None => ("", "sk-"),
     };
     let token = Token::new(prefix).cannot("draw the gateway's token")?;

@@ -6,6 +6,7 @@ mod keys;
 mod ledger;
 mod link;
 mod log;
+mod login;
 mod sensitivity;
 mod settings;
 
@@ -15,6 +16,7 @@ pub(crate) use self::desk::Desk;
 pub(crate) use self::ledger::{spent, spent_today};
 pub(crate) use self::link::Link;
 pub(crate) use self::log::{Totals, each_record, totals};
+pub(crate) use self::login::{key_names, read_login};
 pub(crate) use self::sensitivity::{Class, Mark, explain_masks};
 pub(crate) use self::settings::{Offer, Settings};
 use crate::error::Result;
@@ -31,7 +33,7 @@ pub(crate) fn admit(
     if settings.gateway.given.is_empty() {
         return Ok(Vec::new());
     }
-    keys::fetch(&settings.gateway, folders)?;
+    keys::fetch(&settings.gateway, folders)?.iter().try_for_each(|key| login::check_fresh(&key.value))?;
     let own_file = source.map(|source| source.base_file(sensitivity::FILE)).transpose()?.flatten();
     sensitivity::route(&mut settings.gateway, &mut settings.rules, task, &own_file.unwrap_or_default())
 }

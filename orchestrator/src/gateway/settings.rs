@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use skep_gateway::{Budget, Provider, Wire};
 
+use super::login::{CHATGPT_FIX, key_names};
 use super::{Class, Mark};
 use crate::error::{Error, Result};
-
-pub(super) const SUBSCRIPTION: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -43,24 +42,19 @@ pub(crate) struct Offer {
 impl Offer {
     /// The secrets of which one must have a value. A local server may need none.
     pub(crate) fn secret_names(&self) -> Vec<&str> {
-        match (&self.secret, &*self.provider.name) {
-            (Some(name), _) => vec![name],
-            (None, "anthropic") => vec!["ANTHROPIC_API_KEY", SUBSCRIPTION],
-            (None, "openai") => vec!["OPENAI_API_KEY"],
-            (None, _) => Vec::new(),
-        }
+        self.secret.as_deref().map_or_else(|| key_names(&self.provider.name).into(), |name| vec![name])
     }
 
     /// How to give it a key.
     pub(super) fn key_hint(&self) -> String {
         let name = &self.provider.name;
-        let login = match (&self.secret, &**name) {
-            (None, "anthropic") => "`skep login claude` or ",
-            (None, "openai") => "`skep login codex` or ",
-            _ => "",
+        let (login, more) = match (&self.secret, &**name) {
+            (None, "anthropic") => ("`skep login claude` or ", String::new()),
+            (None, "openai") => ("`skep login codex` or ", format!("; for a ChatGPT subscription, {CHATGPT_FIX}")),
+            _ => ("", String::new()),
         };
         match self.secret_names().first() {
-            Some(secret) => format!("run {login}`skep secret set {secret}`, or export {secret}"),
+            Some(secret) => format!("run {login}`skep secret set {secret}`, or export {secret}{more}"),
             None => format!("name its key in `provider.{name}.secret`"),
         }
     }
@@ -107,6 +101,22 @@ impl Settings {
     pub(crate) fn speaks(&self, wire: Wire) -> Option<&str> {
         let speaking = self.given_offers().filter(|offer| offer.provider.wires.contains(&wire));
         speaking.min_by_key(|offer| offer.barred.is_some()).map(|offer| &*offer.provider.name)
+    }
+
+    /// Under a budget in money, the first of `models` that the provider of `wire` has a price for.
+    pub(crate) fn priced<'a>(&self, wire: Wire, models: &[&'a str]) -> Result<Option<&'a str>> {
+        let budgets = [self.budget, self.daily_budget, self.launcher_budget];
+        let needs_price = budgets.iter().any(|budget| matches!(budget, Budget::Money(_)));
+        let offer = self.speaks(wire).and_then(|name| self.offer(name)).filter(|_| needs_price);
+        let (Some(Offer { provider, .. }), Some(first)) = (offer, models.first()) else { return Ok(None) };
+        models.iter().find(|model| provider.has_price(model)).map(|model| Some(*model)).ok_or_else(|| {
+            Error::usage(format_args!(
+                "the budget is in money, and {first} has no known price; name another model, give the budget in \
+                 tokens, or set `input` and `output` (dollars for a million tokens) under \
+                 [provider.{}.price.{first:?}]",
+                provider.name
+            ))
+        })
     }
 
     /// What these settings permit, one plain line each.

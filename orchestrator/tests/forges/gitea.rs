@@ -77,7 +77,8 @@ impl Gitea {
         let key = fs::read_to_string(home.join("user-key.pub")).unwrap();
         self.api("POST", "/user/keys", json!({"title": "test", "key": key}));
         // Only a form on its web pages verifies a key, so this sets what that form would.
-        let verify = "import sqlite3\nwith sqlite3.connect('gitea.db', 60) as db: db.execute('UPDATE public_key SET verified = 1')";
+        let verify = "import sqlite3\n\
+            with sqlite3.connect('gitea.db', 60) as db: db.execute('UPDATE public_key SET verified = 1')";
         output(command("python3", home).args(["-c", verify]));
         let host_key = fs::read_to_string(home.join("host-key.pub")).unwrap();
         fs::write(home.join("known_hosts"), format!("[127.0.0.1]:{} {host_key}", self.ssh_port)).unwrap();

@@ -1,11 +1,14 @@
 //! The real Claude Code and Codex in real colonies, against a stand-in for their models. `make test-agents` runs these.
 
+mod screen;
 #[path = "../user/mod.rs"]
 mod user;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 
+use base64::Engine;
+use serde_json::json;
 use user::{Ran, User};
 
 const TASK: &str =
@@ -19,20 +22,25 @@ impl Drop for Model {
     }
 }
 
-/// A user who has logged in to `agent`, and a model that answers only to their key.
-fn logged_in(agent: &str, provider: &str, prefix: &str) -> (User, Model, String) {
-    let (user, key) = (User::with(&[]), format!("{prefix}{}", format!("madeUp{}", std::process::id()).repeat(5)));
+fn made_up(prefix: &str) -> String {
+    format!("{prefix}{}", format!("madeUp{}", std::process::id()).repeat(5))
+}
+
+/// A user whose `provider` is at `path` of a model that answers only to `key`.
+fn with_model(provider: &str, path: &str, key: &str, config: &str) -> (User, Model) {
+    let user = User::with(&[]);
     let mut python = user.command("python3");
     let mut model =
-        Model(python.args(["-c", include_str!("model.py")]).env("KEY", &key).stdout(Stdio::piped()).spawn().unwrap());
+        Model(python.args(["-c", include_str!("model.py")]).env("KEY", key).stdout(Stdio::piped()).spawn().unwrap());
     let port = BufReader::new(model.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    user.configure(&format!("provider.{provider}.url = 'http://127.0.0.1:{port}'"));
-    user.skep(&["run", "--agent", agent, TASK]).ends(2, &format!("skep login {agent}"));
+    user.configure(&format!("provider.{provider}.url = 'http://127.0.0.1:{port}{path}'\n{config}"));
+    (user, model)
+}
 
+fn log_in(user: &User, agent: &str, given: &str) -> Ran {
     let mut login = user.skep_command(&["login", agent]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    writeln!(login.stdin.take().unwrap(), "{key}").unwrap();
-    Ran::from(login.wait_with_output().unwrap()).ends(0, "stored");
-    (user, model, key)
+    writeln!(login.stdin.take().unwrap(), "{given}").unwrap();
+    login.wait_with_output().unwrap().into()
 }
 
 /// Returns the colony's id.
@@ -49,7 +57,10 @@ fn completes_a_task(user: &User, agent: &str, key: &str) -> String {
 
 #[test]
 fn claude_code_completes_a_task_on_a_subscription_and_then_asks_a_question() {
-    let (user, _model, key) = logged_in("claude", "anthropic", "sk-ant-oat01-");
+    let key = made_up("sk-ant-oat01-");
+    let (user, _model) = with_model("anthropic", "", &key, "");
+    user.skep(&["run", "--agent", "claude", TASK]).ends(2, "skep login claude");
+    log_in(&user, "claude", &key).ends(0, "stored");
     let id = completes_a_task(&user, "claude", &key);
     user.skep(&["ask", "--detach", &id, "ASK"]).ok();
     user.await_status(&id, "waiting");
@@ -60,9 +71,24 @@ fn claude_code_completes_a_task_on_a_subscription_and_then_asks_a_question() {
 }
 
 #[test]
-fn codex_completes_a_task_and_remembers_it() {
-    let (user, _model, key) = logged_in("codex", "openai", "sk-proj-");
+fn codex_completes_a_task_on_a_subscription_and_goes_on_after_its_token_is_refused() {
+    let token = |exp: u64| {
+        let claims = json!({"exp": exp, "https://api.openai.com/auth": {"chatgpt_account_id": "made-up"}});
+        format!("e30.{}.{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()), made_up(""))
+    };
+    let file = |token: &str| format!("{:#}", json!({"tokens": {"access_token": token, "refresh_token": "kept"}}));
+    let key = token(4_000_000_000);
+    let (user, _model) = with_model("openai", "/backend-api/codex", &key, "budget.colony = '$20'");
+    user.skep(&["run", "--agent", "codex", TASK]).ends(2, "skep login codex");
+    log_in(&user, "codex", &file(&token(1))).ends(2, "has expired");
+    log_in(&user, "codex", &file(&key)).ends(0, "stored CHATGPT_ACCESS_TOKEN");
+    user.skep(&["run", "--agent", "codex", "--model", "unheard-of", TASK]).ends(2, "no known price");
     let id = completes_a_task(&user, "codex", &key);
-    let shown = user.skep(&["ask", &id, "RECALL"]).ok().stdout;
+
+    log_in(&user, "codex", &token(4_000_000_001)).ok();
+    user.skep(&["ask", &id, "RECALL"]).ends(1, "skep login codex < ~/.codex/auth.json");
+    assert_eq!(user.newest("status"), "auth-failed");
+    log_in(&user, "codex", &key).ok();
+    let shown = user.skep(&["resume", &id]).ok().stdout;
     assert!(shown.contains("You said: RUN echo fixed"), "{shown}");
 }

@@ -1,10 +1,13 @@
 """A stand-in for hosted models: the streamed forms of Anthropic's Messages API and OpenAI's Responses API.
 
-It answers only to the key in KEY, and prints its port. What it says is scripted by the user's last words:
+It answers only to the key in KEY, and prints its port. Under /backend-api/codex it is ChatGPT, which also demands the
+account. What it says is scripted by the user's last words:
 
     RUN <command>   call the agent's shell tool, then quote what that printed
     ASK             put a question to the user, then quote the answer
     RECALL          quote every RUN line of the conversation
+    MCP             call the tool `lookup` of the MCP server `docs`, then quote what that gave
+    SKILL           name the skill of the plugin `tidy`, if the agent has told it of one
 """
 
 import json
@@ -13,6 +16,7 @@ import re
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+CHATGPT = "/backend-api/codex/responses"
 QUESTION = {
     "question": "Which colour?",
     "header": "Colour",
@@ -28,14 +32,16 @@ def strings(value):
         yield from strings(item)
 
 
-def plan(turns, result, has_tools):
+def plan(request, turns, result, has_tools):
     """What to say, as (text, None), or which tool to call, as (None, (tool, argument))."""
     said = "\n".join(strings([turn for turn in turns if turn.get("role") == "user"]))
-    orders = re.findall(r"^(RUN .*|ASK|RECALL)$", said, re.M)
+    orders = re.findall(r"^(RUN .*|ASK|RECALL|MCP|SKILL)$", said, re.M)
     if not has_tools or not orders:
         return "Nothing to do.", None
     if result is not None:
         return "Result: " + " ".join(strings(result)), None
+    if orders[-1] == "SKILL":
+        return "Skill: " + "".join(re.findall(r"tidy:\w+", json.dumps(request))[:1]), None
     if orders[-1] == "RECALL":
         return "You said: " + "; ".join(order for order in orders if order.startswith("RUN")), None
     return None, (orders[-1][:3], orders[-1][4:])
@@ -44,12 +50,13 @@ def plan(turns, result, has_tools):
 def messages(request):
     last = [turn for turn in request["messages"] if turn["role"] != "system"][-1]["content"]
     results = [block["content"] for block in last if isinstance(block, dict) and block["type"] == "tool_result"]
-    text, call = plan(request["messages"], results or None, request.get("tools"))
+    text, call = plan(request, request["messages"], results or None, request.get("tools"))
     usage = {"input_tokens": 100, "output_tokens": 1}
     message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": request["model"]}
     yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": usage}}
     if call:
         calls = {"RUN": ("Bash", {"command": call[1]}), "ASK": ("AskUserQuestion", {"questions": [QUESTION]})}
+        calls["MCP"] = "mcp__docs__lookup", {}
         name, given = calls[call[0]]
         block = {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(given)}
@@ -65,12 +72,14 @@ def messages(request):
 
 def responses(request):
     last = request["input"][-1]
-    text, call = plan(request["input"], last.get("output"), True)
+    text, call = plan(request, request["input"], last.get("output"), True)
     name = uuid.uuid4().hex
     if call:
         arguments = json.dumps({"cmd": call[1], "yield_time_ms": 30000})
         item = {"type": "function_call", "id": f"fc_{name}", "call_id": f"call_{name}", "name": "exec_command"}
         item["arguments"] = arguments
+        if call[0] == "MCP":
+            item.update(namespace="mcp__docs", name="lookup", arguments="{}")
     else:
         content = [{"type": "output_text", "text": text, "annotations": []}]
         item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": content}
@@ -97,10 +106,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        wire = {"/v1/messages": messages, "/v1/responses": responses}.get(self.path.split("?")[0])
+        wires = {"/v1/messages": messages, "/v1/responses": responses, CHATGPT: responses}
+        wire = wires.get(self.path.split("?")[0])
         key = self.headers["x-api-key"] or self.headers.get("Authorization", "").removeprefix("Bearer ")
         if key != os.environ["KEY"]:
             return self.refuse(401, "authentication_error")
+        if self.path == CHATGPT:
+            if self.headers["ChatGPT-Account-ID"] != "made-up" or not self.headers["version"]:
+                return self.refuse(403, "permission_error")
+            if request["store"] or not request["stream"] or "max_output_tokens" in request:
+                return self.refuse(400, "invalid_request_error")
         if not wire:
             return self.refuse(404, "not_found_error")
         events = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in wire(request))

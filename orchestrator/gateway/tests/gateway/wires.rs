@@ -106,6 +106,25 @@ async fn the_provider_gets_the_key_in_its_place_and_none_of_the_clients_credenti
 }
 
 #[tokio::test]
+async fn a_chatgpt_login_names_its_own_account_and_reserves_a_whole_answer() {
+    let start = |budget: &'static str| {
+        Rig::start(move |setup| {
+            setup.providers[1].1 = Access::Open(Some(Key::chatgpt(Secret::new(key()), "ours", true).unwrap()));
+            setup.budget = budget.parse().unwrap();
+        })
+    };
+    let (rig, body) = (start("200k").await, r#"{"model":"m"}"#);
+    let (seen, _) = rig.passes(rig.to(RESPONSES).header("chatgpt-account-id", "mine"), body).await;
+    for header in [&format!("authorization: bearer {}", key()), "chatgpt-account-id: ours", "x-openai-fedramp: true"] {
+        assert!(seen.head.contains(header) && !seen.head.contains("mine"), "{}", seen.head);
+    }
+    assert_eq!(seen.body, body, "it takes no limit on output");
+    assert_says(&rig.refused(rig.to(CHAT), body).await, "404", "does not serve");
+    let rig = start("100k").await;
+    assert_says(&rig.refused(rig.to(RESPONSES), body).await, "402", "may take 128");
+}
+
+#[tokio::test]
 async fn a_key_that_the_provider_repeats_comes_back_as_the_token() {
     let rig = Rig::start(|_| {}).await;
     let (mut seen, pending) = rig.passes(rig.to(CHAT), r#"{"model":"m"}"#).await;
