@@ -93,9 +93,8 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     } else if spec.publish && store.find(&spec.id).is_ok_and(|record| publish::may(&record, true).is_ok()) {
         say(format!("not published, as the command did not succeed; `skep publish {}` would", spec.id));
     }
-    // Each stage has told the webhook itself, and has named what to do next.
+    // Each stage has named what to do next.
     let record = store.find(&spec.id).ok().filter(|record| record.stage.is_none());
-    record.iter().for_each(|record| crate::webhook::notify(&spec, record));
     // The next keeper tries again.
     let _ = retention::apply(&spec, &store);
     published.map(|()| ending.code).map_err(|error| match record {
