@@ -5,7 +5,6 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use gix_glob::wildmatch::Mode as Matching;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::io::Errno;
 
@@ -14,7 +13,7 @@ use crate::error::{Context, ErrorKind, Result};
 use crate::folder::{Folder, Found, as_path, split};
 use crate::ignore::{Ignores, MAX_IGNORE_BYTES};
 use crate::manifest::{self, Manifest, Stamp};
-use crate::rules::{file_name, folders};
+use crate::rules::folders;
 use crate::text::shown;
 use crate::tree::{LINK, below};
 
@@ -33,22 +32,14 @@ pub struct Saved {
 }
 
 impl Checkout {
-    /// The path and the object id of each file of the base that one of `patterns` matches. A pattern with a `/` is a
-    /// path from the top; any other is a name in any folder.
+    /// The path and the object id of each file of the base that `patterns` match. They are written as in `.gitignore`,
+    /// but one that matches a folder does not cover the files in it.
     pub fn base_ids(&self, patterns: &[String]) -> Result<Vec<(Vec<u8>, String)>> {
-        let matches = |path: &[u8]| {
-            patterns.iter().any(|pattern| {
-                let subject = if pattern.contains('/') { path } else { file_name(path) };
-                let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
-                gix_glob::wildmatch(pattern.into(), subject.into(), Matching::NO_MATCH_SLASH_LITERAL)
-            })
-        };
-        Ok(self
-            .base_files()?
-            .into_iter()
-            .filter(|(path, _)| matches(path))
-            .map(|(path, file)| (path, file.id))
-            .collect())
+        let mut matcher = Ignores::default();
+        let refusal = |why| ErrorKind::Invalid.because(format!("the list of set-up's inputs {why}"));
+        matcher.push(b"", patterns.join("\n").as_bytes()).map_err(refusal)?;
+        let matching = self.base_files()?.into_iter().filter(|(path, _)| matcher.ignores(path, false));
+        Ok(matching.map(|(path, file)| (path, file.id)).collect())
     }
 
     /// Copies the worktree's ignored files, up to `max_bytes`, into the new folder `to`. The colony must have stopped.

@@ -39,7 +39,9 @@ impl Settings {
     pub(crate) fn of(config: &Effective) -> Result<Self> {
         let commands = if config.one("setup.skip")? { Vec::new() } else { config.listed("setup.commands") };
         for (line, _) in commands.iter().filter(|(_, from_repository)| *from_repository) {
-            let refused = |error: Error| Error::new(error.fault, format_args!("the repository's set-up: {error}"));
+            let refused = |error: Error| {
+                Error::new(error.fault, format_args!("the repository's set-up: {error}, or pass --no-setup"))
+            };
             config.check_line(line).map_err(refused)?;
         }
         Ok(Self {
@@ -75,12 +77,14 @@ pub(crate) fn apply(
 /// Gives an errand, which has its checkout, the result that its parent started from.
 pub(crate) fn restore(spec: &Spec) -> Result<()> {
     let (Some(key), Some(parent)) = (&spec.settings.setup.key, &spec.parent) else { return Ok(()) };
+    let parent = Spec::load(&Colony::at(&spec.folders, parent).spec_file())?;
+    // The result may hold copies of files that are masked from a reviewer.
+    if spec.settings.rules != parent.settings.rules {
+        return Ok(());
+    }
     let entry = Entry::open(&spec.folders.cache, key, || ())?;
     if !entry.is_complete() {
-        let parent = Spec::load(&Colony::at(&spec.folders, parent).spec_file())?;
-        let base = |checkout: &skep_git::Checkout| {
-            Source::resolve(&Git::from_env(), checkout.source(), checkout.base(), &spec.folders.cache)
-        };
+        let base = |it: &skep_git::Checkout| it.source_at(&Git::from_env(), it.base(), &spec.folders.cache);
         let source = parent.checkout.as_ref().map(base).transpose()?;
         run(&parent, source.as_ref(), &entry, &Store::open(&spec.folders)?, &mut drop)?;
     }
@@ -110,7 +114,7 @@ fn run(
     }
     let left_out = entry.fill(&spec)?;
     if !left_out.is_empty() {
-        say(text::listed("set-up's changes to these are not kept, as git does not ignore them", &left_out));
+        say(text::listed("set-up changed these, which are not kept as no .gitignore covers them", &left_out));
     }
     entry.make_room(setup.cache_bytes).cannot("tidy the results of set-up")?;
     say(format!("set-up took {} s", began.elapsed().as_secs()));

@@ -69,7 +69,10 @@ fn an_image_with_musl_and_no_shell_boots_and_serves_forwarded_ports() {
     assert_eq!(TcpStream::connect(("127.0.0.1", ports[2])).unwrap().read(&mut [0]).unwrap(), 0);
     for port in &ports[..2] {
         let (mut client, mut answer) = (TcpStream::connect(("127.0.0.1", *port)).unwrap(), String::new());
-        client.write_all(&vec![1; 1 << 20]).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
+        client
+            .write_all(&[&b"Cookie: skep-1=\x01\n"[..], &vec![1; 1 << 20]].concat())
+            .and_then(|()| client.shutdown(Shutdown::Write))
+            .unwrap();
         client.read_to_string(&mut answer).unwrap();
         assert_eq!(answer, "1048576");
     }
@@ -120,10 +123,6 @@ fn a_repository_names_an_image_that_the_operator_allows_and_a_resumed_colony_kee
     assert_eq!(json!([recorded["image_name"], recorded["image"], recorded["kernel"]]), json!([NAME, digest, kernel]));
     finish(skep(&user, &["image", "rm", &digest])).ok();
     finish(cold(&user, &["resume", &id])).ends(125, &digest);
-
-    user.configure("images.allow = ['localhost:1/tea']");
-    let ran = finish(skep(&user, &["run", "--", "test", "-x", "/usr/bin/python3"]));
-    ran.ends(0, "`images.allow` does not cover it");
 }
 
 #[test]
@@ -131,18 +130,19 @@ fn set_up_runs_once_on_the_clean_base_and_no_colony_changes_what_the_next_one_ge
     let user = User::with(&[
         (".gitignore", "deps/\n"),
         ("package-lock.json", "1"),
+        (".devcontainer.json", r#"{ "image": "localhost:1/team/dev" }"#),
         (".skep/config.toml", "setup.commands = ['sh install.sh']"),
         (
             "install.sh",
             "set -e; [ $(cat package-lock.json) = 1 ] || { echo no such version; exit 7; }
              mkdir deps; cat README.md /proc/sys/kernel/random/uuid > deps/made; cp deps/made /opt/made
-             chmod +x deps/made; ln -s /etc/hostname deps/link; touch stray",
+             chmod +x deps/made; ln -s /etc/hostname deps/link; mkdir stray; touch stray/a stray/b",
         ),
     ]);
     user.configure("commands.allow = ['sh install.sh']");
     user.write("repo/README.md", "uncommitted\n");
     let script = "cat deps/made /opt/made; [ -x deps/made ]; [ -L deps/link ]; [ ! -e stray ]
-                  echo poison | tee deps/made > /opt/made";
+                  echo poison | tee deps/made README.md > /opt/made";
     let run = |flags: &[&str]| skep(&user, &[&["run"], flags, &["--", "sh", "-ec", script]].concat());
     let both = [(); 2].map(|()| run(&["--dirty"]).spawn().unwrap());
     let [first, second] = both.map(|colony| Ran::from(colony.wait_with_output().unwrap()).ok());
@@ -151,12 +151,24 @@ fn set_up_runs_once_on_the_clean_base_and_no_colony_changes_what_the_next_one_ge
     assert_eq!((first.stderr + &second.stderr).matches("  stray").count(), 1);
 
     user.sh("git commit -qam 'Change what is no input'");
+    user.configure(
+        "commands.allow = ['sh install.sh']\nchecks.run = ['grep -x uncommitted deps/made && cmp deps/made /opt/made']",
+    );
     assert_eq!(finish(run(&[])).ok().stdout, second.stdout);
     assert_eq!(user.colonies().len(), 3);
 
+    // The checks start from the same result, which is made again if it has been removed.
+    fs::remove_dir_all(user.path("cache/setups")).unwrap();
+    finish(skep(&user, &["publish", &user.newest("id")])).ok();
+    assert_eq!(
+        user.sh("ls ../cache/setups | wc -l; git -C ../origin.git log -1 --format= --name-only --branches=skep"),
+        "1\nREADME.md\n"
+    );
+
     user.sh("echo 2 > package-lock.json; git commit -qam 'Change an input'");
     finish(run(&[])).ends(125, "no such version").ends(125, "--no-setup");
-    user.configure("");
+    user.configure("images.allow = ['localhost:1/tea']");
     finish(run(&[])).ends(126, "`sh install.sh` is not an allowed command");
-    finish(skep(&user, &["run", "--no-setup", "--", "test", "!", "-e", "deps"])).ok();
+    finish(skep(&user, &["run", "--no-setup", "--", "test", "!", "-e", "deps"]))
+        .ends(0, "`images.allow` does not cover it");
 }

@@ -1,4 +1,4 @@
-// Prints what it was given, then counts the bytes of one client at 127.0.0.1:4 and of one at [::1]:6.
+// Prints what it was given, then counts the bytes of value 1 from a client at 127.0.0.1:4 and from one at [::1]:6.
 
 #include <arpa/inet.h>
 #include <netdb.h>
@@ -22,7 +22,9 @@ static void serve(int listener) {
     static char buffer[65536];
     int client = accept(listener, NULL, NULL);
     long total = 0, length;
-    while ((length = read(client, buffer, sizeof buffer)) > 0) total += length;
+    while ((length = read(client, buffer, sizeof buffer)) > 0) {
+        while (length--) total += buffer[length] == 1;
+    }
     dprintf(client, "%ld", total);
     close(client);
 }
