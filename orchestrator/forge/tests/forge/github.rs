@@ -71,6 +71,7 @@ fn reads_are_retried_and_a_write_that_may_have_happened_is_not() {
 #[test]
 fn an_app_gets_the_least_token_and_reads_a_job_log_with_it() {
     let github = GitHub::start();
+    github.create_repository("another");
     let project = Project::new(&github, Kind::GitHub, "app");
     let app = |pem: &str| project.connect(Credential::App { id: GitHub::APP.into(), key_pem: Secret::new(pem.into()) });
     let ([revoked, _], [pkcs1, pkcs8]) = (github.app_key(), github.app_key());
