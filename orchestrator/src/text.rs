@@ -71,7 +71,8 @@ pub(crate) fn written(outcome: io::Result<()>) -> Result<u8> {
 /// One line of JSON that is safe on a terminal too: what JSON lets stand and [`inert`] does not is escaped.
 pub(crate) fn json(value: &impl Serialize) -> String {
     let escape = |c: char| if acts(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-    serde_json::json!(value).to_string().chars().map(escape).collect()
+    let line = serde_json::json!(value).to_string();
+    if line.is_ascii() && !line.contains('\x7f') { line } else { line.chars().map(escape).collect() }
 }
 
 /// `text` on one line, cut to `width` characters.

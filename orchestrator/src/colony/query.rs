@@ -106,7 +106,8 @@ impl Store {
     pub(crate) fn census(&self, sees: Sees) -> Result<Census> {
         // One row stands for all that show alike; each live one stands for itself.
         let query = format!(
-            "SELECT count(*) AS count, * FROM colonies GROUP BY status, stage, origin, repository, iif({LIVE}, id, '')"
+            "SELECT * FROM (SELECT max(rowid) AS one, count(*) AS count FROM colonies
+             GROUP BY status, stage, origin, repository, iif({LIVE}, id, '')) CROSS JOIN colonies ON colonies.rowid = one"
         );
         let mut census = Census::default();
         self.each(&query, [], |row| {
