@@ -158,6 +158,7 @@ impl Store {
     /// The colonies whose pull request is open, the oldest first.
     pub(crate) fn with_open_pull_requests(&self) -> Result<Vec<Record>> {
         let mut records = self.read("stage IN ('open', 'open-for-approval', 'escalated')", [])?;
+        records.retain(|record| record.publication.as_ref().is_some_and(|done| done.pull_request.is_some()));
         records.reverse();
         Ok(records)
     }

@@ -7,17 +7,22 @@ use skep_ledger::{Body, Done, Execution, Permit, sha256};
 use super::{Job, Say, Work};
 use crate::colony::{Publication, Stage};
 use crate::config::Mode;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 /// How far the forge's clock may be behind this host's.
 const CLOCK_SLACK: i64 = 3600;
 
 impl Job<'_> {
     pub(super) fn take_effect(&self, work: &Work, say: Say) -> Result<()> {
-        if self.history()?.has_done(Permit::Merge) {
-            return self.attempt_merge(say).map(drop);
-        }
         let forge = self.connection.as_ref().map(|connection| &*connection.forge);
+        let history = self.history()?;
+        if let Some((forge, opened)) = forge.zip(history.pull_request()) {
+            match forge.pull(opened.number)?.state {
+                PullState::Open => {}
+                PullState::Merged if history.has_done(Permit::PullRequest) => return self.attempt_merge(say).map(drop),
+                _ => return Err(self.closed(opened.url)),
+            }
+        }
         if !work.proposal.changes_nothing() {
             let destination = self.destination()?;
             let mut published = self.push(work, &destination, say)?;
@@ -40,6 +45,10 @@ impl Job<'_> {
         }
         forge.into_iter().try_for_each(|forge| self.file_findings(forge, say))?;
         self.tell_witness()
+    }
+
+    pub(super) fn closed(&self, url: &str) -> Error {
+        self.stop(Stage::Closed, &format!("{url} is no longer open; reopen it, or start a new colony"))
     }
 
     pub(super) fn open_stage(&self) -> Result<Stage> {
@@ -119,9 +128,7 @@ impl Job<'_> {
             }
         };
         if let Some(pull) = existing.as_ref().filter(|pull| pull.state != PullState::Open) {
-            return Err(
-                self.stop(Stage::Closed, &format!("{} is no longer open; reopen it, or start a new colony", pull.url))
-            );
+            return Err(self.closed(&pull.url));
         }
         let done = |pull: &skep_forge::Pull| Done::PullRequest {
             number: pull.number,

@@ -52,7 +52,7 @@ impl Job<'_> {
         let (forge, mut pull) = self.pull_request(&history)?;
         match pull.state {
             PullState::Merged => return self.settle(&pull, &destination, say),
-            PullState::Closed => return Err(self.stop(Stage::Closed, &format!("{} was closed", pull.url))),
+            PullState::Closed => return Err(self.closed(&pull.url)),
             _ => {}
         }
         if !history.has_done(Permit::PullRequest) || self.store.find(id)?.stage.is_none() {

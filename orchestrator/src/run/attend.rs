@@ -179,6 +179,8 @@ impl Attendant {
             Style { detach: true, json: true, .. } => println!("{}", text::json(&record)),
             Style { detach: true, .. } => println!("{id}"),
             Style { json: true, .. } => eprintln!("{}", text::json(&record)),
+            // Publishing has said what comes next.
+            _ if record.stage.is_some() => {}
             _ if spec.agent.is_some() && status != Status::Done && status != Status::Flagged => {
                 text::say(format_args!(
                     "colony {id} {status}; its work is kept, and `skep resume {id}` goes on with it"

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::user::{Ran, User};
 
 const SNAPSHOT: &str = "find . -type f -print0 | sort -z | xargs -0 sha256sum";
@@ -29,7 +31,8 @@ fn a_run_leaves_the_checkout_alone_and_its_work_can_be_shown_applied_and_publish
     Ran::from(blocked).ends(3, "SKEP_NO_WRITE");
     assert_eq!(user.sh("git ls-remote origin 'skep/*'"), "");
     (0..2).for_each(|_| drop(user.skep(&["publish", &id[..5]]).ends(0, &format!("pushed skep/{id}"))));
-    let pushed = user.sh(&format!("git -C ../origin.git log --format='%an: %s: %b' --name-only main..skep/{id}"));
+    let pushed = user
+        .sh(&format!("git -C ../origin.git log --format='%an: %s: %b' --name-only main..skep/{id} | grep -v ^Skep-"));
     assert_eq!(pushed.split_whitespace().collect::<Vec<_>>().join(" "), "Operator: Greet: Why not. README.md");
 
     user.skep(&["apply"]).ends(0, "README.md");
@@ -51,6 +54,37 @@ fn a_rejected_push_says_why_and_keeps_the_work_for_another_try() {
     fs::remove_file(user.path("origin.git/hooks/pre-receive")).unwrap();
     user.skep(&["publish", &id]).ok();
     assert_eq!(user.sh(&format!("git -C ../origin.git show skep/{id}:README.md main:README.md")), "hello\nhi\nhello\n");
+}
+
+#[test]
+fn a_keeper_that_is_killed_before_or_after_the_vm_stops_leaves_work_that_is_published_once() {
+    for after_stop in [false, true] {
+        let user = User::with(&[]);
+        let mut cli = user.hold(&["--publish"], "echo hi >> README.md");
+        let id = user.newest("id");
+        let pid_of = |wanted| user.processes().into_iter().find(|(name, _)| name == wanted).map(|(_, pid)| pid);
+        user.await_status(&id, "running");
+        let keeper = pid_of("skep-keeper").unwrap();
+        // While the store is locked, the keeper cannot record that the VM has stopped.
+        let store = rusqlite::Connection::open(user.path(".local/state/skep/store.sqlite")).unwrap();
+        store.execute_batch("BEGIN IMMEDIATE").unwrap();
+        cli.stdin.take_if(|_| after_stop);
+        while after_stop && pid_of("skep-vmm").is_some() {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        kill_process(Pid::from_raw(keeper).unwrap(), Signal::KILL).unwrap();
+        drop(store);
+        cli.wait().unwrap();
+        user.await_status(&id, "lost");
+
+        user.skep(&["publish", &id]).ends(3, "--unclean");
+        user.skep(&["publish", "--unclean", &id]).ok();
+        assert_eq!(
+            user.sh(&format!("cd ../origin.git; git rev-list --count main..skep/{id}; git show skep/{id}:README.md")),
+            "1\nhello\nhi\n"
+        );
+        user.skep(&["ledger", "verify"]).ok();
+    }
 }
 
 #[test]

@@ -30,13 +30,12 @@ pub fn gitea() -> Arc<Gitea> {
     gitea
 }
 
-/// `skep ARGS` where KVM works: here, or in a lab that can write the user's home and reach the host's `ports`.
-pub fn with_kvm(user: &User, ports: &[u16], args: &[&str]) -> Command {
+/// `skep ARGS` where KVM works: here, or in a lab that can write the user's home.
+pub fn with_kvm(user: &User, args: &[&str]) -> Command {
     if skep_vmm::check_kvm().is_ok() {
         return user.skep_command(args);
     }
     let mut command = user.skep_command(&["lab", "--watchdog", "600", "--rw", ".."]);
-    ports.iter().for_each(|port| drop(command.args(["--reverse", &port.to_string()])));
     command.args(["--", "skep"]).args(args);
     command
 }
@@ -46,7 +45,7 @@ fn seed() -> (String, String, Vec<u8>) {
     let user = User::with(&[("CODEOWNERS", "* @operator\n")]);
     user.write("repo/old.txt", &made_up_token());
     user.sh("git add .; git commit -qm Oops; git rm -q old.txt; git commit -qm Better; git push -q origin main");
-    Ran::from(with_kvm(&user, &[], &["run", "--", "sh", "-c", "echo work >> README.md"]).output().unwrap()).ok();
+    Ran::from(with_kvm(&user, &["run", "--", "sh", "-c", "echo work >> README.md"]).output().unwrap()).ok();
     let tar = user.command("tar").args(["-c", "--exclude=scratch.ext4", "-C", "..", "."]).output().unwrap();
     (user.path("").to_str().unwrap().to_owned(), user.newest("id"), tar.stdout)
 }

@@ -10,8 +10,8 @@ use crate::forges::eventually;
 use crate::scene::{enrol, gitea, with_kvm};
 use crate::user::{Ran, User};
 
-const CHECKS: &str = "checks.run = ['make -f .skep/Makefile']";
-const MAKEFILE: &str = "all:\n\tgrep -q world README.md && test ! -e ignored && test ! -e broken\n";
+const CHECKS: &str = "checks.run = ['sh .skep/check']";
+const CHECK: &str = "grep -q world README.md && test ! -e ignored && test ! -e broken\n";
 
 /// A kept lab, where the host needs one.
 struct Lab<'a>(&'a User);
@@ -50,13 +50,13 @@ fn model() -> (u16, mpsc::Receiver<String>) {
 #[test]
 fn an_issue_becomes_a_checked_reviewed_approved_updated_fixed_and_merged_pull_request() {
     let (gitea, (model, asked)) = (gitea(), model());
-    let user = User::with(&[(".skep/config.toml", CHECKS), (".skep/Makefile", MAKEFILE), (".gitignore", "ignored\n")]);
+    let user = User::with(&[(".skep/config.toml", CHECKS), (".skep/check", CHECK), (".gitignore", "ignored\n")]);
     let (url, own_url) = (gitea.create_repository("whole"), gitea.push_url("whole"));
     user.sh(&format!("git remote set-url origin {url}; git push -q {own_url} main; git clone -q {own_url} ../other"));
     user.write("agent/run.sh", include_str!("agent.sh"));
     let configure = |more: &str| {
         user.configure(&format!(
-            "{more}\ncolony.agent = 'scripted'\npublish.approve = ['pull-request']\ntrain.quiet = 0\nfix = {{ model = 'small', attempts = 1 }}
+            "{more}\ncommands.allow = ['sh .skep/check']\ncolony.agent = 'scripted'\npublish.approve = ['pull-request']\ntrain.quiet = 0\nfix = {{ model = 'small', auto = true }}
              provider.local = {{ wire = 'openai-chat', url = 'http://127.0.0.1:{model}/v1' }}
              forge.'127.0.0.1' = {{ kind = 'gitea', url = '{}', secret = 'FORGE' }}
              [agent.scripted]\nfolder = '~/agent'\nproviders = 'local'
@@ -71,7 +71,7 @@ fn an_issue_becomes_a_checked_reviewed_approved_updated_fixed_and_merged_pull_re
         let [forge, model] = ports.map(|port| port.to_string());
         user.skep(&["lab", "--keep", "--watchdog", "600", "--rw", "..", "--reverse", &forge, "--reverse", &model]).ok();
     }
-    let in_lab = |args: &[&str]| Ran::from(with_kvm(&user, &[], args).env("FORGE", &gitea.token).output().unwrap());
+    let in_lab = |args: &[&str]| Ran::from(with_kvm(&user, args).env("FORGE", &gitea.token).output().unwrap());
     let here = |args: &[&str]| Ran::from(user.skep_command(args).env("FORGE", &gitea.token).output().unwrap());
     let call = |method, path: &str, body| gitea.api(method, &format!("/repos/{}/whole{path}", gitea.user), body);
 
@@ -122,6 +122,12 @@ fn an_issue_becomes_a_checked_reviewed_approved_updated_fixed_and_merged_pull_re
     let request = asked.try_recv().unwrap();
     assert!(request.contains("RAW LOG") && !request.contains("tools"), "{request}");
     assert!(prompt().contains("a note is missing") && !prompt().contains("RAW LOG"), "{}", prompt());
+    // This time the train asks, and the model is gone.
+    report("failure");
+    in_lab(&["train"]).ends(0, "gets no summary");
+    in_lab(&["logs", "--follow", &id]).ok();
+    in_lab(&["stop", &id]).ok();
+    assert!(prompt().contains("no summary") && !prompt().contains("RAW LOG"), "{}", prompt());
     report("failure");
     here(&["fix", "2"]).ends(3, "`fix.attempts`");
 
@@ -130,7 +136,7 @@ fn an_issue_becomes_a_checked_reviewed_approved_updated_fixed_and_merged_pull_re
     here(&["approve", "--yes", &id]).ok();
     here(&["merge", "--wait", &id]).ends(0, "merged");
     let merged = user.sh("cd ../other; git pull -q; git log -1 --format=%s; cat README.md conflicts notes");
-    assert_eq!(merged, "Greet the world (#2)\nhi, world\n1\nreviewed\nfixed\n");
+    assert_eq!(merged, "Greet the world (#2)\nhi, world\n1\nreviewed\nfixed\nfixed\n");
     for check in ["verify", "reconcile"] {
         here(&["ledger", check]).ok();
     }
