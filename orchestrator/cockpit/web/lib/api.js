@@ -1,6 +1,9 @@
 // Requests, polling and event streams.
 
 const POLL_MS = 2000;
+/** A poll rests this many times as long as it took, so that a busy host is left to its colonies. */
+const REST = 10;
+const MAX_POLL_MS = 10_000;
 const RECONNECT_MS = 1000;
 
 /** Fires `reached`, `unreachable` and `signed-out`. */
@@ -52,15 +55,17 @@ export function send(method, path, fields = {}) {
  * @param {AbortSignal} signal @param {() => unknown} work
  */
 export async function poll(signal, work) {
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  for (let took = 0; ;) {
+    await new Promise((resolve) => setTimeout(resolve, Math.min(POLL_MS + REST * took, MAX_POLL_MS)));
     if (signal.aborted) return;
+    const began = performance.now();
     try {
       if (!document.hidden) await work();
     } catch (error) {
       // What is shown stays, and the shell says when skep is out of reach.
       if (!(error instanceof Problem)) throw error;
     }
+    took = performance.now() - began;
   }
 }
 

@@ -2,7 +2,7 @@
 
 /** @param {number} amount */
 export function dollars(amount) {
-  return `$${amount.toFixed(amount > 0 && amount < 0.1 ? 4 : 2)}`;
+  return `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
 }
 
 /** @param {number} number */

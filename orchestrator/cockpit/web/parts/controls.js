@@ -73,7 +73,9 @@ export function form(action, fields, submit) {
     const data = new FormData(element);
     const values = Object.fromEntries([...data].map(([name, value]) => [name, String(value).trim() || undefined]));
     fill(problem);
-    busy(go, () => submit(values, data)).catch((error) => fill(problem, notice("bad", explain(error))));
+    busy(go, () => submit(values, data)).catch((error) =>
+      fill(problem, notice("bad", explain(error))).scrollIntoView({ block: "nearest" }),
+    );
   });
   return element;
 }

@@ -40,12 +40,12 @@ export function chain(entries, withColony) {
   const link = ({ position, hash, time, kind, colony, signer, summary }) => {
     const seal = h("span", { class: "mono", title: hash }, `#${position} ${hash.slice(0, 12)}`);
     const about = [
-      h("span", "", `signed by ${signer}`),
+      h("span", "", `${words(kind)}, signed by ${signer}`),
       h("span", "", moment(time)),
       withColony && colonyLink(colony),
       seal,
     ];
-    return h("li", `is-${kind}`, h("p", "text", h("strong", "", words(kind)), " ", summary), h("p", "meta", about));
+    return h("li", `is-${kind}`, h("p", "text", summary), h("p", "meta", about));
   };
   return h("ol", "card chain", entries.map(link));
 }

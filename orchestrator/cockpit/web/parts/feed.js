@@ -14,7 +14,7 @@ const STICK_PX = 60;
 /**
  * @typedef {object} Source
  * @property {(before?: number) => Promise<{ start: number, pieces: Piece[], end: number }>} read Backwards.
- * @property {(signal: AbortSignal, after: number, add: (piece: Piece) => void) => void} follow
+ * @property {(signal: AbortSignal, after: number, add: (piece: Piece) => void, skip: () => Promise<void>) => void} follow
  */
 
 /** @param {AbortSignal} signal @param {string} label @param {Source} source @param {Child} whenEmpty */
@@ -77,7 +77,7 @@ export function feed(signal, label, source, whenEmpty) {
     page.pieces.forEach(add);
     settle();
     stick();
-    source.follow(AbortSignal.any([signal, following.signal]), page.end, add);
+    source.follow(AbortSignal.any([signal, following.signal]), page.end, add, open);
   }
 
   function stick() {

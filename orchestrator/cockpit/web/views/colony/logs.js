@@ -6,6 +6,9 @@ import { clock } from "../../lib/format.js";
 import { events, feed } from "../../parts/feed.js";
 import { empty } from "../../parts/layout.js";
 
+/** A log that is this many pages ahead is not caught up with, but opened again at its end. */
+const MAX_LAG = 16;
+
 /** @param {Span & { text: string }} page */
 function pieces({ text, end }) {
   return text ? [{ end, size: text.length, node: h("span", "", text.replaceAll("\r\n", "\n")) }] : [];
@@ -19,9 +22,10 @@ export function output({ signal, path }) {
       const page = await get(`${path}/output`, { before });
       return { ...page, pieces: pieces(page) };
     },
-    follow(signal, after, add) {
+    follow(signal, after, add, skip) {
       poll(signal, async () => {
-        for (let more = true; more;) {
+        for (let more = true, count = 0; more; count++) {
+          if (count === MAX_LAG) return skip();
           const page = await get(`${path}/output`, { after });
           if (signal.aborted) return;
           pieces(page).forEach(add);

@@ -31,7 +31,8 @@ function row({ origin, reached, refused, failed, reason, secrets }) {
 function draw({ origins, unlisted }) {
   if (!origins.length) return empty("No traffic", "This colony has not tried to reach any host.");
   const rest = unlisted > 0 && h("p", "muted", `${counted(unlisted, "more request")} not listed.`);
-  return [table(["Origin", "Requests", "Secrets used"], origins.map(row)), rest];
+  const aside = h("p", "muted", "A provider's key is added by the gateway, and is not listed here.");
+  return [table(["Origin", "Requests", "Secrets used"], origins.map(row)), rest, aside];
 }
 
 /** @param {Watched} watched */

@@ -41,8 +41,10 @@ function nextStep({ path, colony }, { awaits }, refresh) {
       button(stage ? "Publish again" : "Publish", publish, stage ? "button" : "button primary"),
     isOpen && Object.entries(others).map(([verb, label]) => button(label, () => act(verb))),
   ];
-  const note = stage ? stage_note : "The gates look at the change before anything leaves this host.";
-  const told = [h("h2", "", HEADLINES[stage] ?? "Not published"), note && h("p", "muted text", prose(note))];
+  const isApproved = stage === "needs-approval" && !awaits.length;
+  const headline = isApproved ? "This work is approved" : (HEADLINES[stage] ?? "Not published");
+  const note = stage ? !isApproved && stage_note : "The gates look at the change before anything leaves this host.";
+  const told = [h("h2", "", headline), note && h("p", "muted text", prose(note))];
   return h(
     "aside",
     "card padded stack decision",

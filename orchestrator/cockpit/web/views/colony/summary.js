@@ -16,7 +16,7 @@ export function published(publication) {
 
 /** @param {Detail} colony */
 function draw(colony) {
-  const { created, ended, models, boot, tokens, cost_usd } = colony;
+  const { created, ended, models, tokens, cost_usd } = colony;
   return facts([
     ["Repository", repositoryName(colony) || "None"],
     ["Agent", colony.agent],
@@ -24,7 +24,6 @@ function draw(colony) {
     ["Serves", colony.parent && colonyLink(colony.parent)],
     ["Ended after", ended && duration((ended - created) * 1000)],
     ["Exit code", colony.exit_code],
-    ["Boot", boot.length > 0 && duration(boot.reduce((sum, { ms }) => sum + ms, 0))],
     ["Spend", models.requests ? `${dollars(cost_usd)} for ${compact(tokens)} tokens` : "No model used"],
     ...published(colony.publication),
   ]);

@@ -69,7 +69,8 @@ function timeline(phases) {
     passed += ms;
     return h("li", "", h("span", "", name), h("span", "track", bar), h("span", "muted", duration(ms)));
   });
-  return h("ol", "card padded timeline", rows);
+  const sum = h("li", "", h("strong", "", "In all"), h("span"), h("strong", "muted", duration(total)));
+  return h("ol", "card padded timeline", rows, sum);
 }
 
 /** @param {Watched} watched */
