@@ -3,4 +3,5 @@
 #[path = "../user/mod.rs"]
 mod user;
 
+mod formats;
 mod init;
