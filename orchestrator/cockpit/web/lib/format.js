@@ -48,6 +48,7 @@ export function clock(ms) {
  * @param {string} name
  */
 export function words(name) {
+  if (["kvm", "ok"].includes(name)) return name.toUpperCase();
   return name.charAt(0).toUpperCase() + name.slice(1).replace(/[-_]/g, " ");
 }
 
