@@ -96,6 +96,7 @@ fn a_tokens_colony_outlives_the_server_and_no_event_is_lost_or_doubled() {
     let own = visits.as_array().unwrap().iter().find(|one| one["origin"] == format!("http://api.test:{port}")).unwrap();
     assert!(own["reached"] == 0 && own["reason"].as_str().unwrap().contains("skep"), "{visits}");
     assert!(seen.iter().any(|event| event["data"]["text"] == "402"), "{seen:#?}");
+    assert_eq!(api.read(&at("/spend"))["points"][0]["tokens"], 0);
     let (path, hook) = next_hook();
     assert!(path.starts_with("post /hook") && hook["event"] == "needs-person" && hook["detail"] == "Which?", "{hook}");
     assert!(hook["task"].as_str().unwrap().starts_with(": [REDACTED:"), "{hook}");
