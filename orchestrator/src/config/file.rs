@@ -127,8 +127,8 @@ impl File<'_> {
         let last = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
         // A key may be misspelt, or spelt well in the wrong section.
         let distance = |key: &&Key| {
-            strsim::damerau_levenshtein(key.name, name)
-                .min(strsim::damerau_levenshtein(&last(key.name), &last(name)) + 1)
+            let whole = strsim::damerau_levenshtein(key.name, name);
+            (whole.min(strsim::damerau_levenshtein(&last(key.name), &last(name)) + 1), whole)
         };
         let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| key.name).replace('*', "NAME");
         self.error(at.span().start, &format!("unknown key `{full}`; the nearest is `{nearest}`"))
