@@ -11,6 +11,7 @@ use skep_redact::Redactor;
 use crate::colony::{Record, Spec, Store, open_question};
 use crate::config::Config;
 use crate::error::{Context, Error, Result};
+use crate::publish::check_write_switch;
 use crate::serve::site::Site;
 use crate::text;
 
@@ -28,6 +29,9 @@ pub(crate) fn check_url(url: &str) -> Result<u64, String> {
 
 /// One try, which changes nothing for the colony if it fails. An errand is its parent's affair.
 pub(crate) fn notify(spec: &Spec, record: &Record) {
+    if check_write_switch(&spec.folders).is_err() {
+        return;
+    }
     // The URL is read now, and not kept in the spec, which holds no secret.
     let url = Config::for_colony(spec).and_then(|config| config.maybe::<String>("webhook.url"));
     let Some(url) = url.ok().flatten().filter(|_| record.parent.is_none()) else { return };

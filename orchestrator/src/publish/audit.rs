@@ -36,7 +36,7 @@ impl<'a> Audit<'a> {
                     accounted.insert(commit);
                 }
                 Body::Execution(Execution { grant: Some(_), done: Done::Merged { commit } }) => {
-                    drop(accounted.insert(commit))
+                    accounted.insert(commit);
                 }
                 _ => {}
             }

@@ -63,3 +63,15 @@ fn an_approval_needs_the_right_persons_signature_in_time_for_the_current_candida
     assert_eq!(scene.published(), "");
     scene.does("ledger verify").ok();
 }
+
+#[test]
+fn the_webhook_hears_of_a_wait_unless_the_no_write_switch_is_on() {
+    let hook = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/hook", hook.local_addr().unwrap());
+    drop(hook);
+    for (switch, is_tried) in [("SKEP_NO_WRITE=1", false), ("SKEP_NO_WRITE=0", true)] {
+        let scene = Scene::new(&format!("publish.approve = ['commit']\nwebhook.url = '{url}'"));
+        let ran = Ran::from(scene.prefixed(&[switch], "publish ID").output().unwrap()).ends(3, "the commit waits");
+        assert_eq!(ran.stderr.contains("the webhook was not told"), is_tried, "{}", ran.stderr);
+    }
+}
