@@ -138,7 +138,13 @@ impl Store {
     }
 
     /// Records how far publishing has come, and what has been `published` if that is news. Tells whether the stage is new.
-    pub(crate) fn set_stage(&self, id: &str, stage: Stage, note: &str, published: Option<&Publication>) -> Result<bool> {
+    pub(crate) fn set_stage(
+        &self,
+        id: &str,
+        stage: Stage,
+        note: &str,
+        published: Option<&Publication>,
+    ) -> Result<bool> {
         let statement =
             "UPDATE colonies SET stage = ?, stage_note = ?, publication = coalesce(?, publication) WHERE id = ?";
         let note = (!note.is_empty()).then(|| Redactor::new().redact_str(note));

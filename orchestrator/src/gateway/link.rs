@@ -72,7 +72,12 @@ impl Link {
             providers.push((offer.provider.clone(), access));
         }
         let keeper = Keeper { socket: self.socket, asking: Mutex::default(), writing: Mutex::default() };
-        Ok(Gateway::new(self.token, providers, &[settings.budget, settings.daily_budget, settings.launcher_budget], keeper))
+        Ok(Gateway::new(
+            self.token,
+            providers,
+            &[settings.budget, settings.daily_budget, settings.launcher_budget],
+            keeper,
+        ))
     }
 }
 
