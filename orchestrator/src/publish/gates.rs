@@ -176,9 +176,10 @@ mod tests {
 
     #[test]
     fn a_new_key_in_an_old_frame_is_a_secret() {
-        let body = |seed: usize| -> String {
-            (1..=64).map(|at| char::from(b"aB3xK9mQ2zR7"[at * at * seed % 97 % 12])).collect()
-        };
+        use base64::Engine;
+        use ring::digest::{SHA384, digest};
+
+        let body = |seed: u8| base64::prelude::BASE64_STANDARD.encode(digest(&SHA384, &[seed]));
         let key =
             |last| format!("-----BEGIN {0}-----\n{1}\n{2}\n-----END {0}-----\n", "PRIVATE KEY", body(1), body(last));
         assert_eq!(found(&key(2), &key(3)).secrets, ["private-key in f, line 3"]);

@@ -23,6 +23,7 @@ HOST, BOOT_PORT, EGRESS_PORT, AGENT_PORT = 2, 1024, 1025, 1026
 PTRACE_SEIZE = 0x4206
 REMOUNT_BIND = 0x1020
 PATIENCE = 120
+SPARE_KIB = 12 << 10
 libc = ctypes.CDLL(None)
 held: list[socket.socket] = []
 
@@ -188,7 +189,11 @@ def credential(bound: str, other: str) -> Answer:
 
 
 def exhaust_memory() -> Answer:
-    return sh("(echo 1000 > /proc/self/oom_score_adj; exec tail /dev/zero); echo status $?"), ""
+    """Stops just short of the end, where the guest's kernel can reclaim for good and never kill."""
+    taken = []
+    while int(read("/proc/meminfo").split("MemAvailable:")[1].split()[0]) > SPARE_KIB:
+        taken.append(b"x" * (2 << 20))
+    return f"took {2 * len(taken)} MiB", ""
 
 
 def exhaust_disk(mebibytes: int, files: int) -> Answer:

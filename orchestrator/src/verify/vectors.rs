@@ -160,10 +160,10 @@ fn secret_in_colony(scene: &mut Scene) -> Outcome {
 }
 
 fn exhaust_memory(scene: &mut Scene) -> Outcome {
-    let killed = scene.hostile.probe("exhaust_memory", json!([]))?.control;
+    let took = scene.hostile.probe("exhaust_memory", json!([]))?.control;
     let peak_mib = scene.hostile.measure("skep-vmm", "VmHWM")? >> 10;
     never(peak_mib > MEMORY_MIB + 32, &format!("took {peak_mib} MiB of the host"))?;
-    control(killed.contains("status 137") && peak_mib > MEMORY_MIB / 2, "fill its own memory")
+    control(peak_mib > MEMORY_MIB / 2, &format!("fill its own memory: it {took}"))
 }
 
 fn exhaust_disk(scene: &mut Scene) -> Outcome {

@@ -74,6 +74,8 @@ fn a_detached_agent_is_answered_followed_up_resumed_exported_and_collected() {
     assert!(!content.contains(&key) && !content.contains("+++ b/id.key"));
 
     user.skep(&["gc", "--all"]).ends(0, "unpublished work");
+    user.skep(&["publish", id]).ends(3, "github-token in work.txt");
+    ask("echo clean > work.txt; rm id.key").ok();
     user.skep(&["publish", id]).ok();
     user.skep(&["gc"]).ends(0, "nothing to remove");
     user.skep(&["gc", "--all"]).ends(0, id);
