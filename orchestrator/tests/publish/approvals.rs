@@ -65,13 +65,16 @@ fn an_approval_needs_the_right_persons_signature_in_time_for_the_current_candida
 }
 
 #[test]
-fn the_webhook_hears_of_a_wait_unless_the_no_write_switch_is_on() {
+fn the_webhook_hears_of_a_hold_unless_skep_is_frozen() {
     let hook = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/hook", hook.local_addr().unwrap());
     drop(hook);
-    for (switch, is_tried) in [("SKEP_NO_WRITE=1", false), ("SKEP_NO_WRITE=0", true)] {
-        let scene = Scene::new(&format!("publish.approve = ['commit']\nwebhook.url = '{url}'"));
-        let ran = Ran::from(scene.prefixed(&[switch], "publish ID").output().unwrap()).ends(3, "the commit waits");
-        assert_eq!(ran.stderr.contains("the webhook was not told"), is_tried, "{}", ran.stderr);
+    for (meanwhile, is_tried) in [("freeze", false), ("freeze --lift", true)] {
+        let scene = Scene::new(&format!("webhook.url = '{url}'"));
+        scene.as_guest("echo '\u{202e}' >> README.md");
+        let script = format!("{} {meanwhile}; real \"$@\"", env!("CARGO_BIN_EXE_skep"));
+        let publish = scene.prefixed(&[&scene.path_with_git("write-tree", &script)], "publish ID").output();
+        let said = Ran::from(publish.unwrap()).ends(3, "screening: hold").stderr;
+        assert_eq!(said.contains("the webhook was not told"), is_tried, "{said}");
     }
 }
