@@ -1,7 +1,5 @@
 //! What a built-in provider takes as a key: an API key, or the token of a subscription.
 
-use std::time::SystemTime;
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
@@ -9,6 +7,7 @@ use serde_json::Value;
 use skep_gateway::Key;
 use skep_secrets::Secret;
 
+use crate::colony::now;
 use crate::error::{Error, Result};
 
 pub(super) const ANTHROPIC: [&str; 2] = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"];
@@ -78,9 +77,8 @@ pub(super) fn key(name: &str, value: &Secret) -> Result<Key> {
 
 /// Refuses a token that says itself that it has expired.
 pub(super) fn check_fresh(value: &Secret) -> Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     match ChatGpt::of(value).and_then(|token| token.expires) {
-        Some(expires) if expires <= now => {
+        Some(expires) if expires <= now() as u64 => {
             Err(Error::usage(format_args!("the ChatGPT login has expired; {CHATGPT_FIX}")))
         }
         _ => Ok(()),

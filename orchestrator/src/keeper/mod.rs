@@ -94,12 +94,12 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
         say(format!("not published, as the command did not succeed; `skep publish {}` would", spec.id));
     }
     // Each stage has named what to do next.
-    let record = store.find(&spec.id).ok().filter(|record| record.stage.is_none());
+    let needs_hint = published.is_err() && store.find(&spec.id).is_ok_and(|record| record.stage.is_none());
     // The next keeper tries again.
     let _ = retention::apply(&spec, &store);
-    published.map(|()| ending.code).map_err(|error| match record {
-        Some(_) => Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id))),
-        None => error,
+    published.map(|()| ending.code).map_err(|error| match needs_hint {
+        true => Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id))),
+        false => error,
     })
 }
 
