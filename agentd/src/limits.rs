@@ -18,6 +18,8 @@ const RESERVED_MEMORY: u64 = 16 << 20;
 const MEMORY_PER_TASK: u64 = 256 << 10;
 /// Half of the kernel's process ids, for the same reason.
 const MAX_DEFAULT_TASKS: u64 = 16_384;
+/// Linux never has more, and refuses a higher limit.
+const MAX_TASKS: u64 = 4 << 20;
 
 pub struct Limits {
     cgroup: File,
@@ -44,7 +46,7 @@ impl Limits {
             let tasks = controls.processes.unwrap_or((total / MEMORY_PER_TASK).min(MAX_DEFAULT_TASKS));
             set("../cgroup.subtree_control", "+memory +pids")?;
             set("memory.max", &controls.memory.map_or(most, |limit| limit.min(most)).to_string())?;
-            set("pids.max", &tasks.to_string())?;
+            set("pids.max", &tasks.min(MAX_TASKS).to_string())?;
             events = Some([open("memory.events")?, open("pids.events")?]);
         }
         Ok(Self { cgroup: open(".")?, events })

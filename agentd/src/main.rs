@@ -16,8 +16,8 @@ use std::thread;
 
 use rustix::net::SocketFlags;
 use skep_guest::init::{self, Context, Handover, vsock};
-use skep_guest::protocol::{Frame, MAX_REQUEST, Reply, Request};
-use skep_guest::{AGENT_PORT, Command, Error, Outcome, Phase, Token};
+use skep_guest::protocol::{Exec, Frame, MAX_REQUEST, Reply, Request};
+use skep_guest::{AGENT_PORT, Error, Outcome, Phase, Token};
 
 use crate::confinement::Confinement;
 use crate::limits::Limits;
@@ -89,7 +89,7 @@ impl Agent {
         }
     }
 
-    fn exec(&self, host: File, command: &Command) {
+    fn exec(&self, host: File, command: &Exec) {
         let before = self.limits.hits();
         let mut session = match spawn::spawn(self, command) {
             Ok(Launch::Running(child)) => session::Session::new(child),

@@ -15,8 +15,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
+use skep_guest::Outcome;
 use skep_guest::init::Context;
-use skep_guest::{Command, Outcome};
+use skep_guest::protocol::Exec;
 
 use crate::Agent;
 use crate::confinement::Confinement;
@@ -42,7 +43,7 @@ const EXECUTE: u8 = 2;
 /// Executing was denied, though the file's mode allows it.
 const REFUSED: u8 = 3;
 
-pub fn spawn(agent: &Agent, command: &Command) -> io::Result<Launch> {
+pub fn spawn(agent: &Agent, command: &Exec) -> io::Result<Launch> {
     let plan = Plan::new(agent, command)?;
     let (streams, child_streams) =
         command.terminal.map_or_else(pipes, terminal).context("make the command's streams")?;
@@ -108,7 +109,7 @@ impl Strings {
 }
 
 impl Plan {
-    fn new(agent: &Agent, command: &Command) -> io::Result<Self> {
+    fn new(agent: &Agent, command: &Exec) -> io::Result<Self> {
         let defaults = agent.environment.iter().copied().chain(command.terminal.map(|_| ("TERM", "xterm-256color")));
         let mut variables: BTreeMap<&[u8], &[u8]> = BTreeMap::new();
         variables.extend(defaults.map(|(name, value)| (name.as_bytes(), value.as_bytes())));

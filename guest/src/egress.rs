@@ -11,14 +11,13 @@
 //! # Ok::<(), skep_guest::Violation>(())
 //! ```
 
+use std::fmt;
 use std::net::IpAddr;
 
 use crate::Violation;
 
 /// The fixed start of a header: version, kind of host, port (big-endian), length of the host.
 pub const PREFIX_LEN: usize = 5;
-/// The longest header.
-pub const MAX_HEADER_LEN: usize = PREFIX_LEN + MAX_NAME_LEN;
 
 /// The longest name that DNS can carry.
 const MAX_NAME_LEN: usize = 253;
@@ -29,6 +28,7 @@ const IPV6: u8 = 6;
 
 /// Where the guest says that a connection should go. It is a claim for the host's policy to judge.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Destination {
     /// What the program asked for.
     pub host: Host,
@@ -38,11 +38,22 @@ pub struct Destination {
 
 /// A name that a program in the guest looked up, or an address that it gave literally.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Host {
     /// 1 to 253 of `a-z`, `0-9`, `.`, `_` and `-`. It may still spell an address, as `2130706433` does.
     Name(String),
     /// Any address at all.
     Address(IpAddr),
+}
+
+/// The name, or the address with no brackets.
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(f),
+            Self::Address(address) => address.fmt(f),
+        }
+    }
 }
 
 /// The whole length of the header that starts with `prefix`.

@@ -17,6 +17,7 @@ pub enum Error {
     /// The caller asked for something that cannot be sent.
     Invalid(String),
     /// The guest could not set itself up.
+    #[non_exhaustive]
     Boot {
         /// The step that failed.
         phase: Phase,

@@ -1,19 +1,27 @@
 //! Runs commands in a skep microVM: the guest's programs, the host-guest protocol and its host-side client.
 //!
-//! Boot a VM with [`initramfs`], an erofs root as its first disk, and vsock. This crate only needs the streams:
+//! Boot a VM with [`initramfs`], an erofs root as its first disk, and vsock. This crate needs only the streams,
+//! which here come from `skep-vmm`:
 //!
 //! ```no_run
-//! use std::{os::unix::net::UnixStream, time::Duration};
-//! use skep_guest::{AGENT_PORT, BOOT_PORT, Boot, Command};
+//! use std::time::Duration;
 //!
-//! # fn accept(_: u32) -> std::io::Result<UnixStream> { unimplemented!() }
-//! # fn connect(_: u32) -> std::io::Result<UnixStream> { unimplemented!() }
-//! let timeout = Duration::from_secs(30);
-//! let guest = Boot::new().mount_read_only("src", "/src").send(accept(BOOT_PORT)?, timeout)?;
-//! let output = guest.output(connect(AGENT_PORT)?, &Command::new("ls").arg("/src"))?;
-//! println!("ls {}: {}", output.outcome, output.stdout.escape_ascii());
-//! guest.stop(connect(AGENT_PORT)?, timeout)?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! use skep_guest::{AGENT_PORT, BOOT_PORT, Boot, Command};
+//! use skep_vmm::{Share, VmSpec};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     skep_vmm::run_helper_if_asked();
+//!     let timeout = Duration::from_secs(60);
+//!
+//!     let spec = VmSpec::new("vmlinux", "root.erofs").initramfs(skep_guest::initramfs()).listen(BOOT_PORT);
+//!     let mut vm = spec.share(Share::read_only("src", "src")).start()?;
+//!     let parked = vm.take_listener(BOOT_PORT).ok_or("no listener")?.accept_timeout(timeout)?;
+//!     let guest = Boot::new().mount_read_only("src", "/src").send(parked, timeout)?;
+//!
+//!     let output = guest.output(vm.connect(AGENT_PORT)?, &Command::new("ls").arg("/src"))?;
+//!     println!("ls {}: {}", output.outcome, output.stdout.escape_ascii());
+//!     Ok(guest.stop(vm.connect(AGENT_PORT)?, timeout)?)
+//! }
 //! ```
 //!
 //! The client takes every byte from the guest as hostile: sizes are bounded, text is escaped, and what no honest guest
@@ -24,17 +32,17 @@ pub mod egress;
 mod error;
 #[cfg(any(test, fuzzing))]
 mod hostile;
-// These two are public for `skep-agentd` alone, which is always built with the same version of this crate.
+// These two are no part of the API. They are for `skep-agentd`, which is always built with this very version.
 #[doc(hidden)]
 pub mod init;
 #[doc(hidden)]
 pub mod protocol;
 
-pub use client::{Boot, Event, Execution, Guest, Input, Output, settle};
+pub use client::{Boot, Command, Event, Execution, Guest, Input, Output, settle};
 pub use error::{Error, Violation};
 #[cfg(fuzzing)]
 pub use hostile::fuzz_protocol;
-pub use protocol::{Command, Outcome, Phase, Token};
+pub use protocol::{Outcome, Phase, Token};
 
 /// The host's vsock port that the guest dials for its [`Boot`] message.
 pub const BOOT_PORT: u32 = 1024;

@@ -1,15 +1,15 @@
 //! Seeded properties of the parsers: what is encoded comes back, and an egress header is always clean.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use skep_guest::egress::{self, Host, MAX_HEADER_LEN};
-use skep_guest::protocol::{Controls, Frame, MAX_REQUEST, Mount, Request, Setup};
-use skep_guest::{Command, Token};
+use skep_guest::Token;
+use skep_guest::egress::{self, Host};
+use skep_guest::protocol::{Controls, Exec, Frame, MAX_REQUEST, Mount, Request, Setup};
 
 fn read(bytes: &[u8]) -> Frame {
     let mut frame = Frame::default();
@@ -22,9 +22,9 @@ proptest! {
 
     #[test]
     fn a_command_comes_back_as_it_was_sent(words in vec(vec(any::<u8>(), 0..20), 4..8), terminal: Option<(u16, u16)>) {
-        let word = |index: usize| OsStr::from_bytes(&words[index]);
-        let command = Command::new(word(0)).env(word(1), word(2)).cwd(word(3)).args((4..words.len()).map(word));
-        let request = Request::Exec(terminal.into_iter().fold(command, |command, size| command.terminal(size.0, size.1)));
+        let word = |index: usize| OsString::from_vec(words[index].clone());
+        let argv = [0].into_iter().chain(4..words.len()).map(word).collect();
+        let request = Request::Exec(Exec { argv, env: vec![(word(1), word(2))], cwd: word(3), terminal });
         let frame = read(&request.encode());
         prop_assert_eq!(Request::decode(&frame), Ok(request));
     }
@@ -50,7 +50,7 @@ proptest! {
     ) {
         let bytes = [&[version, kind][..], &port.to_be_bytes(), &[len], &host].concat();
         if let Ok((destination, used)) = egress::parse(&bytes).transpose().expect("no header is this long") {
-            prop_assert!(version == 1 && used <= MAX_HEADER_LEN && destination.port == port);
+            prop_assert!(version == 1 && used <= egress::PREFIX_LEN + 253 && destination.port == port);
             prop_assert!((0..used).all(|cut| egress::parse(&bytes[..cut]) == Ok(None)));
             match destination.host {
                 Host::Name(name) => {
@@ -58,6 +58,7 @@ proptest! {
                     prop_assert!(kind == 0 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-' | '_')));
                 }
                 Host::Address(address) => prop_assert_eq!((kind, len), if address.is_ipv4() { (4, 4) } else { (6, 16) }),
+                other => panic!("{other:?}"),
             }
         }
     }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The largest message. An exit report with a console tail of nothing but escaped control codes takes 48 KiB.
-const MAX_MESSAGE: usize = 128 << 10;
+pub(crate) const MAX_MESSAGE: usize = 128 << 10;
 /// The most descriptors in one message: a spec with every disk and listener that it may have needs 32.
 const MAX_DESCRIPTORS: usize = 48;
 
@@ -41,7 +41,7 @@ impl Channel {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if bytes.len() > MAX_MESSAGE || !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
-            return Err(io::Error::other("the message is too large"));
+            return Err(io::ErrorKind::ArgumentListTooLong.into());
         }
         retry_on_intr(|| sendmsg(self, &[IoSlice::new(&bytes)], &mut control, flags | SendFlags::NOSIGNAL))?;
         Ok(())

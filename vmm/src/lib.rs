@@ -21,7 +21,8 @@
 //! A [`Vm`] is a handle to two helper processes, the VMM and the share server. Each is jailed (see [`Layer`]), so a
 //! guest that breaks one gains nothing of the embedding program, and a seccomp kill does not take that program down.
 //! The library starts no thread in the embedding process and leaves its signal handlers, umask and working folder
-//! alone.
+//! alone. The helpers are that process's children, so it must not ignore `SIGCHLD` or wait for any child at all, or
+//! the reason for a VM's end can be lost.
 //!
 //! To run commands in the guest, boot it with the programs of the `skep-guest` crate. The folder `examples/` of skep's
 //! repository has whole programs.
@@ -53,3 +54,8 @@ pub use share::{Share, ShareEvent};
 pub use socket::{Connector, Listener};
 pub use spec::VmSpec;
 pub use vm::Vm;
+
+/// Ignores poisoning. In a helper a panic ends the process, and in the embedder no lock guards a half-made change.
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -6,8 +6,10 @@
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::net::RecvFlags;
 
 use crate::channel::Channel;
@@ -24,6 +26,23 @@ impl Listener {
     /// Waits for the guest's next connection. Fails with `UnexpectedEof` once the VM is gone.
     pub fn accept(&self) -> io::Result<UnixStream> {
         Ok(self.0.receive_socket(RecvFlags::empty())?.1.into())
+    }
+
+    /// Like [`accept`](Self::accept), but fails with `TimedOut` after `timeout`.
+    pub fn accept_timeout(&self, timeout: Duration) -> io::Result<UnixStream> {
+        let start = Instant::now();
+        loop {
+            // A time too long for the kernel is no limit.
+            let left = || timeout.saturating_sub(start.elapsed()).try_into().ok();
+            if retry_on_intr(|| poll(&mut [PollFd::new(self, PollFlags::IN)], left().as_ref()))? == 0 {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            match self.0.receive_socket(RecvFlags::DONTWAIT) {
+                // Another thread took the connection.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                received => return Ok(received?.1.into()),
+            }
+        }
     }
 }
 
@@ -72,3 +91,21 @@ macro_rules! is_a_descriptor {
 }
 
 is_a_descriptor!(Listener, Connector);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bounded_accept_tells_a_connection_a_silent_guest_and_an_ended_vm_apart() {
+        let (ours, vmm) = Channel::pair().unwrap();
+        let accept =
+            |listener: &Listener, timeout| listener.accept_timeout(timeout).map(drop).map_err(|error| error.kind());
+        let listener = Listener(ours);
+        assert_eq!(accept(&listener, Duration::from_millis(1)), Err(io::ErrorKind::TimedOut));
+        vmm.send(&7, &[UnixStream::pair().unwrap().0.as_fd()]).unwrap();
+        assert_eq!(accept(&listener, Duration::ZERO), Ok(()));
+        drop(vmm);
+        assert_eq!(accept(&listener, Duration::MAX), Err(io::ErrorKind::UnexpectedEof));
+    }
+}

@@ -31,7 +31,7 @@ pub struct VmSpec {
     pub(crate) console: Option<OwnedFd>,
     pub(crate) helper: Option<PathBuf>,
     pub(crate) layers: Vec<Layer>,
-    pub(crate) snapshots: bool,
+    pub(crate) allow_snapshots: bool,
 }
 
 impl VmSpec {
@@ -58,7 +58,7 @@ impl VmSpec {
             console: None,
             helper: None,
             layers: Layer::ALL.to_vec(),
-            snapshots: false,
+            allow_snapshots: false,
         }
     }
 
@@ -80,14 +80,15 @@ impl VmSpec {
         self
     }
 
-    /// Adds to the end of the kernel's command line.
+    /// Adds to the end of the kernel's command line, up to 1,300 bytes in all.
     pub fn kernel_args(mut self, args: impl AsRef<str>) -> Self {
         self.kernel_args.push(' ');
         self.kernel_args.push_str(args.as_ref());
         self
     }
 
-    /// Adds a writable disk image. The guest sees the first as `/dev/vdb`.
+    /// Adds a writable raw disk image, up to 8. The guest sees the first as `/dev/vdb`. Nothing keeps two VMs from
+    /// using one image, which would damage its file system.
     pub fn disk(mut self, image: impl Into<PathBuf>) -> Self {
         self.disks.push(image.into());
         self
@@ -99,7 +100,8 @@ impl VmSpec {
         self
     }
 
-    /// Lets the guest connect to this vsock port of the host; see [`Vm::take_listener`]. Other ports refuse.
+    /// Lets the guest connect to this vsock port of the host; see [`Vm::take_listener`]. A VM listens on up
+    /// to 16 ports, and the others refuse.
     pub fn listen(mut self, port: u32) -> Self {
         self.ports.insert(port);
         self
@@ -120,7 +122,7 @@ impl VmSpec {
 
     /// Allows [`Vm::snapshot`] and [`Vm::fork`], and the system calls that the VMM needs for them.
     pub fn allow_snapshots(mut self) -> Self {
-        self.snapshots = true;
+        self.allow_snapshots = true;
         self
     }
 
@@ -132,7 +134,6 @@ impl VmSpec {
 
     /// Starts the VM. It returns once the helpers are jailed and the vCPUs run; the guest is still booting then.
     pub fn start(self) -> Result<Vm, Error> {
-        self.check().map_err(Error::Spec)?;
         Vm::start(self, None)
     }
 
@@ -146,15 +147,10 @@ impl VmSpec {
         let path = snapshot.as_ref();
         let file =
             File::open(path).map_err(|source| Error::File { role: "snapshot", path: path.to_owned(), source })?;
-        self.restore_file(file)
+        Vm::start(self, Some(file))
     }
 
-    pub(crate) fn restore_file(self, snapshot: File) -> Result<Vm, Error> {
-        self.check().map_err(Error::Spec)?;
-        Vm::start(self, Some(snapshot))
-    }
-
-    fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         let (cpus, memory) = (self.cpus, self.memory_mib);
         let (most_cpus, least, most) = (Self::MAX_CPUS, Self::MIN_MEMORY_MIB, Self::MAX_MEMORY_MIB);
         if !(1..=most_cpus).contains(&cpus) {

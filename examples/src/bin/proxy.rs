@@ -5,8 +5,7 @@ use std::error::Error;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use skep_guest::egress::{self, Host};
-use skep_guest::{AGENT_PORT, BOOT_PORT, Boot, Command, EGRESS_PORT};
+use skep_guest::{AGENT_PORT, BOOT_PORT, Boot, Command, EGRESS_PORT, egress};
 use skep_proxy::{Policy, Proxy};
 use skep_vmm::VmSpec;
 use tokio::io::AsyncReadExt;
@@ -53,10 +52,6 @@ async fn serve(proxy: Proxy, stream: UnixStream) -> Result<(), Box<dyn Error + S
     stream.read_exact(&mut header[prefix.len()..]).await?;
 
     let (destination, _) = egress::parse(&header)?.ok_or("the header is cut short")?;
-    let host = match destination.host {
-        Host::Name(name) => name,
-        Host::Address(address) => address.to_string(),
-    };
-    proxy.serve(&host, destination.port, stream).await;
+    proxy.serve(&destination.host.to_string(), destination.port, stream).await;
     Ok(())
 }

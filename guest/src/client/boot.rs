@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{Deadline, Guest, bounded, exchange};
-use crate::protocol::{BootReply, Mount, Settled, Setup};
+use crate::protocol::{BootReply, Controls, Mount, Settled, Setup};
 use crate::{Error, Token, egress};
 
 /// The kernel's limit on a host name.
@@ -20,7 +20,12 @@ const MIN_MEMORY: u64 = 4 << 20;
 /// What a parked guest needs to finish booting. The time, a random seed and a token are added when it is sent.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Boot(Setup);
+pub struct Boot {
+    hostname: String,
+    ca_pem: String,
+    mounts: Vec<Mount>,
+    controls: Controls,
+}
 
 impl Default for Boot {
     fn default() -> Self {
@@ -31,44 +36,44 @@ impl Default for Boot {
 impl Boot {
     /// A guest named `colony`, with no share, no extra CA, and every in-guest control on.
     pub fn new() -> Self {
-        Self(Setup { hostname: "colony".into(), ..Setup::default() })
+        Self { hostname: "colony".into(), ca_pem: String::new(), mounts: Vec::new(), controls: Controls::default() }
     }
 
     /// Mounts the share named `share` at `path`, which is created if the image lacks it.
     pub fn mount(mut self, share: impl Into<String>, path: impl Into<String>) -> Self {
-        self.0.mounts.push(Mount { share: share.into(), path: path.into(), writable: true });
+        self.mounts.push(Mount { share: share.into(), path: path.into(), writable: true });
         self
     }
 
     /// Like [`mount`](Self::mount), read-only. This only tells the guest: it is the share that enforces it.
     pub fn mount_read_only(mut self, share: impl Into<String>, path: impl Into<String>) -> Self {
-        self.0.mounts.push(Mount { share: share.into(), path: path.into(), writable: false });
+        self.mounts.push(Mount { share: share.into(), path: path.into(), writable: false });
         self
     }
 
     /// Makes the guest trust this CA certificate, beside those of its image.
     pub fn ca_pem(mut self, pem: impl Into<String>) -> Self {
-        self.0.ca_pem = pem.into();
+        self.ca_pem = pem.into();
         self
     }
 
-    /// Names the guest.
+    /// Names the guest, with up to 64 letters, digits, `.`, `_` and `-`.
     pub fn hostname(mut self, name: impl Into<String>) -> Self {
-        self.0.hostname = name.into().to_ascii_lowercase();
+        self.hostname = name.into().to_ascii_lowercase();
         self
     }
 
     /// Limits the processes and threads of all commands together. The default is one for each 256 KiB of the guest's
     /// memory, up to 16,384.
     pub fn process_limit(mut self, tasks: u32) -> Self {
-        self.0.controls.processes = Some(tasks.into());
+        self.controls.processes = Some(tasks.into());
         self
     }
 
     /// Limits the memory of all commands together. The default, and the most, is the guest's memory less a reserve for
     /// its own programs.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
-        self.0.controls.memory = Some(bytes);
+        self.controls.memory = Some(bytes);
         self
     }
 
@@ -76,14 +81,14 @@ impl Boot {
     /// `PATH`, or a folder that stands for all below it. A script needs its interpreter listed too. One that the guest
     /// does not have fails the boot; `A:B` stands for the first of the two that it has.
     pub fn allow_programs(mut self, programs: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.0.controls.programs.get_or_insert_default().extend(programs.into_iter().map(Into::into));
+        self.controls.programs.get_or_insert_default().extend(programs.into_iter().map(Into::into));
         self
     }
 
     /// Runs commands as the guest's true root: no namespace, limit, allow-list or filter, and every capability. Only
     /// the host's boundaries are left, which is what a test of those boundaries wants.
     pub fn dangerously_disable_guest_controls(mut self) -> Self {
-        self.0.controls.dangerously_disabled = true;
+        self.controls.dangerously_disabled = true;
         self
     }
 
@@ -92,9 +97,11 @@ impl Boot {
     pub fn send(&self, stream: UnixStream, timeout: Duration) -> Result<Guest, Error> {
         self.validate().map_err(Error::Invalid)?;
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let mut setup = Setup { time, seed: random()?, token: Token::from_bytes(random()?), ..self.0.clone() };
+        let Self { hostname, ca_pem, mut mounts, controls } = self.clone();
         // A mount inside another must come after it.
-        setup.mounts.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+        mounts.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+        let (seed, token) = (random()?, Token::from_bytes(random()?));
+        let setup = Setup { time, seed, token, hostname, ca_pem, mounts, controls };
         match BootReply::decode(&exchange(&stream, &bounded(setup.encode())?, timeout)?)? {
             BootReply::Ready(timings) => Ok(Guest { token: setup.token, timings }),
             BootReply::Failed(phase, message) => Err(Error::Boot { phase, message }),
@@ -102,7 +109,7 @@ impl Boot {
     }
 
     fn validate(&self) -> Result<(), String> {
-        let Setup { hostname, mounts, controls, .. } = &self.0;
+        let Self { hostname, mounts, controls, .. } = self;
         if controls.processes == Some(0) || controls.memory.is_some_and(|bytes| bytes < MIN_MEMORY) {
             return Err(format!("nothing can run with no process, or with less than {} MiB", MIN_MEMORY >> 20));
         }

@@ -1,5 +1,6 @@
 //! A running command: its events on one thread, its input from any other.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -14,12 +15,20 @@ pub struct Execution {
     input: Input,
     frame: Frame,
     guest_closed_stdin: bool,
-    /// Set once the connection has given its last event, which is an outcome or an error.
-    ended: Option<Option<Outcome>>,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    Running,
+    Exited(Outcome),
+    /// The connection's last event was an error.
+    Broken,
 }
 
 /// What a command did next.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Event<'a> {
     /// It wrote to its standard output or its terminal.
     Stdout(&'a [u8]),
@@ -33,9 +42,10 @@ pub enum Event<'a> {
 ///
 /// A write waits while the command is 256 KiB behind, and learns that it has caught up only while some thread calls
 /// [`Execution::next_event`]. It fails with `BrokenPipe` once stdin is closed at either end.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Input(Arc<Connection>);
 
+#[derive(Debug)]
 struct Connection {
     stream: UnixStream,
     /// Keeps the frames of several threads apart.
@@ -44,7 +54,7 @@ struct Connection {
     stdin_changed: Condvar,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Stdin {
     in_flight: usize,
     closed: bool,
@@ -54,7 +64,12 @@ impl Execution {
     pub(super) fn new(stream: UnixStream) -> Self {
         let connection =
             Connection { stream, sending: Mutex::default(), stdin: Mutex::default(), stdin_changed: Condvar::new() };
-        Self { input: Input(Arc::new(connection)), frame: Frame::default(), guest_closed_stdin: false, ended: None }
+        Self {
+            input: Input(Arc::new(connection)),
+            frame: Frame::default(),
+            guest_closed_stdin: false,
+            state: State::Running,
+        }
     }
 
     /// A handle for stdin, signals and resizes, which can go to another thread.
@@ -65,10 +80,10 @@ impl Execution {
     /// Waits for the next event. While nobody calls this, a command that writes is held up. An error ends the command;
     /// after [`Event::Exit`], each call gives that again.
     pub fn next_event(&mut self) -> Result<Event<'_>, Error> {
-        match self.ended {
-            Some(Some(outcome)) => return Ok(Event::Exit(outcome)),
-            Some(None) => return Err(Error::Lost(io::ErrorKind::NotConnected.into())),
-            None => {}
+        match self.state {
+            State::Exited(outcome) => return Ok(Event::Exit(outcome)),
+            State::Broken => return Err(Error::Lost(io::ErrorKind::NotConnected.into())),
+            State::Running => {}
         }
         let end = match self.receive() {
             Ok(Event::Stdout(_)) => return Ok(Event::Stdout(self.frame.payload())),
@@ -76,7 +91,7 @@ impl Execution {
             Ok(Event::Exit(outcome)) => Ok(outcome),
             Err(error) => Err(error),
         };
-        self.ended = Some(end.as_ref().ok().copied());
+        self.state = end.as_ref().map_or(State::Broken, |outcome| State::Exited(*outcome));
         self.input.disconnect();
         end.map(Event::Exit)
     }
@@ -102,6 +117,12 @@ impl Execution {
                 other => return Err(refusal(other)),
             }
         }
+    }
+}
+
+impl fmt::Debug for Execution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Execution").field("state", &self.state).finish_non_exhaustive()
     }
 }
 

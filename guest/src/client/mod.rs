@@ -1,18 +1,19 @@
 //! The host's side of the protocol.
 
 mod boot;
+mod command;
 mod execution;
 
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 pub use boot::{Boot, settle};
+pub use command::Command;
 pub use execution::{Event, Execution, Input};
 
 use crate::protocol::{Frame, MAX_CHUNK, MAX_REQUEST, Reply, Request};
-use crate::{Command, Error, Outcome, Phase, Token, Violation};
+use crate::{Error, Outcome, Phase, Token, Violation};
 
 /// The most that [`Guest::output`] holds in memory for a guest: far above any output that is read in one piece.
 const MAX_OUTPUT: usize = 64 << 20;
@@ -56,19 +57,12 @@ impl Guest {
 
     /// Starts `command`, without waiting for the guest. A read timeout set on `stream` bounds each wait for an event.
     pub fn exec(&self, stream: UnixStream, command: &Command) -> Result<Execution, Error> {
-        let variables = command.env.iter().flat_map(|(name, value)| [name, value]);
-        if command.argv.iter().chain(variables).chain([&command.cwd]).any(|text| text.as_bytes().contains(&0)) {
-            return Err(Error::Invalid("a command's arguments, variables and folder cannot hold a NUL byte".into()));
-        }
-        if let Some((name, _)) = command.env.iter().find(|(name, _)| name.is_empty() || name.as_bytes().contains(&b'='))
-        {
-            return Err(Error::Invalid(format!("{name:?} cannot be the name of a variable")));
-        }
-        (&stream).write_all(&self.opening(&Request::Exec(command.clone()))?)?;
+        (&stream).write_all(&self.opening(&command.request()?)?)?;
         Ok(Execution::new(stream))
     }
 
-    /// Runs `command` with an empty stdin, and collects up to 64 MiB of output.
+    /// Runs `command` with an empty stdin, and collects up to 64 MiB of output. It waits for as long as the command
+    /// runs, unless `stream` has a read timeout.
     pub fn output(&self, stream: UnixStream, command: &Command) -> Result<Output, Error> {
         let mut execution = self.exec(stream, command)?;
         // A guest that has already answered and hung up has its say below.

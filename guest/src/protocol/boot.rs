@@ -13,7 +13,7 @@ const READY: u8 = 0x81;
 const FAILED: u8 = 0x82;
 
 /// The secret that lets the host command one guest. It is compared in constant time, and never printed.
-#[derive(Clone, Default, Eq)]
+#[derive(Clone, Eq)]
 pub struct Token([u8; 32]);
 
 impl Token {
@@ -41,7 +41,7 @@ impl fmt::Debug for Token {
 }
 
 /// All that makes one guest differ from another of the same kernel and image.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setup {
     /// Since the Unix epoch.
     pub time: Duration,

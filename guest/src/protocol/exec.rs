@@ -1,11 +1,10 @@
 //! The agent connection: the host sends its token, then one command, a port to connect to, or a stop.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 
-use super::Token;
 use super::frame::{Builder, Fields, Frame};
+use super::{Outcome, Token};
 use crate::Violation;
 
 /// How much stdin the host may send beyond what the command has taken. agentd can always hold this much, so it never
@@ -31,145 +30,21 @@ const FAILED: u8 = 0x96;
 const UNAUTHORIZED: u8 = 0x97;
 const CONNECTED: u8 = 0x98;
 
-/// A program to run in the guest, as root.
-///
-/// Its environment holds `PATH`, `HOME`, `LANG`, the variables that name the CA bundle, and `TERM` where it has a
-/// terminal. Nothing comes from the host's own environment.
+/// A command, as it is sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Command {
-    #[doc(hidden)]
+pub struct Exec {
     pub argv: Vec<OsString>,
-    #[doc(hidden)]
     pub env: Vec<(OsString, OsString)>,
-    #[doc(hidden)]
     pub cwd: OsString,
-    #[doc(hidden)]
+    /// Rows and columns.
     pub terminal: Option<(u16, u16)>,
-}
-
-impl Command {
-    /// Runs `program`, which is sought on the command's `PATH` unless it has a `/`.
-    pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self { argv: vec![program.as_ref().into()], env: Vec::new(), cwd: "/".into(), terminal: None }
-    }
-
-    /// Adds an argument.
-    #[must_use]
-    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
-        self.args([arg])
-    }
-
-    /// Adds arguments.
-    #[must_use]
-    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.argv.extend(args.into_iter().map(|arg| arg.as_ref().into()));
-        self
-    }
-
-    /// Sets a variable. The last value given for a name holds.
-    #[must_use]
-    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.env.push((name.as_ref().into(), value.as_ref().into()));
-        self
-    }
-
-    /// Starts the command in `folder`, not in `/`.
-    #[must_use]
-    pub fn cwd(mut self, folder: impl AsRef<OsStr>) -> Self {
-        self.cwd = folder.as_ref().into();
-        self
-    }
-
-    /// Gives the command a terminal of this size in place of pipes. All its output then arrives as stdout.
-    #[must_use]
-    pub fn terminal(mut self, rows: u16, columns: u16) -> Self {
-        self.terminal = Some((rows, columns));
-        self
-    }
-}
-
-/// How a command ended, by the guest's account.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It exited with this code.
-    Exited(u8),
-    /// This signal killed it.
-    Signaled(u8),
-    /// There is no such program.
-    NotFound,
-    /// The file is there, but is not a program that can be run.
-    NotExecutable,
-    /// The program is not on the allow-list.
-    Refused,
-    /// It failed, and while it ran the kernel killed one of the agent's processes for want of memory.
-    OutOfMemory {
-        /// What [`Outcome::code`] would have been.
-        code: u8,
-    },
-    /// It failed, and while it ran the agent was refused a new process or thread.
-    ProcessLimit {
-        /// What [`Outcome::code`] would have been.
-        code: u8,
-    },
-}
-
-impl Outcome {
-    /// The exit code that a shell would give: 128 plus a signal's number, 127 for not found, 126 for not run.
-    pub fn code(self) -> u8 {
-        match self {
-            Self::Exited(code) | Self::OutOfMemory { code } | Self::ProcessLimit { code } => code,
-            Self::Signaled(signal) => signal.saturating_add(128),
-            Self::NotFound => 127,
-            Self::NotExecutable | Self::Refused => 126,
-        }
-    }
-
-    fn to_wire(self) -> [u8; 2] {
-        match self {
-            Self::Exited(code) => [0, code],
-            Self::Signaled(signal) => [1, signal],
-            Self::NotFound => [2, 0],
-            Self::NotExecutable => [3, 0],
-            Self::Refused => [4, 0],
-            Self::OutOfMemory { code } => [5, code],
-            Self::ProcessLimit { code } => [6, code],
-        }
-    }
-
-    fn from_wire(bytes: [u8; 2]) -> Result<Self, Violation> {
-        Ok(match bytes {
-            [0, code] => Self::Exited(code),
-            [1, signal @ 1..=64] => Self::Signaled(signal),
-            [2, 0] => Self::NotFound,
-            [3, 0] => Self::NotExecutable,
-            [4, 0] => Self::Refused,
-            [5, code @ 1..=255] => Self::OutOfMemory { code },
-            [6, code @ 1..=255] => Self::ProcessLimit { code },
-            _ => return Err(Violation("an impossible outcome")),
-        })
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exited(code) => write!(f, "exited with code {code}"),
-            Self::Signaled(signal) => write!(f, "was killed by signal {signal}"),
-            Self::NotFound => f.write_str("was not found"),
-            Self::NotExecutable => f.write_str("is not executable"),
-            Self::Refused => f.write_str("is not on the allow-list of programs"),
-            Self::OutOfMemory { .. } => f.write_str("ran out of memory"),
-            Self::ProcessLimit { .. } => f.write_str("reached the limit on processes"),
-        }
-    }
 }
 
 /// From the host to agentd.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request<'a> {
     Authorize(Token),
-    Exec(Command),
+    Exec(Exec),
     Stdin(&'a [u8]),
     CloseStdin,
     Signal(u8),
@@ -203,7 +78,7 @@ impl<'a> Request<'a> {
         frame.parse(|from| {
             Ok(match frame.kind {
                 AUTHORIZE => Self::Authorize(Token::from_bytes(from.array()?)),
-                EXEC => Self::Exec(Command {
+                EXEC => Self::Exec(Exec {
                     argv: from.list(string)?,
                     env: from.list(|from| Ok((string(from)?, string(from)?)))?,
                     cwd: string(from)?,

@@ -8,7 +8,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use virtio_bindings::virtio_mmio::*;
 use vm_memory::{ByteValued, Bytes, FileOffset, GuestAddress, GuestMemoryMmap};
 
-use super::{Device, Memory, Transport, Wires, lock};
+use super::{Device, Memory, Transport, Wires};
+use crate::lock;
 
 pub(super) const NEXT: u16 = 1;
 pub(super) const WRITE: u16 = 2;

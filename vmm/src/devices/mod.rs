@@ -17,7 +17,7 @@ pub(crate) mod transport;
 mod vsock;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use event_manager::{EventOps, EventSet, Events};
 use vm_memory::GuestMemoryMmap;
@@ -91,9 +91,4 @@ impl Wires {
             ops.add(Events::new(kick, Self::KICK_EVENTS)).expect("a new descriptor joins the event loop");
         }
     }
-}
-
-/// A panic ends the process, so a poisoned lock is never seen.
-pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }

@@ -11,7 +11,8 @@ use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtio_queue::{Queue, QueueT};
 
-use super::{Device, Driven, Memory, Ring, Wires, lock};
+use super::{Device, Driven, Memory, Ring, Wires};
+use crate::lock;
 
 /// KVM handles writes to these two registers itself.
 pub(crate) const QUEUE_NOTIFY: u64 = VIRTIO_MMIO_QUEUE_NOTIFY as u64;

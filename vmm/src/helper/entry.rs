@@ -9,7 +9,7 @@ use rustix::thread::set_name;
 use super::{MARKER, Order, Report};
 use crate::channel::Channel;
 use crate::error::Context;
-use crate::jail::{Jail, Rule};
+use crate::jail::Jail;
 use crate::{Error, Exit, Layer, Share, machine, share};
 
 /// Becomes a helper, never to return, if this process was started as one. Otherwise it does nothing.
@@ -64,8 +64,7 @@ fn serve(shares: Vec<Share>, socket: Option<OwnedFd>, jail: &Jail, reporter: Rep
     let folders = jail.seal(&shares)?;
     // The share server picks the mode of each file that it makes.
     rustix::process::umask(rustix::fs::Mode::empty());
-    let rules: Vec<_> = share::SYSCALLS.iter().map(|&(call, reason)| Rule::any(call, reason)).collect();
-    jail.filter(&rules)?.apply()?;
+    jail.filter(share::SYSCALLS)?.apply()?;
     reporter.ready();
     // An event is dropped if nobody reads them.
     let on_event = |event| drop(reporter.0.try_send(&Report::Share(event), &[]));
@@ -75,11 +74,15 @@ fn serve(shares: Vec<Share>, socket: Option<OwnedFd>, jail: &Jail, reporter: Rep
 /// Sheds what the process inherited, and settles what glibc would otherwise do lazily, under the seccomp filter.
 #[allow(unsafe_code)]
 fn tidy_process() {
-    // SAFETY: `main` has only just begun, so nothing in this process owns a descriptor above 2, and the other two
-    // calls take no pointers.
+    // SAFETY: `main` has only just begun, so nothing in this process owns a descriptor above 2. The only
+    // pointers are to `none`, for which zeros are a valid value.
     unsafe {
         libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        // The embedder's thread may have blocked the signal that pauses a vCPU, and a mask outlives `exec`.
+        let mut none = std::mem::zeroed();
+        libc::sigemptyset(&raw mut none);
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
         // A second arena makes malloc read files in /proc and /sys.
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }

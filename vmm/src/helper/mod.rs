@@ -23,7 +23,7 @@ pub(crate) enum Order {
     /// Be the VMM.
     Run(Blueprint),
     /// Be the share server, on the one socket that comes with the order.
-    Serve(Vec<Share>),
+    Serve(#[serde(with = "crate::share::wire")] Vec<Share>),
     /// Enter the jail, report, and exit.
     Probe,
 }

@@ -16,9 +16,9 @@ use rustix::process::{
 };
 
 use super::{MARKER, Order, Report};
-use crate::channel::Channel;
+use crate::channel::{Channel, MAX_MESSAGE};
 use crate::error::Context;
-use crate::{Error, Exit, Helper, Layer, ShareEvent};
+use crate::{Error, Exit, Helper, Layer, ShareEvent, lock};
 
 /// A helper answers in milliseconds. This is for one that is some other program, and is sized for an emulated CPU.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -42,6 +42,8 @@ pub(crate) enum Ending {
 pub(crate) struct Process {
     role: Helper,
     child: Child,
+    /// Until then, `child` may be a process that is about to hand over to another.
+    followed: bool,
     channel: Channel,
     last_words: Mutex<Option<Ending>>,
 }
@@ -66,10 +68,31 @@ impl Process {
             .process_group(0)
             .spawn()
             .map_err(|source| Error::File { role: "helper program", path: program.to_owned(), source })?;
-        Ok(Self { role, child: Child::new(Pid::from_child(&started))?, channel, last_words: Mutex::new(None) })
+        Ok(Self {
+            role,
+            child: Child::new(Pid::from_child(&started))?,
+            followed: false,
+            channel,
+            last_words: Mutex::new(None),
+        })
     }
 
-    pub(crate) fn order(&mut self, order: &Order, fds: &[OwnedFd]) -> Result<(), Error> {
+    pub(crate) fn order(&mut self, order: &Order, fds: Vec<OwnedFd>) -> Result<(), Error> {
+        self.follow()?;
+        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+        match self.channel.send(order, &fds) {
+            // Nothing else in an order is without a limit of its own.
+            Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => Err(Error::Spec(format!(
+                "the shares' paths, pins and masks take more than {} KiB; give fewer",
+                MAX_MESSAGE >> 10
+            ))),
+            sent => sent.cannot(&format!("instruct the {}", self.role)),
+        }
+    }
+
+    /// Takes the helper's first report, and from then on stands for the process that this names.
+    fn follow(&mut self) -> Result<(), Error> {
+        self.followed = true;
         let pid = match self.channel.receive() {
             Ok((Report::Became(pid), _)) => Pid::from_raw(pid),
             Ok((Report::Failed(failure), _)) => return Err(failure.into()),
@@ -79,8 +102,7 @@ impl Process {
         if pid != self.child.pid {
             self.child = Child::new(pid)?;
         }
-        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
-        self.channel.send(order, &fds).cannot(&format!("instruct the {}", self.role))
+        Ok(())
     }
 
     pub(crate) fn wait_until_ready(&self) -> Result<(), Error> {
@@ -123,7 +145,7 @@ impl Process {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 _ => return self.kill(),
             };
-            self.last_words.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).get_or_insert(ending);
+            lock(&self.last_words).get_or_insert(ending);
         }
     }
 
@@ -131,7 +153,7 @@ impl Process {
     pub(crate) fn reap(&self, on_event: &mut dyn FnMut(ShareEvent)) -> Result<Ending, Error> {
         let status = self.child.wait().cannot(&format!("reap the {}", self.role))?;
         self.read_reports(on_event);
-        let last_words = self.last_words.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
+        let last_words = lock(&self.last_words).take();
         let (signal, code) = status.map_or((None, None), |status| (status.terminating_signal(), status.exit_status()));
         Ok(match (last_words, signal, code) {
             (_, Some(libc::SIGSYS), _) => Ending::SeccompKill,
@@ -140,6 +162,15 @@ impl Process {
             (None, None, Some(code @ 1..)) => Ending::Failed(format!("it exited with status {code}")),
             (None, None, _) => Ending::Clean,
         })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // The successor of a helper that never got its order is this process's child too, and would stay a zombie.
+        if !self.followed {
+            let _ = self.follow();
+        }
     }
 }
 

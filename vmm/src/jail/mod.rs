@@ -37,10 +37,11 @@ impl Layer {
     /// Every layer, in the order in which they are applied.
     pub const ALL: &[Self] = &[Self::Namespaces, Self::Landlock, Self::Seccomp];
 
-    /// Checks that this host provides the layer, by starting the current executable as a helper inside it.
+    /// Checks that this host provides the layer, by starting the current executable as a helper inside it. So that must
+    /// call [`crate::run_helper_if_asked`].
     pub fn probe(self) -> Result<(), Error> {
         let mut process = Process::spawn(Helper::Vmm, None, &[self])?;
-        process.order(&Order::Probe, &[])?;
+        process.order(&Order::Probe, Vec::new())?;
         process.wait_until_ready()
     }
 

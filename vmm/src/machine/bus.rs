@@ -12,9 +12,9 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
 use super::{boot, memory};
-use crate::devices::{Console, Device, Memory, Transport, Wires, lock, transport};
+use crate::devices::{Console, Device, Memory, Transport, Wires, transport};
 use crate::error::Context;
-use crate::{Error, ExitReason};
+use crate::{Error, ExitReason, lock};
 
 const SERIAL_PORTS: Range<u16> = 0x3f8..0x400;
 const SERIAL_LINE: u32 = 4;

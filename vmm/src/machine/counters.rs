@@ -29,21 +29,6 @@ pub struct ExitCounts {
     pub other: u64,
 }
 
-impl ExitCounts {
-    /// Each count with its name.
-    pub fn by_reason(&self) -> [(&'static str, u64); 6] {
-        let Self { port_io, mmio, page_faults, halts, interrupts, other } = *self;
-        [
-            ("port-io", port_io),
-            ("mmio", mmio),
-            ("page-faults", page_faults),
-            ("halts", halts),
-            ("interrupts", interrupts),
-            ("other", other),
-        ]
-    }
-}
-
 pub(super) struct Counters(Vec<io::Result<File>>);
 
 impl Counters {
@@ -72,7 +57,8 @@ impl Counters {
             counts.halts += value("halt_exits");
             counts.interrupts += value("irq_exits") + value("irq_window_exits");
         }
-        counts.other = total.saturating_sub(counts.by_reason().iter().map(|(_, count)| count).sum());
+        let named = counts.port_io + counts.mmio + counts.page_faults + counts.halts + counts.interrupts;
+        counts.other = total.saturating_sub(named);
         Ok(counts)
     }
 }

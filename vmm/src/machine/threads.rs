@@ -4,11 +4,10 @@ use std::convert::Infallible;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{Builder, JoinHandle};
 
-use crate::Error;
-use crate::devices::lock;
 use crate::error::Context;
 use crate::helper::Reporter;
 use crate::jail::{Filter, Jail, Rule};
+use crate::{Error, lock};
 
 const KVM_RUN: u32 = 0xae80;
 const KVM_KVMCLOCK_CTRL: u32 = 0xaead;

@@ -13,10 +13,9 @@ use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
 use super::bus::Bus;
 use super::cpuid;
 use super::threads::{self, Threads};
-use crate::devices::lock;
 use crate::error::Context;
 use crate::helper::Reporter;
-use crate::{Error, Exit, ExitReason, Helper};
+use crate::{Error, Exit, ExitReason, Helper, lock};
 
 /// A signal that lands just before a vCPU enters the guest is lost, so pausing signals again at this interval.
 const SIGNAL_AGAIN: Duration = Duration::from_millis(1);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -50,8 +50,7 @@ pub(super) fn run(socket: UnixStream, tree: Tree, mut report: impl FnMut(ShareEv
                 Err(error) => return Err(io::Error::other(error)),
             }
         }
-        let Device { memory, rings: [forgets, requests], .. } =
-            &mut *device.lock().unwrap_or_else(PoisonError::into_inner);
+        let Device { memory, rings: [forgets, requests], .. } = &mut *crate::lock(&device);
         loop {
             // The high-priority ring goes first: what the guest forgets frees descriptors and quota.
             while forgets.step(memory, fuse, &mut report) {

@@ -33,6 +33,7 @@ impl Tree {
         Ok(identity)
     }
 
+    /// Fails, and reports it, if the share is read-only or the entry at `place` is pinned or masked.
     fn permit(&mut self, share: usize, pinned: bool, masked: bool, place: Option<&Place>) -> Result<()> {
         let writable = self.folders[share].share.is_writable();
         if writable && !pinned && !masked {
@@ -48,9 +49,12 @@ impl Tree {
         Err(error)
     }
 
+    /// Fails, and reports it, unless the share may grow by this much.
     fn need_room(&mut self, share: usize, bytes: u64, files: u64) -> Result<()> {
         let folder = &self.folders[share];
-        if folder.quota.is_overdrawn() || folder.quota.left().is_some_and(|left| bytes > left.0 || files > left.1) {
+        if folder.quota.is_overdrawn()
+            || folder.quota.left().is_some_and(|left| bytes > left.bytes || files > left.files)
+        {
             self.events.report(ShareEvent::QuotaReached { share: folder.share.name().into() });
             return Err(Errno::DQUOT);
         }
@@ -91,7 +95,9 @@ impl Tree {
             FileType::Fifo | FileType::Socket => fs::mknodat(&slot.folder, name, kind, mode, 0),
             _ => Err(Errno::PERM),
         })?;
-        file.map(|file| self.nodes.cache(entry.inode, Access::Write, file));
+        if let Some(file) = file {
+            self.nodes.cache(entry.inode, Access::Write, file);
+        }
         Ok(entry)
     }
 

@@ -24,37 +24,39 @@ use std::os::unix::net::UnixStream;
 
 pub use events::ShareEvent;
 pub use spec::Share;
+pub(crate) use spec::wire;
 
 use self::{events::Events, nodes::Nodes, quota::Quota, rules::Rules};
+use crate::jail::Rule;
 
 /// The system calls that serving needs, each with its reason.
-pub(crate) const SYSCALLS: &[(i64, &str)] = &[
-    (libc::SYS_epoll_create1, "one wait for the socket and both rings"),
-    (libc::SYS_epoll_ctl, "watching a ring's kick"),
-    (libc::SYS_epoll_pwait, "waiting for a request"),
-    (libc::SYS_recvmsg, "vhost-user messages and their descriptors"),
-    (libc::SYS_write, "interrupting the guest through an eventfd"),
-    (libc::SYS_getrandom, "hash table keys that the guest cannot guess"),
-    (libc::SYS_openat2, "opening a path beneath a share, through no symlink"),
-    (libc::SYS_fstat, "attributes, and checking that a path still leads to the same file"),
-    (libc::SYS_newfstatat, "looking a name up"),
-    (libc::SYS_fstatfs, "free space"),
-    (libc::SYS_readlinkat, "reading a symlink, which the guest then follows by itself"),
-    (libc::SYS_lseek, "going on with a listing"),
-    (libc::SYS_getdents64, "listing a folder"),
-    (libc::SYS_preadv2, "reading a file into guest memory"),
-    (libc::SYS_pwritev2, "writing a file from guest memory"),
-    (libc::SYS_ftruncate, "setting a file's size"),
-    (libc::SYS_fallocate, "reserving space and punching holes"),
-    (libc::SYS_fsync, "the guest's fsync"),
-    (libc::SYS_fchmod, "setting permission bits"),
-    (libc::SYS_utimensat, "setting times"),
-    (libc::SYS_mkdirat, "making a folder"),
-    (libc::SYS_mknodat, "making a FIFO or a socket's name"),
-    (libc::SYS_symlinkat, "making a symlink"),
-    (libc::SYS_linkat, "making a hard link"),
-    (libc::SYS_renameat2, "renaming"),
-    (libc::SYS_unlinkat, "removing a file or folder"),
+pub(crate) const SYSCALLS: &[Rule] = &[
+    Rule::any(libc::SYS_epoll_create1, "one wait for the socket and both rings"),
+    Rule::any(libc::SYS_epoll_ctl, "watching a ring's kick"),
+    Rule::any(libc::SYS_epoll_pwait, "waiting for a request"),
+    Rule::any(libc::SYS_recvmsg, "vhost-user messages and their descriptors"),
+    Rule::any(libc::SYS_write, "interrupting the guest through an eventfd"),
+    Rule::any(libc::SYS_getrandom, "hash table keys that the guest cannot guess"),
+    Rule::any(libc::SYS_openat2, "opening a path beneath a share, through no symlink"),
+    Rule::any(libc::SYS_fstat, "attributes, and checking that a path still leads to the same file"),
+    Rule::any(libc::SYS_newfstatat, "looking a name up"),
+    Rule::any(libc::SYS_fstatfs, "free space"),
+    Rule::any(libc::SYS_readlinkat, "reading a symlink, which the guest then follows by itself"),
+    Rule::any(libc::SYS_lseek, "going on with a listing"),
+    Rule::any(libc::SYS_getdents64, "listing a folder"),
+    Rule::any(libc::SYS_preadv2, "reading a file into guest memory"),
+    Rule::any(libc::SYS_pwritev2, "writing a file from guest memory"),
+    Rule::any(libc::SYS_ftruncate, "setting a file's size"),
+    Rule::any(libc::SYS_fallocate, "reserving space and punching holes"),
+    Rule::any(libc::SYS_fsync, "the guest's fsync"),
+    Rule::any(libc::SYS_fchmod, "setting permission bits"),
+    Rule::any(libc::SYS_utimensat, "setting times"),
+    Rule::any(libc::SYS_mkdirat, "making a folder"),
+    Rule::any(libc::SYS_mknodat, "making a FIFO or a socket's name"),
+    Rule::any(libc::SYS_symlinkat, "making a symlink"),
+    Rule::any(libc::SYS_linkat, "making a hard link"),
+    Rule::any(libc::SYS_renameat2, "renaming"),
+    Rule::any(libc::SYS_unlinkat, "removing a file or folder"),
 ];
 
 /// Serves `shares`, each with a handle to its folder, to the vhost-user front end on `socket`, until that closes.

@@ -76,6 +76,12 @@ struct Root {
     exclusive: bool,
 }
 
+struct Cached {
+    id: u64,
+    access: Access,
+    file: Arc<File>,
+}
+
 #[derive(Default)]
 pub(super) struct Nodes {
     roots: Vec<Root>,
@@ -85,7 +91,7 @@ pub(super) struct Nodes {
     made: u64,
     kept: usize,
     /// Recently used descriptors. Each node has one slot that it can be in.
-    cache: HashMap<u64, (u64, Access, Arc<File>)>,
+    cache: HashMap<u64, Cached>,
 }
 
 impl Nodes {
@@ -164,7 +170,11 @@ impl Nodes {
             node.kept = held;
             self.kept += 1;
         }
-        node.kept.is_some() || self.drop_node(id).is_some()
+        let kept = node.kept.is_some();
+        if !kept {
+            self.drop_node(id);
+        }
+        kept
     }
 
     /// Takes back `count` lookups. If that ends a node that kept its file open, returns the file and its share.
@@ -177,7 +187,7 @@ impl Nodes {
     fn drop_node(&mut self, id: u64) -> Option<(usize, Arc<File>)> {
         let node = self.nodes.remove(&id)?;
         self.ids.remove(&node.identity);
-        if self.cache.get(&(id % CACHE_SLOTS)).is_some_and(|(cached, ..)| *cached == id) {
+        if self.cached(id).is_some() {
             self.cache.remove(&(id % CACHE_SLOTS));
         }
         self.kept -= usize::from(node.kept.is_some());
@@ -218,9 +228,8 @@ impl Nodes {
         if let Some(file) = self.nodes.get(&id).and_then(|node| node.kept.as_ref()) {
             return Ok(file.clone());
         }
-        if let Some((_, _, file)) = self.cache.get(&(id % CACHE_SLOTS)).filter(|slot| slot.0 == id && slot.1 >= access)
-        {
-            return Ok(file.clone());
+        if let Some(cached) = self.cached(id).filter(|cached| cached.access >= access) {
+            return Ok(cached.file.clone());
         }
         let file = match self.root(id) {
             Some(root) if access == Access::Path => return Ok(root.folder.clone()),
@@ -233,12 +242,16 @@ impl Nodes {
         Ok(self.cache(id, access, file?))
     }
 
+    fn cached(&self, id: u64) -> Option<&Cached> {
+        self.cache.get(&(id % CACHE_SLOTS)).filter(|cached| cached.id == id)
+    }
+
     pub fn cache(&mut self, id: u64, access: Access, file: File) -> Arc<File> {
         let file = Arc::new(file);
         // The host may move a folder out of a share that it also uses, and a descriptor would follow it there.
         let stays = |node: Identity| node.kind() != FileType::Directory || self.roots[node.share].exclusive;
         if self.identity(id).is_ok_and(stays) {
-            self.cache.insert(id % CACHE_SLOTS, (id, access, file.clone()));
+            self.cache.insert(id % CACHE_SLOTS, Cached { id, access, file: file.clone() });
         }
         file
     }

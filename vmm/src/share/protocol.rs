@@ -6,7 +6,7 @@
 
 use std::ffi::CStr;
 use std::io::{self, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags};
@@ -47,7 +47,7 @@ pub(super) struct Fuse<'a>(pub &'a Mutex<Tree>);
 impl<'a> Fuse<'a> {
     /// The lock is only there because virtiofsd wants a file system that threads could share.
     pub fn tree(self) -> MutexGuard<'a, Tree> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(self.0)
     }
 
     /// Answers one request, and returns the length of the reply. `None` means that it was malformed.

@@ -1,6 +1,15 @@
 //! How much more a share may grow. No I/O.
 
-/// Bytes are file sizes, holes included, since whoever reads the share later reads the holes too.
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Space {
+    /// File sizes, holes included, since whoever reads the share later reads the holes too.
+    pub bytes: u64,
+    /// Entries of any kind.
+    pub files: u64,
+}
+
 pub(super) struct Quota(Option<Room>);
 
 /// Signed, as a write that the guest misdescribes can overdraw it by one request.
@@ -11,14 +20,14 @@ struct Room {
 }
 
 impl Quota {
-    pub fn new(limits: Option<(u64, u64)>) -> Self {
-        Self(limits.map(|(bytes, files)| Room { bytes: bytes.into(), files: files.into() }))
+    pub fn new(limits: Option<Space>) -> Self {
+        Self(limits.map(|Space { bytes, files }| Room { bytes: bytes.into(), files: files.into() }))
     }
 
-    /// The bytes and files that are left, if there is a quota.
-    pub fn left(&self) -> Option<(u64, u64)> {
+    /// What is left, if there is a quota.
+    pub fn left(&self) -> Option<Space> {
         let clamp = |room: i128| room.clamp(0, u64::MAX.into()) as u64;
-        self.0.map(|room| (clamp(room.bytes), clamp(room.files)))
+        self.0.map(|room| Space { bytes: clamp(room.bytes), files: clamp(room.files) })
     }
 
     pub fn is_overdrawn(&self) -> bool {

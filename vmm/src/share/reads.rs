@@ -12,6 +12,7 @@ use virtiofsd::filesystem::{Entry, ROOT_ID};
 use virtiofsd::fuse::Attr;
 
 use super::nodes::{Access, FIRST_SHARE, Identity, Place};
+use super::quota::Space;
 use super::spec::{NAME_MAX, is_file_name};
 use super::{ShareEvent, Tree};
 
@@ -159,7 +160,7 @@ impl Tree {
     pub fn space(&mut self, id: u64) -> Result<StatFs> {
         let share = if id == ROOT_ID { 0 } else { self.nodes.identity(id)?.share };
         let mut space = rustix::fs::fstatfs(self.nodes.open(FIRST_SHARE + share as u64, Access::Path)?)?;
-        if let Some((bytes, files)) = self.folders[share].quota.left() {
+        if let Some(Space { bytes, files }) = self.folders[share].quota.left() {
             space.f_bavail = space.f_bavail.min(bytes / space.f_frsize.max(1) as u64);
             space.f_bfree = space.f_bavail;
             space.f_ffree = space.f_ffree.min(files);

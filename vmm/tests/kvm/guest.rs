@@ -55,6 +55,7 @@ pub fn finish(mut execution: Execution) -> (Outcome, Vec<u8>) {
         match execution.next_event().unwrap() {
             Event::Stdout(bytes) | Event::Stderr(bytes) => output.extend_from_slice(bytes),
             Event::Exit(outcome) => return (outcome, output),
+            other => panic!("{other:?}"),
         }
     }
 }
@@ -212,7 +213,10 @@ fn a_parked_guest_dials_again_and_a_failed_boot_names_its_phase() {
     let listener = vm.take_listener(BOOT_PORT).unwrap();
     drop(listener.accept().unwrap());
     let error = Boot::new().mount("absent", "/mnt").send(listener.accept().unwrap(), PATIENCE).unwrap_err();
-    assert!(matches!(&error, Error::Boot { phase: Phase::Shares, message } if message.contains("absent")), "{error}");
+    assert!(
+        matches!(&error, Error::Boot { phase: Phase::Shares, message, .. } if message.contains("absent")),
+        "{error}"
+    );
     assert_eq!(vm.wait().unwrap().reason, ExitReason::Shutdown);
 }
 

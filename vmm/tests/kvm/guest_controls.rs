@@ -13,7 +13,8 @@ static TRUE_ROOT: LazyLock<Booted> = LazyLock::new(|| {
 });
 static LIMITED: LazyLock<Booted> = LazyLock::new(|| {
     let programs = ["sh", "/bin/cat", "cp", "mv", "mkdir", "sleep", "perl", "/root"];
-    Booted::new(spec(), Boot::new().memory_limit(24 << 20).allow_programs(programs))
+    // A limit above the kernel's own is no limit, and does not fail the boot.
+    Booted::new(spec(), Boot::new().process_limit(u32::MAX).memory_limit(24 << 20).allow_programs(programs))
 });
 
 #[track_caller]

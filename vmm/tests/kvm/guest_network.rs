@@ -73,7 +73,7 @@ fn any_port_of_any_name_or_address_reaches_the_host_and_loopback_does_not() {
     let execution = network.booted.exec(&Command::new("bash").arg("-c").arg(script));
     for (_, port, host) in cases {
         let (destination, mut stream) = network.accept();
-        assert_eq!(destination, Destination { host, port });
+        assert_eq!((destination.host, destination.port), (host, port));
         writeln!(stream, "{port}").unwrap();
     }
     assert_eq!(succeeds(execution), "443\n65535\n1\n22\n53\n8443\n");

@@ -1,6 +1,7 @@
 //! Tests on real guests. Cargo's runner sends this binary to the lab where the host has no usable KVM.
 
 mod counts;
+mod embedder;
 mod guest;
 mod guest_controls;
 mod guest_network;

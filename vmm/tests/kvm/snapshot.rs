@@ -78,6 +78,17 @@ fn clones_of_a_template_are_jailed_and_have_their_own_randomness_time_disks_and_
 }
 
 #[test]
+fn clones_differ_from_the_first_random_number_that_they_draw() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("template");
+    template(spec(), &path);
+    // Linux reseeds by itself every few seconds, so a command may come too late to tell. But with no scratch disk, /tmp
+    // is on a tmpfs that init mounts just after it has the seed, and the id of a tmpfs is random.
+    let ids = [(); 3].map(|()| Booted::of(spec().restore(&path).unwrap(), Boot::new()).sh("stat -fc %i /tmp"));
+    assert!(ids[0] != ids[1] && ids[1] != ids[2] && ids[0] != ids[2], "{ids:?}");
+}
+
+#[test]
 fn a_snapshot_that_is_damaged_or_of_another_machine_is_refused_with_the_cause() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);

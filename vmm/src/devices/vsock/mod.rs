@@ -16,10 +16,10 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 use vmm_sys_util::epoll::{ControlOperation, Epoll, EpollEvent};
 
 use self::muxer::Muxer;
-use super::{Device, Driven, Ring, Wires, lock};
-use crate::Error;
+use super::{Device, Driven, Ring, Wires};
 use crate::channel::Channel;
 use crate::error::Context;
+use crate::{Error, lock};
 
 /// The guest only frees a packet that has been taken from it, and does so at any interrupt, such as that of the answer.
 /// So it gets one for this alone only after this many packets, or once the device has been quiet for this long.

@@ -80,7 +80,7 @@ impl Shape {
         Ok(Self {
             cpus: blueprint.cpus,
             memory_mib: blueprint.memory_mib,
-            shares: blueprint.shares,
+            shares: blueprint.contents.share_server,
             disk_sizes: disks.iter().map(|mut disk| disk.seek(SeekFrom::End(0))).collect::<Result<_, _>>()?,
             root_modified: (root.mtime(), root.mtime_nsec()),
         })

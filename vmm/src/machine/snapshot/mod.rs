@@ -20,9 +20,9 @@ use self::processor::{Chipset, Processor};
 use super::bus::{Bus, Devices};
 use super::memory::Ram;
 use super::vcpu::Vcpus;
-use crate::Error;
-use crate::devices::{Vsock, lock};
+use crate::devices::Vsock;
 use crate::error::Context;
+use crate::{Error, lock};
 
 /// All but the pages of memory. A change here, or to a device's registers, needs a new [`file::VERSION`].
 #[derive(Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! The handle to a running VM.
 
+mod start;
+
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -18,14 +20,16 @@ use serde::de::DeserializeOwned;
 
 use crate::channel::Channel;
 use crate::error::Context;
-use crate::helper::{Ending, Failure, Order, Process};
-use crate::machine::{self, Blueprint, Control};
-use crate::{Connector, Error, Exit, ExitCounts, ExitReason, Helper, Listener, ShareEvent, VmSpec, kvm};
+use crate::helper::{Ending, Failure, Process};
+use crate::machine::{self, Control};
+use crate::{Connector, Error, Exit, ExitCounts, ExitReason, Helper, Listener, ShareEvent, VmSpec, lock};
 
 /// A guest kernel has a few dozen, and this many fit one message.
 const MAX_KERNEL_RANGES: usize = 1024;
 
 /// A running VM. Dropping it kills and reaps its processes; they also exit when the embedding process dies.
+///
+/// It can be shared among threads: while one waits for its end, others may connect to it, pause it or stop it.
 #[derive(Debug)]
 pub struct Vm {
     vmm: Process,
@@ -34,80 +38,18 @@ pub struct Vm {
     connector: Connector,
     listeners: BTreeMap<u32, Listener>,
     stopped: AtomicBool,
-    exit: Mutex<Option<Exit>>,
+    end: Mutex<End>,
+}
+
+/// What is left of a VM once it is reaped.
+#[derive(Debug, Default)]
+struct End {
+    exit: Option<Exit>,
+    /// The share server's last reports, which wait here for [`Vm::watch`] whichever thread has reaped.
+    events: Vec<ShareEvent>,
 }
 
 impl Vm {
-    pub(crate) fn start(spec: VmSpec, snapshot: Option<File>) -> Result<Self, Error> {
-        let open = |role, path: &Path, write| {
-            let file = File::options().read(true).write(write).open(path);
-            file.map(OwnedFd::from).map_err(|source| Error::File { role, path: path.to_owned(), source })
-        };
-        let pair = || Channel::pair().cannot("create a socket pair");
-
-        // The order of `fds` is the one that `Blueprint` documents.
-        let restore = snapshot.is_some();
-        let initramfs = spec.initramfs.filter(|_| !restore);
-        let origin = snapshot.map_or_else(|| open("kernel", &spec.kernel, false), |file| Ok(file.into()))?;
-        let mut fds = vec![origin, open("root image", &spec.root, false)?];
-        for disk in &spec.disks {
-            fds.push(open("disk", disk, true)?);
-        }
-        for share in &spec.shares {
-            open("shared folder", &share.path().join("."), false)?;
-        }
-        fds.push(kvm::open()?.into());
-
-        // The helpers load while the rest is prepared.
-        let spawn = |role| Process::spawn(role, spec.helper.as_deref(), &spec.layers);
-        let mut vmm = spawn(Helper::Vmm)?;
-        let mut share_server = (!spec.shares.is_empty()).then(|| spawn(Helper::ShareServer)).transpose()?;
-
-        let (control, far_control) = pair()?;
-        let (connector, far_connector) = pair()?;
-        fds.extend([far_control.0, far_connector.0]);
-        let mut listeners = BTreeMap::new();
-        for &port in &spec.ports {
-            let (listener, far_listener) = pair()?;
-            listeners.insert(port, Listener(listener));
-            fds.push(far_listener.0);
-        }
-        let blueprint = Blueprint {
-            cpus: spec.cpus,
-            memory_mib: spec.memory_mib,
-            kernel_args: spec.kernel_args,
-            disks: spec.disks.len(),
-            ports: spec.ports.into_iter().collect(),
-            restore,
-            snapshots: spec.snapshots,
-            initramfs: initramfs.is_some(),
-            console: spec.console.is_some(),
-            shares: share_server.is_some(),
-        };
-        if let Some(archive) = &initramfs {
-            fds.push(in_memory(archive).cannot("hold the initramfs")?);
-        }
-        fds.extend(spec.console);
-        if let Some(server) = &mut share_server {
-            let (front, back) = UnixStream::pair().cannot("create a socket pair")?;
-            fds.push(front.into());
-            server.order(&Order::Serve(spec.shares), &[back.into()])?;
-        }
-        vmm.order(&Order::Run(blueprint), &fds)?;
-        drop(fds);
-        share_server.iter().chain([&vmm]).try_for_each(Process::wait_until_ready)?;
-
-        Ok(Self {
-            vmm,
-            share_server,
-            control: Mutex::new(control),
-            connector: Connector(connector),
-            listeners,
-            stopped: AtomicBool::new(false),
-            exit: Mutex::new(None),
-        })
-    }
-
     /// Takes the listener for a port that [`VmSpec::listen`] opened. There is one for each port.
     pub fn take_listener(&mut self, port: u32) -> Option<Listener> {
         self.listeners.remove(&port)
@@ -160,7 +102,7 @@ impl Vm {
     pub fn fork(&self, spec: VmSpec) -> Result<Self, Error> {
         let file = File::from(memfd_create("snapshot", MemfdFlags::CLOEXEC).cannot("hold the snapshot")?);
         self.record(&file, &[])?;
-        spec.restore_file(file)
+        Self::start(spec, Some(file))
     }
 
     fn record(&self, file: &File, kernel_only: &[Range<u64>]) -> Result<(), Error> {
@@ -175,7 +117,7 @@ impl Vm {
     /// Ends the VM at once, as a power cut would, and reaps it. If it has ended already, says how.
     pub fn stop(&self) -> Result<Exit, Error> {
         self.stopped.store(true, Ordering::SeqCst);
-        self.reap(&mut drop)
+        self.reap()
     }
 
     /// Waits for the VM to end, and reaps it. Another thread may call [`Vm::stop`] meanwhile.
@@ -183,7 +125,8 @@ impl Vm {
         self.watch(drop)
     }
 
-    /// Like [`Vm::wait`], and meanwhile hands over what the share server reports.
+    /// Like [`Vm::wait`], and meanwhile hands over what the share server reports, up to its last event.
+    /// `on_event` may call [`Vm::stop`]. Events are dropped while a few hundred wait unread.
     pub fn watch(&self, mut on_event: impl FnMut(ShareEvent)) -> Result<Exit, Error> {
         loop {
             let mut fds: Vec<_> = self.processes().map(|process| PollFd::new(process, PollFlags::IN)).collect();
@@ -191,7 +134,10 @@ impl Vm {
             fds.extend(self.share_server.iter().map(|server| PollFd::new(server.channel(), PollFlags::IN)));
             retry_on_intr(|| poll(&mut fds, None)).cannot("wait for the VM")?;
             if fds[..processes].iter().any(|fd| !fd.revents().is_empty()) {
-                return self.reap(&mut on_event);
+                let exit = self.reap();
+                let events = std::mem::take(&mut lock(&self.end).events);
+                events.into_iter().for_each(on_event);
+                return exit;
             }
             self.share_server.iter().for_each(|server| server.read_reports(&mut on_event));
         }
@@ -202,20 +148,21 @@ impl Vm {
     }
 
     fn command<T: DeserializeOwned>(&self, doing: &str, command: &Control, fds: &[BorrowedFd]) -> Result<T, Error> {
-        let control = self.control.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let control = lock(&self.control);
         let answer = control.send(command, fds).and_then(|()| control.receive::<Result<T, Failure>>());
         Ok(answer.cannot(doing)?.0?)
     }
 
-    fn reap(&self, on_event: &mut dyn FnMut(ShareEvent)) -> Result<Exit, Error> {
-        let mut exit = self.exit.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        if let Some(exit) = &*exit {
+    fn reap(&self) -> Result<Exit, Error> {
+        let End { exit, events } = &mut *lock(&self.end);
+        if let Some(exit) = exit {
             return Ok(exit.clone());
         }
         let server_went_first = self.share_server.as_ref().is_some_and(Process::has_ended);
         self.processes().for_each(Process::kill);
-        let vmm = self.vmm.reap(on_event)?;
-        let server = self.share_server.as_ref().map(|server| server.reap(on_event)).transpose()?;
+        let vmm = self.vmm.reap(&mut drop)?;
+        let server =
+            self.share_server.as_ref().map(|server| server.reap(&mut |event| events.push(event))).transpose()?;
 
         let reason = match (vmm, server) {
             (Ending::SeccompKill, _) => ExitReason::SeccompKill(Helper::Vmm),
@@ -229,10 +176,4 @@ impl Vm {
         };
         Ok(exit.insert(Exit { reason, console: String::new() }).clone())
     }
-}
-
-fn in_memory(bytes: &[u8]) -> io::Result<OwnedFd> {
-    let mut file = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
-    Ok(file.into())
 }
