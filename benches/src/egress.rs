@@ -9,16 +9,14 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::rig::{Rig, turn};
 use crate::running::Running;
-use crate::{Error, Measure, Options, Report, SKEP};
+use crate::{Error, KEY, Measure, Options, Report, SKEP};
 
 const HTTPS: Measure = Measure::higher("egress-https", "MiB/s");
 const HTTP: Measure = Measure::higher("egress-http", "MiB/s");
 
 const NAME: &str = "upstream.test";
-/// Made up. With a secret bound to the upstream, the proxy opens the TLS and searches each byte.
-const KEY: &str = "made-up-for-the-benchmark-0123456789abcdefghijkl";
 
-/// Measures a download with TLS and a secret, and one with neither.
+/// Measures a download with TLS and a secret, which the proxy opens and searches, and one with neither.
 pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
     let (rig, mib) = (Rig::new(options)?, options.transfer_mib);
     let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed([NAME.to_owned()])?;

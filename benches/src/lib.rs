@@ -1,16 +1,6 @@
 //! skep's benchmarks, each beside its peers.
 //!
 //! Subjects take turns within each round, so that a machine's moods fall on all alike, and the first round is dropped.
-//!
-//! ```
-//! use skep_bench::{Better, Measure, Report};
-//!
-//! let boot = Measure { name: "cold-boot", unit: "ms", better: Better::Lower };
-//! let mut report = Report::of_this_host();
-//! report.record(boot, "skep", 50.0);
-//! report.record(boot, "qemu", 100.0);
-//! assert!(report.to_string().contains("0.50×"));
-//! ```
 
 pub mod boot;
 pub mod chart;
@@ -26,7 +16,11 @@ pub mod workspace;
 
 use std::path::PathBuf;
 
-pub use report::{Better, Measure, Report, SKEP};
+pub use report::Report;
+use report::{Measure, SKEP};
+
+/// Made up, and as long as real ones.
+const KEY: &str = "made-up-for-the-benchmark-0123456789abcdefghijkl";
 
 /// Why a benchmark could not finish.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -55,8 +49,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Says what is being measured.
-    pub fn progress(&self, doing: &str) {
+    fn progress(&self, doing: &str) {
         (self.on_progress)(doing);
     }
 }

@@ -18,15 +18,15 @@ use tokio::task::JoinSet;
 use self::client::Client;
 use self::subject::{Kind, Subject};
 use self::upstream::{BLOCK_BYTES, SMALL_BYTES, Upstream, write_event};
-use crate::{Better, Error, Measure, Options, Report};
+use crate::{Error, Measure, Options, Report};
 
-const REQUESTS: Measure = Measure { name: "proxy-requests", unit: "requests/cpu-s", better: Better::Higher };
-const DOWNLOAD: Measure = Measure { name: "proxy-download", unit: "MiB/cpu-s", better: Better::Higher };
-const CONNECTIONS: Measure = Measure { name: "proxy-connections", unit: "connections/cpu-s", better: Better::Higher };
-const USUAL_DELAY: Measure = Measure { name: "proxy-event-delay-p50", unit: "us", better: Better::Lower };
-const RARE_DELAY: Measure = Measure { name: "proxy-event-delay-p99", unit: "us", better: Better::Lower };
-const IDLE_MEMORY: Measure = Measure { name: "proxy-idle-stream-memory", unit: "KiB", better: Better::Lower };
-const DOWNLOAD_MEMORY: Measure = Measure { name: "proxy-download-memory-growth", unit: "KiB", better: Better::Lower };
+const REQUESTS: Measure = Measure::higher("proxy-requests", "requests/cpu-s");
+const DOWNLOAD: Measure = Measure::higher("proxy-download", "MiB/cpu-s");
+const CONNECTIONS: Measure = Measure::higher("proxy-connections", "connections/cpu-s");
+const USUAL_DELAY: Measure = Measure::lower("proxy-event-delay-p50", "us");
+const RARE_DELAY: Measure = Measure::lower("proxy-event-delay-p99", "us");
+const IDLE_MEMORY: Measure = Measure::lower("proxy-idle-stream-memory", "KiB");
+const DOWNLOAD_MEMORY: Measure = Measure::lower("proxy-download-memory-growth", "KiB");
 
 /// Clients at once, where a rate is measured.
 const CLIENTS: usize = 32;

@@ -5,12 +5,12 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 /// The subject that every other is a peer of.
-pub const SKEP: &str = "skep";
+pub(crate) const SKEP: &str = "skep";
 
 /// Which way a measure improves.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Better {
+enum Better {
     /// As with time and memory.
     Lower,
     /// As with throughput.
@@ -19,13 +19,11 @@ pub enum Better {
 
 /// Something that is measured for skep and its peers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Measure {
+pub(crate) struct Measure {
     /// Scripts depend on this spelling.
-    pub name: &'static str,
-    /// The unit of each sample.
-    pub unit: &'static str,
-    /// Which way it improves.
-    pub better: Better,
+    name: &'static str,
+    unit: &'static str,
+    better: Better,
 }
 
 impl Measure {
@@ -54,8 +52,16 @@ struct Host {
 #[derive(Debug)]
 pub struct Report {
     host: Host,
-    series: Vec<(Measure, String, Vec<f64>)>,
+    series: Vec<Series>,
     notes: Vec<String>,
+}
+
+/// One subject's samples of one measure.
+#[derive(Debug)]
+struct Series {
+    measure: Measure,
+    subject: String,
+    sorted: Vec<f64>,
 }
 
 #[derive(Serialize)]
@@ -89,13 +95,13 @@ impl Report {
     }
 
     /// Adds one sample.
-    pub fn record(&mut self, measure: Measure, subject: &str, value: f64) {
-        match self.series.iter_mut().find(|series| series.0 == measure && series.1 == subject) {
-            Some(series) => series.2.insert(series.2.partition_point(|&other| other < value), value),
+    pub(crate) fn record(&mut self, measure: Measure, subject: &str, value: f64) {
+        match self.series.iter_mut().find(|series| series.measure == measure && series.subject == subject) {
+            Some(series) => series.sorted.insert(series.sorted.partition_point(|&other| other < value), value),
             None => {
-                let last = self.series.iter().rposition(|series| series.0 == measure);
+                let last = self.series.iter().rposition(|series| series.measure == measure);
                 let place = last.map_or(self.series.len(), |last| last + 1);
-                self.series.insert(place, (measure, subject.into(), vec![value]));
+                self.series.insert(place, Series { measure, subject: subject.into(), sorted: vec![value] });
             }
         }
     }
@@ -116,9 +122,10 @@ impl Report {
     }
 
     fn rows(&self) -> Vec<Row<'_>> {
-        let rows = self.series.iter().map(|(measure, subject, sorted)| {
+        let rows = self.series.iter().map(|Series { measure, subject, sorted }| {
             let median = quantile(sorted, 0.5);
-            let ours = self.series.iter().find(|ours| ours.0 == *measure && ours.1 == SKEP && subject != SKEP);
+            let ours =
+                self.series.iter().find(|ours| ours.measure == *measure && ours.subject == SKEP && subject != SKEP);
             let range = quantile(sorted, 0.75) - quantile(sorted, 0.25);
             Row {
                 measure: measure.name,
@@ -129,7 +136,7 @@ impl Report {
                 better: measure.better,
                 samples: sorted.len(),
                 spread: if median == 0.0 { 0.0 } else { range / median.abs() },
-                ratio: ours.map(|ours| quantile(&ours.2, 0.5) / median).filter(|ratio| ratio.is_finite()),
+                ratio: ours.map(|ours| quantile(&ours.sorted, 0.5) / median).filter(|ratio| ratio.is_finite()),
             }
         });
         rows.collect()

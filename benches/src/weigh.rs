@@ -12,6 +12,8 @@ pub(crate) const CLOSED: &str = "a colony's processes hide their memory from the
 
 /// The name of the file that holds it.
 const GUEST_RAM: &str = "memfd:guest-ram";
+/// `stat` counts blocks of 512 bytes.
+const BLOCKS_PER_MIB: f64 = 2048.0;
 
 pub(crate) fn entries(folder: impl Into<PathBuf>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder.into()).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -31,7 +33,7 @@ fn family(pid: u32) -> Vec<u32> {
 pub(crate) fn vmm(pid: u32) -> Option<[f64; 2]> {
     let mut all = family(pid).into_iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/smaps")).ok());
     let mappings = all.find(|mappings| mappings.contains("kvm-vcpu"))?;
-    Some(["Rss:", "Anonymous:"].map(|field| sums(&mappings, field)[0]))
+    Some(["Rss:", "Anonymous:"].map(|field| sums(&mappings, field).own))
 }
 
 /// The MiB that a colony's host processes take (PSS), and those that its guest does. Its RAM is counted in its
@@ -39,12 +41,13 @@ pub(crate) fn vmm(pid: u32) -> Option<[f64; 2]> {
 pub(crate) fn colony(pid: u32) -> Result<[f64; 2], Error> {
     let (mut host, mut shared, mut guest) = (0.0, 0.0, None);
     for pid in family(pid) {
-        let [own, template, _] = sums(&fs::read_to_string(format!("/proc/{pid}/smaps")).map_err(|_| CLOSED)?, "Pss:");
+        let Sums { own, template, .. } =
+            sums(&fs::read_to_string(format!("/proc/{pid}/smaps")).map_err(|_| CLOSED)?, "Pss:");
         (host, shared) = (host + own, shared + template);
         let is_ram = |fd: &PathBuf| fs::read_link(fd).is_ok_and(|name| name.to_string_lossy().contains(GUEST_RAM));
         guest = guest.or_else(|| fs::metadata(entries(format!("/proc/{pid}/fd")).find(is_ram)?).ok());
     }
-    Ok([host, shared + guest.ok_or("the guest's memory was not found")?.blocks() as f64 / 2048.0])
+    Ok([host, shared + guest.ok_or("the guest's memory was not found")?.blocks() as f64 / BLOCKS_PER_MIB])
 }
 
 /// How often the family's threads have gone to sleep so far: those that run no vCPU, and those that do.
@@ -62,17 +65,31 @@ fn number(line: &str, name: &str) -> Option<f64> {
     line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()
 }
 
-/// Sums `field` in MiB over the mappings of an `smaps` file: the process's own, those of a template, and guest RAM. A
-/// peer's guest RAM has no name, and is known by its size.
-fn sums(mappings: &str, field: &str) -> [f64; 3] {
-    let (mut kind, mut sums) = (0, [0.0; 3]);
+/// MiB, by whose memory a mapping is.
+#[derive(Debug, Default, PartialEq)]
+struct Sums {
+    own: f64,
+    template: f64,
+    guest_ram: f64,
+}
+
+/// Sums `field` over the mappings of an `smaps` file. A peer's guest RAM has no name, and is known by its size.
+fn sums(mappings: &str, field: &str) -> Sums {
+    let (mut sums, mut heading, mut is_large) = (Sums::default(), "", false);
     for line in mappings.lines() {
         if line.split(' ').next().is_some_and(|first| !first.ends_with(':')) {
-            kind = [".snapshot", GUEST_RAM].iter().position(|name| line.contains(name)).map_or(0, |index| index + 1);
-        } else if kind == 0 && number(line, "Size:").is_some_and(|kib| kib > f64::from(MEMORY_MIB * 1024 * 3 / 4)) {
-            kind = 2;
+            heading = line;
+        } else if let Some(kib) = number(line, "Size:") {
+            is_large = kib > f64::from(MEMORY_MIB * 1024 * 3 / 4);
         }
-        sums[kind] += number(line, field).unwrap_or(0.0) / 1024.0;
+        let sum = if heading.contains(".snapshot") {
+            &mut sums.template
+        } else if is_large || heading.contains(GUEST_RAM) {
+            &mut sums.guest_ram
+        } else {
+            &mut sums.own
+        };
+        *sum += number(line, field).unwrap_or(0.0) / 1024.0;
     }
     sums
 }
@@ -87,6 +104,6 @@ mod tests {
         let parts =
             [("", 4096, 1024), ("", 262_144, 2048), ("/memfd:guest-ram", 4096, 1024), ("/a.snapshot", 512, 256)];
         let mappings = parts.map(|(name, size, rss)| mapping(name, size, rss)).concat() + &mapping("/skep", 600, 512);
-        assert_eq!(sums(&mappings, "Rss:"), [1.5, 0.25, 3.0]);
+        assert_eq!(sums(&mappings, "Rss:"), Sums { own: 1.5, template: 0.25, guest_ram: 3.0 });
     }
 }

@@ -10,8 +10,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::upstream::{KEY, Upstream, crypto};
-use crate::Error;
+use super::upstream::{Upstream, crypto};
+use crate::{Error, KEY};
 
 pub(super) struct Client {
     port: u16,

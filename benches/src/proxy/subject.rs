@@ -12,8 +12,8 @@ use tempfile::TempDir;
 
 use super::ROUND_TIME;
 use super::client::Client;
-use super::upstream::{KEY, Upstream};
-use crate::{Error, Options, SKEP};
+use super::upstream::Upstream;
+use crate::{Error, KEY, Options, SKEP};
 
 const START_TIME: Duration = Duration::from_secs(20);
 /// The unit of CPU time in `/proc`, which is fixed on x86-64.

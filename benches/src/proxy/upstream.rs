@@ -12,10 +12,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_rustls::TlsAcceptor;
 
 use super::client::{Client, Connection};
-use crate::Error;
+use crate::{Error, KEY};
 
-/// Made up, and as long as real ones.
-pub(super) const KEY: &str = "made-up-for-the-benchmark-0123456789abcdefghijkl";
 pub(super) const SMALL_BYTES: usize = 1 << 10;
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 

@@ -118,9 +118,20 @@ fn spawn(start: &Start) -> io::Result<(Child, Streams)> {
         Streams { stdin: OwnedFd::from(stdin).into(), outputs: [stdout, stderr], terminal: None }
     };
 
+    #[allow(unsafe_code)]
+    // SAFETY: the closure makes plain system calls and allocates nothing.
+    unsafe {
+        command.pre_exec(become_caller(start))
+    };
+    Ok((command.spawn()?, streams))
+}
+
+/// What the child does before it executes the command: it takes on all that the caller's own child would inherit.
+fn become_caller(start: &Start) -> impl FnMut() -> io::Result<()> + use<> {
+    let (uid, gid) = (Uid::from_raw(start.uid), Gid::from_raw(start.gid));
     let groups: Vec<_> = start.groups.iter().chain(&[KVM_GROUP]).map(|&group| Gid::from_raw(group)).collect();
     let (umask, (current, maximum), has_terminal) = (start.umask, start.open_files, start.terminal.is_some());
-    let become_caller = move || {
+    move || {
         rustix::process::setsid()?;
         if has_terminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
@@ -133,13 +144,7 @@ fn spawn(start: &Start) -> io::Result<(Child, Streams)> {
         rustix::thread::set_thread_groups(&groups)?;
         rustix::thread::set_thread_res_gid(gid, gid, gid)?;
         Ok(rustix::thread::set_thread_res_uid(uid, uid, uid)?)
-    };
-    #[allow(unsafe_code)]
-    // SAFETY: the closure makes plain system calls and allocates nothing.
-    unsafe {
-        command.pre_exec(become_caller)
-    };
-    Ok((command.spawn()?, streams))
+    }
 }
 
 /// Does as the caller says until it leaves. A command does not outlive its caller.
