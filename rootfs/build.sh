@@ -11,10 +11,14 @@ if unshare --mount true 2> /dev/null; then
     mode=unshare
 fi
 
+# Debian's own Python refuses `pip install`. As a virtual environment, /usr/local has a pip that does not, and a `python`.
+# shellcheck disable=SC2016
+add_pip='chroot "$1" python3 -m venv --system-site-packages --without-scm-ignore-files /usr/local'
+
 step "installing packages"
 mmdebstrap --verbose --mode="$mode" --variant=apt --architectures=amd64 --skip=output/dev \
     --include="$(paste -sd, packages)" \
-    --aptopt="$(cat acquire.conf)" \
+    --aptopt="$(cat acquire.conf)" --customize-hook="$add_pip" \
     --dpkgopt='force-unsafe-io' \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-exclude=/usr/share/info/*' --dpkgopt='path-exclude=/usr/share/locale/*/*' \

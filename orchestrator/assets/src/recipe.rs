@@ -16,7 +16,7 @@ const BASE_PACKAGES: &str = include_str!("../../../rootfs/base.packages");
 
 /// Each image's name, what it adds to the base, and about how many lines its build prints.
 const IMAGES: [(&str, &str, u64); 2] =
-    [(BASE_IMAGE, "", 1200), ("test-clients", include_str!("../../../rootfs/test-clients.packages"), 3500)];
+    [(BASE_IMAGE, "", 3250), ("test-clients", include_str!("../../../rootfs/test-clients.packages"), 3500)];
 
 /// The files of each agent that skep installs. `rootfs/agents.lock` says where they come from.
 const AGENTS: [(&str, &[&str]); 2] = [
