@@ -10,9 +10,9 @@ use rustix::fs::{AtFlags, FileType};
 use crate::candidate::Candidate;
 use crate::convert::{Attributes, LineEndings};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::folder::{Folder, Found, as_path, present, split};
+use crate::folder::{Folder, Found, present};
 use crate::merge::merge;
-use crate::rules::folders;
+use crate::path::{as_path, folders, split};
 use crate::source::Source;
 use crate::text::{listed, shown};
 use crate::tree::{Blob, Change, EXECUTABLE, LINK};
@@ -55,13 +55,10 @@ impl Candidate {
             )));
         }
         let mut reader = self.store.reader();
-        let trusts_modes = target.operator.get("core.filemode") != Some("false");
         let merged = merge(&self.store, &self.changes, |path, was| {
             match checkout.read(path, self.checkout.rules.max_file_bytes)? {
                 Found::Blob(mut file) => {
-                    file.mode = was
-                        .filter(|was| !trusts_modes && was.mode != LINK && file.mode != LINK)
-                        .map_or(file.mode, |was| was.mode);
+                    file.mode = target.operator.mode_of(&file, was);
                     attributes.to_stored(path, file, was, &mut reader, &self.store).map(Found::Blob)
                 }
                 other => Ok(other),

@@ -22,7 +22,7 @@ impl Mirror {
     /// `remote` is a URL or an absolute path.
     pub fn fetch(git: &Git, remote: &str, cache: &Path) -> Result<Self> {
         let remote = Remote::parse(remote);
-        Ok(Self { store: mirror::update(git, &remote, &cache.join("git"))?, remote })
+        Ok(Self { store: mirror::update(git, &remote, &crate::cache::root(cache)?)?, remote })
     }
 
     /// Each branch's name and commit.

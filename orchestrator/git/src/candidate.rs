@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use crate::checkout::Checkout;
+use crate::dropped::Dropped;
 use crate::error::{Context, Result};
 use crate::git::Git;
-use crate::rules::Dropped;
 use crate::store::Store;
 use crate::tree::{Change, Files, Id};
 

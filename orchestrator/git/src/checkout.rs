@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::dropped::Dropped;
 use crate::error::{Context, Result};
 use crate::git::Git;
 use crate::operator::Operator;
-use crate::rules::{Dropped, Rules};
+use crate::rules::Rules;
 use crate::store::Store;
 use crate::tree::{Files, Format, Id, parse_listing};
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result, garbled};
 use crate::operator::Operator;
-use crate::rules::file_name;
+use crate::path::file_name;
 use crate::store::{Reader, Store, replace};
 use crate::tree::{Blob, Entry, Files, Format, LINK, hex};
 

@@ -1,16 +1,53 @@
-//! Takes the user's uncommitted changes, for `--dirty`.
+//! The user's uncommitted changes: which there are, and taking them for `--dirty`.
 
 use std::path::Path;
 
 use crate::convert::{Attributes, LineEndings};
-use crate::error::{ErrorKind, Result};
+use crate::dropped::{Dropped, Reason};
+use crate::error::{Context, ErrorKind, Result};
 use crate::folder::{Folder, Found};
+use crate::git::setting;
 use crate::history::Hidden;
-use crate::rules::{Dropped, Reason, Rules, folders, git_refuses};
+use crate::path::git_refuses;
+use crate::rules::Rules;
 use crate::source::Source;
 use crate::store::Store;
-use crate::text::shown;
-use crate::tree::{Entry, Files, LINK, SUBMODULE, below};
+use crate::text::{records, shown};
+use crate::tree::{Entry, Files, LINK, SUBMODULE, clashes};
+
+impl Source {
+    /// The paths that are changed, or untracked and not ignored, in the user's checkout; escaped to be safe to show.
+    pub fn uncommitted(&self) -> Result<Vec<String>> {
+        Ok(self.status()?.iter().map(|path| shown(path)).collect())
+    }
+
+    fn status(&self) -> Result<Vec<Vec<u8>>> {
+        let Some(top) = &self.top else { return Ok(Vec::new()) };
+        // The file monitor and Git LFS's filter would each write into .git.
+        let mut settings = vec![setting("core.fsmonitor", "false"), setting("core.hooksPath", "/dev/null")];
+        let scratch = self.operator.get("filter.lfs.clean").map(|_| tempfile::tempdir()).transpose();
+        let scratch = scratch.cannot("write in", std::env::temp_dir())?;
+        settings.extend(scratch.iter().map(|scratch| setting("lfs.storage", scratch.path().to_string_lossy())));
+        let output = (self.operator.git.as_operator(top, "status", &settings))
+            .args(["--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"])
+            .run()?;
+        let mut paths: Vec<_> = records(&output.stdout).filter_map(|record| record.get(3..)).map(Vec::from).collect();
+        paths.sort();
+        paths.dedup();
+        Ok(paths)
+    }
+
+    /// The checkout whose uncommitted changes can go on top of the base.
+    pub(crate) fn dirty_checkout(&self) -> Result<&Path> {
+        let refusal =
+            |why: &str| Err(ErrorKind::Invalid.because(format!("--dirty takes uncommitted changes, but {why}")));
+        let Some(top) = &self.top else { return refusal(&format!("{} has no checkout; leave it out", self.name)) };
+        if self.base_is_named && Some(self.git("rev-parse").arg("HEAD").output()?.text()) != self.base {
+            return refusal("they were made on HEAD and --base names another commit; leave out one of the two");
+        }
+        Ok(top)
+    }
+}
 
 /// Returns `base` with the changes in the checkout `top`, whose blobs go into `store`, and the changes left out.
 pub(crate) fn overlay(
@@ -61,10 +98,7 @@ pub(crate) fn overlay(
                     ));
                 }
                 let mut stored = attributes.to_stored(path, file, was, &mut reader, store)?;
-                if let Some(was) = was.filter(|was| was.mode != LINK && stored.mode != LINK) {
-                    stored.mode =
-                        if source.operator.get("core.filemode") == Some("false") { was.mode } else { stored.mode };
-                }
+                stored.mode = source.operator.mode_of(&stored, was);
                 added.push((path, Entry { mode: stored.mode, id: writer.put(&stored.data, was)? }));
             }
         }
@@ -73,7 +107,7 @@ pub(crate) fn overlay(
     for (path, entry) in added {
         if is_hidden(&entry) {
             withheld.push(Reason::MaskedCopy.of(path));
-        } else if below(&files, path).next().is_some() || folders(path).any(|folder| files.contains_key(folder)) {
+        } else if clashes(&files, path) {
             withheld.push(Reason::InTheWay.of(path));
         } else {
             files.insert(path.clone(), entry);

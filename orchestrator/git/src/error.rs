@@ -42,12 +42,23 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    denied: Vec<String>,
 }
 
 impl Error {
     /// What kind of failure it is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Each change to a denied path, if that is the cause. The message names only the first few.
+    pub fn denied_changes(&self) -> &[String] {
+        &self.denied
+    }
+
+    pub(crate) fn denying(denied: Vec<String>) -> Self {
+        let error = ErrorKind::Denied.because(format!("a denied path was changed:{}", crate::text::listed(&denied)));
+        Self { denied, ..error }
     }
 
     /// Who has to act on it.
@@ -62,7 +73,7 @@ impl Error {
 
 impl ErrorKind {
     pub(crate) fn because(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string().trim_end().to_owned() }
+        Error { kind: self, message: message.to_string().trim_end().to_owned(), denied: Vec::new() }
     }
 }
 

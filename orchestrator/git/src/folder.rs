@@ -1,16 +1,15 @@
 //! A folder whose content is not trusted, reached by handle: no symlink is followed and only regular files are opened.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::error::{Context, Result};
+use crate::path::{as_path, file_name, folders};
 use crate::tree::{Blob, EXECUTABLE, FILE, LINK};
 
 pub(crate) struct Folder(pub OwnedFd);
@@ -24,10 +23,6 @@ pub(crate) enum Found {
     Blob(Blob),
     TooLarge,
     Special,
-}
-
-pub(crate) fn as_path(path: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(path))
 }
 
 impl Folder {
@@ -96,8 +91,8 @@ impl Folder {
             return Ok(folder);
         }
         let mut folder = self.folder(b"")?.ok_or(Errno::NOENT)?;
-        for path in crate::rules::folders(path).chain([path]) {
-            let name = crate::rules::file_name(path);
+        for path in folders(path).chain([path]) {
+            let name = file_name(path);
             match rustix::fs::mkdirat(&folder.0, name, Mode::from(0o777)) {
                 Ok(()) => created(path),
                 Err(Errno::EXIST) => {}
@@ -107,11 +102,6 @@ impl Folder {
         }
         Ok(folder)
     }
-}
-
-/// The folder that holds `path`, and its name there.
-pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    path.iter().rposition(|&byte| byte == b'/').map_or((b"", path), |slash| (&path[..slash], &path[slash + 1..]))
 }
 
 pub(crate) fn present<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {

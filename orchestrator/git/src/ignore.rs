@@ -12,14 +12,22 @@ const MAX_DOUBLE_STARS: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct Ignores {
-    /// Outermost first: how long the path of the rules' folder is, with its slash; their size; the rules.
-    levels: Vec<(usize, usize, Vec<Pattern>)>,
+    /// The outermost first.
+    levels: Vec<Level>,
+}
+
+/// The rules of one folder.
+struct Level {
+    /// The length of the folder's path, with its slash.
+    prefix: usize,
+    bytes: usize,
+    patterns: Vec<Pattern>,
 }
 
 impl Ignores {
     /// Adds the rules of the folder `prefix`. The error says which limit they break.
     pub fn push(&mut self, prefix: &[u8], rules: &[u8]) -> Result<(), String> {
-        if self.levels.iter().map(|level| level.1).sum::<usize>() + rules.len() > MAX_IGNORE_BYTES {
+        if self.levels.iter().map(|level| level.bytes).sum::<usize>() + rules.len() > MAX_IGNORE_BYTES {
             return Err(format!("makes more than {MAX_IGNORE_BYTES} bytes of ignore rules"));
         }
         let patterns: Vec<_> = gix_ignore::parse(rules, false).map(|(pattern, ..)| pattern).collect();
@@ -27,7 +35,7 @@ impl Ignores {
         if patterns.iter().any(|pattern| double_stars(&pattern.text) > MAX_DOUBLE_STARS) {
             return Err(format!("has a pattern with more than {MAX_DOUBLE_STARS} `**`"));
         }
-        self.levels.push((prefix.len(), rules.len(), patterns));
+        self.levels.push(Level { prefix: prefix.len(), bytes: rules.len(), patterns });
         Ok(())
     }
 
@@ -37,7 +45,7 @@ impl Ignores {
 
     /// The last rule that matches decides.
     pub fn ignores(&self, path: &[u8], is_folder: bool) -> bool {
-        let last = self.levels.iter().rev().find_map(|(prefix, _, patterns)| {
+        let last = self.levels.iter().rev().find_map(|Level { prefix, patterns, .. }| {
             let path = &path[*prefix..];
             let name = path.iter().rposition(|&byte| byte == b'/').map(|slash| slash + 1);
             let (case, mode) = (Case::Sensitive, Mode::NO_MATCH_SLASH_LITERAL);

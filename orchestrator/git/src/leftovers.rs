@@ -10,10 +10,10 @@ use rustix::io::Errno;
 
 use crate::checkout::{Checkout, EXCLUDES, MANIFEST};
 use crate::error::{Context, ErrorKind, Result};
-use crate::folder::{Folder, Found, as_path, split};
+use crate::folder::{Folder, Found};
 use crate::ignore::{Ignores, MAX_IGNORE_BYTES};
 use crate::manifest::{self, Manifest, Stamp};
-use crate::rules::folders;
+use crate::path::{as_path, folders, split};
 use crate::text::shown;
 use crate::tree::{LINK, below};
 

@@ -81,8 +81,9 @@ pub fn read_output(out: &Path, name: &str) -> Result<Option<String>> {
         Found::TooLarge => "too large".to_owned(),
     };
     Err(ErrorKind::Unacceptable.because(format!(
-            "the colony's {name} is {why}: it must be a regular file of at most {} KiB. Replace or remove {}, then publish again",
-            MAX_BYTES >> 10,
-            out.join(name).display()
-        )))
+        "the colony's {name} is {why}: it must be a regular file of at most {} KiB. Replace or remove {}, then publish \
+         again",
+        MAX_BYTES >> 10,
+        out.join(name).display()
+    )))
 }

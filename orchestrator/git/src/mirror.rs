@@ -8,7 +8,7 @@ use crate::git::Git;
 use crate::operator::{Operator, REMOTE};
 use crate::remote::Remote;
 use crate::store::{Store, create_git_dir, lock};
-use crate::tree::{Format, key};
+use crate::tree::Format;
 
 /// Time to connect and log in, with a touch on a security key.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(90);
@@ -19,7 +19,7 @@ pub(crate) fn update(git: &Git, given: &Remote, cache: &Path) -> Result<Store> {
     if url.contains(char::is_control) || url.starts_with('-') {
         return Err(ErrorKind::Invalid.because(format!("{url:?} is not a repository's URL")));
     }
-    let folder = cache.join("mirrors").join(key(&url));
+    let folder = crate::cache::mirror_of(cache, url);
     let _lock = lock(&folder)?;
     let store = Store { git: git.clone(), dir: folder.join("mirror.git"), format: Format::Sha1 };
     let quoted = url.replace('\\', r"\\").replace('"', r#"\""#);

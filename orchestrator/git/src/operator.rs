@@ -9,6 +9,7 @@ use crate::git::{Git, setting};
 use crate::remote::Remote;
 use crate::store::Store;
 use crate::text::records;
+use crate::tree::{Blob, Entry, LINK};
 
 /// The name under which git is told of the remote that it is to talk to.
 pub(crate) const REMOTE: &str = "skep-remote";
@@ -52,6 +53,12 @@ impl Operator {
 
     pub fn is_on(&self, key: &str) -> bool {
         self.get(key).is_some_and(|value| !matches!(&*value.to_lowercase(), "false" | "no" | "off" | "0" | ""))
+    }
+
+    /// The mode that git would record for a `file` of the user's. Where `core.fileMode` is off, that is the one it had.
+    pub fn mode_of(&self, file: &Blob, was: Option<&Entry>) -> u32 {
+        let ignores_modes = self.get("core.filemode").is_some() && !self.is_on("core.filemode");
+        was.filter(|was| ignores_modes && was.mode != LINK && file.mode != LINK).map_or(file.mode, |was| was.mode)
     }
 
     /// The file that the setting `key` names.

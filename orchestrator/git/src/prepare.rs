@@ -11,12 +11,14 @@ use crate::checkout::{
     Checkout, EXCLUDES, GUEST_GIT, GUEST_GIT_MOUNT, GUEST_INDEX, LISTING, MANIFEST, STORE, Version, WORKTREE,
 };
 use crate::convert::{Attributes, Content, LineEndings};
+use crate::dropped::{Dropped, Reason};
 use crate::error::{Context, ErrorKind, Result};
-use crate::folder::{Folder, as_path, split};
+use crate::folder::Folder;
 use crate::history::Hidden;
 use crate::index::{self, State};
 use crate::manifest::{self, Manifest, Stamp, Tracked};
-use crate::rules::{Dropped, Mask, Reason, Rules, git_refuses};
+use crate::path::{as_path, git_refuses, split};
+use crate::rules::{Mask, Rules};
 use crate::source::Source;
 use crate::store::{Store, create_git_dir, create_private, link};
 use crate::text::{listed, shown};

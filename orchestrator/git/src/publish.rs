@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use crate::candidate::{Candidate, write_patch};
 use crate::checkout::Checkout;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Found;
 use crate::git::setting;
 use crate::merge::merge;
 use crate::message::Message;
 use crate::operator::Operator;
 use crate::push::{Commit, PUSHED};
-use crate::rules::folders;
 use crate::store::Store;
 use crate::text::{listed, shown};
-use crate::tree::{Blob, Change, Entry, Id, below, key};
+use crate::tree::{Blob, Change, Entry, Id, clashes, key};
 
 /// Time for a touch on a security key; a signer that waits for anything else is stopped.
 const SIGN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,8 +33,7 @@ impl Checkout {
     pub(crate) fn refuse_denied<'a>(&self, changes: impl Iterator<Item = (&'a str, &'a Change)>) -> Result<()> {
         let denied = changes.filter(|(_, change)| change.paths().iter().any(|path| self.rules.denies(path)));
         let denied: Vec<_> = denied.map(|(place, change)| format!("{change}{place}")).collect();
-        let refusal = || ErrorKind::Denied.because(format!("a denied path was changed:{}", listed(&denied)));
-        denied.is_empty().then_some(()).ok_or_else(refusal)
+        if denied.is_empty() { Ok(()) } else { Err(Error::denying(denied)) }
     }
 }
 
@@ -69,9 +67,7 @@ impl Candidate {
             };
         }
         writer.finish()?;
-        let clashes =
-            |path: &[u8]| below(&files, path).next().is_some() || folders(path).any(|f| files.contains_key(f));
-        let clashing = merged.edits.keys().filter(|path| files.contains_key(*path) && clashes(path));
+        let clashing = merged.edits.keys().filter(|path| files.contains_key(*path) && clashes(&files, path));
         merged.conflicts.extend(clashing.map(|path| format!("{}: a file that you removed is in its way", shown(path))));
         if !merged.conflicts.is_empty() {
             let paths: Vec<_> =

@@ -23,6 +23,9 @@ pub(crate) const PUSHED: &str = "refs/skep/pushed";
 /// Enough for a gigabyte on a slow uplink.
 const PUSH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
+/// Their ids, of 64 bytes each, must fit one command line.
+const LARGE_FILES_AT_ONCE: usize = 1000;
+
 /// A commit in skep's store, ready to be pushed.
 #[derive(Debug)]
 pub struct Commit {
@@ -184,7 +187,7 @@ impl Destination {
         }
         let mut settings = vec![setting("lfs.storage", "lfs")];
         settings.extend(remote.local().map(|folder| setting("lfs.url", format!("file://{}", folder.display()))));
-        for oids in oids.chunks(1000) {
+        for oids in oids.chunks(LARGE_FILES_AT_ONCE) {
             // Git LFS looks for an .lfsconfig in the current folder's checkout, so it runs in the store.
             let upload = self.operator.dial(&self.store, "lfs", remote, &settings).current_dir(&self.store.dir);
             upload.args(["push", "--object-id", REMOTE]).args(oids).timeout(PUSH_TIMEOUT).run()?;

@@ -1,10 +1,11 @@
 //! Which paths a colony may not see, change or publish.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
+use crate::dropped::Reason;
 use crate::error::{ErrorKind, Result};
+use crate::path::{file_name, folders};
+use crate::pattern::{matches_name, matches_whole, names_it};
 
 /// What is kept from a colony, and what is refused from it. Extend a list to add a rule; remove an item to lift one.
 ///
@@ -135,113 +136,6 @@ impl Rules {
     }
 }
 
-/// The folders that lead to `path`, outermost first.
-pub(crate) fn folders(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    (0..path.len()).filter(|&index| path[index] == b'/').map(|index| &path[..index])
-}
-
-pub(crate) fn file_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
-}
-
-/// Whether git refuses `path` on some system: `..`, or `.git` as Linux, macOS or Windows would read it.
-pub(crate) fn git_refuses(path: &[u8], is_link: bool) -> bool {
-    use gix_validate::path::component::{Mode, Options};
-    let options = Options { protect_windows: false, protect_hfs: true, protect_ntfs: true };
-    let refused =
-        |name: &[u8]| gix_validate::path::component(name.into(), is_link.then_some(Mode::Symlink), options).is_err();
-    let after_backslash = |name: &[u8]| name.split(|&byte| byte == b'\\').any(|part| part.len() > 2 && refused(part));
-    path.split(|&byte| byte == b'/').any(|name| refused(name) || name.contains(&b'\\') && after_backslash(name))
-}
-
-/// Whether one of `patterns` matches `path` itself, as opposed to a folder above it.
-fn names_it(patterns: &[String], path: &[u8]) -> bool {
-    let name = file_name(path);
-    patterns.iter().map(|pattern| pattern.trim_end_matches('/')).any(|pattern| match pattern.contains('/') {
-        true => matches_whole(pattern.trim_start_matches('/').as_bytes(), path),
-        false => matches_name(pattern.as_bytes(), name),
-    })
-}
-
-fn matches_whole(pattern: &[u8], path: &[u8]) -> bool {
-    let mut names = path.split(|&byte| byte == b'/');
-    pattern.split(|&byte| byte == b'/').all(|part| names.next().is_some_and(|name| matches_name(part, name)))
-        && names.next().is_none()
-}
-
-/// Takes each run between two `*` where it first fits, so no pattern makes it backtrack.
-fn matches_name(pattern: &[u8], name: &[u8]) -> bool {
-    let mut runs = pattern.split(|&byte| byte == b'*');
-    let (first, last) = (runs.next().unwrap_or_default(), runs.next_back());
-    let Some((_, rest)) = name.split_at_checked(first.len()).filter(|(start, _)| start.eq_ignore_ascii_case(first))
-    else {
-        return false;
-    };
-    let Some(last) = last else { return rest.is_empty() };
-    let rest = runs.filter(|run| !run.is_empty()).try_fold(rest, |rest, run| {
-        Some(&rest[rest.windows(run.len()).position(|window| window.eq_ignore_ascii_case(run))? + run.len()..])
-    });
-    rest.is_some_and(|rest| rest.len() >= last.len() && rest[rest.len() - last.len()..].eq_ignore_ascii_case(last))
-}
-
-/// A path that was kept from a colony, or whose change was left out of its work.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Dropped {
-    /// The path, escaped so that it is safe to show.
-    pub path: String,
-    /// Why.
-    pub reason: Reason,
-}
-
-/// Why a path was [`Dropped`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Reason {
-    /// A mask matches it.
-    Masked,
-    /// It has the content of a masked file, or was renamed from or to one.
-    MaskedCopy,
-    /// A pin matches it.
-    Pinned,
-    /// It is `.git`, or another name that git refuses.
-    GitName,
-    /// It is a FIFO, a socket or a device.
-    Special,
-    /// It is, or is in, a submodule or another repository.
-    Submodule,
-    /// It stands where the folder of a protected file has to be.
-    InTheWay,
-    /// It is a submodule that the user's repository does not hold.
-    MissingSubmodule,
-    /// It is a Git LFS file whose content the user's repository does not hold.
-    MissingLfs,
-}
-
-impl Reason {
-    pub(crate) fn of(self, path: &[u8]) -> Dropped {
-        Dropped { path: crate::text::shown(path), reason: self }
-    }
-}
-
-impl fmt::Display for Dropped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let why = match self.reason {
-            Reason::Masked => "masked",
-            Reason::MaskedCopy => "has or had the content of a masked file",
-            Reason::Pinned => "pinned",
-            Reason::GitName => "a name that git reserves",
-            Reason::Special => "not a file, folder or symlink",
-            Reason::Submodule => "part of another repository",
-            Reason::InTheWay => "replaces the folder of a protected file",
-            Reason::MissingSubmodule => "submodule not fetched",
-            Reason::MissingLfs => "Git LFS content not fetched",
-        };
-        write!(f, "{} ({why})", self.path)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -265,14 +159,6 @@ mod tests {
         assert_eq!(["config/a.yml", "top", "a/keys/b"].map(masked), [true; 3]);
         assert_eq!(["a/config/a.yml", "config/a/b.yml", "a/top"].map(masked), [false; 3]);
         assert_eq!(rules.mask_names().collect::<Vec<_>>(), ["keys"]);
-    }
-
-    #[test]
-    fn a_star_stands_for_any_run_and_many_do_not_stall() {
-        let matches = |(pattern, name): (&str, &str)| matches_name(pattern.as_bytes(), name.as_bytes());
-        assert_eq!([("*", ""), ("a*", "A"), ("*b*b", "abab"), ("a*b*c", "abcbc")].map(matches), [true; 4]);
-        assert_eq!([("a*a", "a"), ("*b*b", "ab"), ("a", "ab"), ("a*c", "acb")].map(matches), [false; 4]);
-        assert!(!matches((&("*a".repeat(50) + "b"), &"a".repeat(255))));
     }
 
     #[test]

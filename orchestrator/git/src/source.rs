@@ -6,19 +6,13 @@ use std::path::{Path, PathBuf};
 
 use skep_runner::Command;
 
-use crate::error::{Context, ErrorKind, Result, garbled};
-use crate::folder::as_path;
-use crate::git::{Git, setting};
+use crate::error::{ErrorKind, Result, garbled};
+use crate::git::Git;
 use crate::operator::Operator;
+use crate::path::as_path;
 use crate::remote::{Remote, is_url};
-use crate::rules::Rules;
-use crate::store::{Store, create_private};
-use crate::text::{records, shown};
-use crate::tree::{EXECUTABLE, FILE, Format, Id, parse_listing};
-use crate::view::View;
-
-/// What is read from the base before a colony exists is config, a thousand times smaller than this.
-const MAX_BASE_FILE: usize = 1 << 20;
+use crate::text::shown;
+use crate::tree::{Format, Id};
 
 /// A repository and a base commit in it, from which colonies are [prepared](Self::prepare).
 pub struct Source {
@@ -35,15 +29,15 @@ pub struct Source {
     pub(crate) cache: PathBuf,
     /// A colony's store that has objects of the base which the repository lacks.
     pub(crate) lender: Option<PathBuf>,
-    subfolder: PathBuf,
-    base_is_named: bool,
+    /// Whether the caller chose the base, which is else `HEAD`.
+    pub(crate) base_is_named: bool,
 }
 
 impl Source {
     /// Finds the repository that holds the folder `repository`, or fetches that URL into `cache`. `base` is a branch,
     /// tag or commit, by default `HEAD`. `cache` also keeps the object views, and can be deleted between runs.
     pub fn resolve(git: &Git, repository: impl AsRef<OsStr>, base: Option<&str>, cache: &Path) -> Result<Self> {
-        let cache = std::path::absolute(cache).cannot("find", cache)?.join("git");
+        let cache = crate::cache::root(cache)?;
         let path = Path::new(repository.as_ref());
         match path.to_str().filter(|text| is_url(text) && !path.exists()).map(Remote::parse) {
             Some(remote) => {
@@ -56,7 +50,7 @@ impl Source {
 
     /// The repository at `folder`, with the objects of `store` too. Its base is the caller's to set.
     pub(crate) fn borrowing(git: &Git, folder: &Path, store: &Path, cache: &Path) -> Result<Self> {
-        let cache = std::path::absolute(cache).cannot("find", cache)?.join("git");
+        let cache = crate::cache::root(cache)?;
         let is_bare = !folder.join(".git").exists();
         let source = Self::find(git, folder, is_bare.then_some(""), None, cache)?;
         Ok(Self { lender: Some(store.to_owned()), ..source })
@@ -69,6 +63,7 @@ impl Source {
         Ok(source)
     }
 
+    /// With `url`, `path` is a bare repository of skep's own, which goes by that name.
     fn find(git: &Git, path: &Path, url: Option<&str>, base: Option<&str>, cache: PathBuf) -> Result<Self> {
         let given = url.map_or_else(|| shown(path.as_os_str().as_encoded_bytes()), str::to_owned);
         let Some(mut folder) = path.canonicalize().ok().filter(|folder| folder.is_dir()) else {
@@ -120,7 +115,6 @@ impl Source {
             git_dir,
             format,
             cache,
-            subfolder,
         })
     }
 
@@ -189,80 +183,10 @@ impl Source {
         Remote::for_push(&self.operator).map_or_else(|| self.name.clone(), |remote| remote.url().to_owned())
     }
 
-    /// The file at `path`, from the top, in the base commit. It must be a regular file of at most 1 MiB.
-    pub fn base_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        let Some(base) = &self.base else { return Ok(None) };
-        if let Some(store) = &self.lender {
-            return self.file_in(|subcommand| self.operator.git.isolated(store, subcommand), base, path);
-        }
-        if self.promisor().is_none() {
-            return self.file_in(|subcommand| self.git(subcommand), base, path);
-        }
-        // A partial clone may lack the file, and nothing is fetched into the user's repository.
-        create_private(&self.cache)?;
-        let scratch = tempfile::tempdir_in(&self.cache).cannot("write in", &self.cache)?;
-        let store = Store::create(&self.operator.git, scratch.path().to_owned(), self.format)?;
-        View::import(self, &Rules::default(), &store)?;
-        self.file_in(|subcommand| store.git(subcommand), base, path)
-    }
-
-    fn file_in(&self, git: impl Fn(&str) -> Command, base: &str, path: &str) -> Result<Option<Vec<u8>>> {
-        let listing = git("ls-tree").args(["--full-tree", "-z", base, "--", path]).run()?.stdout;
-        let Some(entry) = parse_listing(&listing)?.remove(path.as_bytes()) else { return Ok(None) };
-        let refusal = || {
-            let rule = format!("must be a regular file of at most {} KiB", MAX_BASE_FILE >> 10);
-            Err(ErrorKind::Invalid.because(format!("{path} in the base of {} {rule}", self.name)))
-        };
-        if ![FILE, EXECUTABLE].contains(&entry.mode) {
-            return refusal();
-        }
-        match git("cat-file").args(["blob", &entry.id]).stdout_limit(MAX_BASE_FILE).run() {
-            Err(skep_runner::Error::TooMuchOutput { .. }) => refusal(),
-            output => Ok(Some(output?.stdout)),
-        }
-    }
-
     /// The remote that has promised the objects which a partial clone lacks.
     pub(crate) fn promisor(&self) -> Option<&str> {
         let named = self.operator.all().find_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".promisor"));
         named.or(self.operator.get("extensions.partialclone"))
-    }
-
-    /// Where in the checkout the folder that was named lies; empty at the top.
-    pub fn subfolder(&self) -> &Path {
-        &self.subfolder
-    }
-
-    /// The paths that are changed, or untracked and not ignored, in the user's checkout; escaped to be safe to show.
-    pub fn uncommitted(&self) -> Result<Vec<String>> {
-        Ok(self.status()?.iter().map(|path| shown(path)).collect())
-    }
-
-    pub(crate) fn status(&self) -> Result<Vec<Vec<u8>>> {
-        let Some(top) = &self.top else { return Ok(Vec::new()) };
-        // The file monitor and Git LFS's filter would each write into .git.
-        let mut settings = vec![setting("core.fsmonitor", "false"), setting("core.hooksPath", "/dev/null")];
-        let scratch = self.operator.get("filter.lfs.clean").map(|_| tempfile::tempdir()).transpose();
-        let scratch = scratch.cannot("write in", std::env::temp_dir())?;
-        settings.extend(scratch.iter().map(|scratch| setting("lfs.storage", scratch.path().to_string_lossy())));
-        let output = (self.operator.git.as_operator(top, "status", &settings))
-            .args(["--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"])
-            .run()?;
-        let mut paths: Vec<_> = records(&output.stdout).filter_map(|record| record.get(3..)).map(Vec::from).collect();
-        paths.sort();
-        paths.dedup();
-        Ok(paths)
-    }
-
-    /// The checkout whose uncommitted changes can go on top of the base.
-    pub(crate) fn dirty_checkout(&self) -> Result<&Path> {
-        let refusal =
-            |why: &str| Err(ErrorKind::Invalid.because(format!("--dirty takes uncommitted changes, but {why}")));
-        let Some(top) = &self.top else { return refusal(&format!("{} has no checkout; leave it out", self.name)) };
-        if self.base_is_named && Some(self.git("rev-parse").arg("HEAD").output()?.text()) != self.base {
-            return refusal("they were made on HEAD and --base names another commit; leave out one of the two");
-        }
-        Ok(top)
     }
 
     pub(crate) fn lfs_dir(&self) -> PathBuf {
@@ -279,7 +203,7 @@ impl Source {
         texts.flat_map(|text| [text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text), b"\n"].concat()).collect()
     }
 
-    fn git(&self, subcommand: &str) -> Command {
+    pub(crate) fn git(&self, subcommand: &str) -> Command {
         self.operator.git.as_operator(&self.operator.folder, subcommand, &[]).env("GIT_DIR", &self.git_dir)
     }
 }

@@ -199,10 +199,13 @@ pub(crate) fn create_private(folder: &Path) -> Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).cannot("create", folder)
 }
 
+/// The file by which a folder is locked. Its modification time is that of the last [`lock`].
+pub(crate) const LOCK: &str = "lock";
+
 /// Creates `folder` and waits to have it alone, until the returned file is dropped.
 pub(crate) fn lock(folder: &Path) -> Result<File> {
     create_private(folder)?;
-    let file = File::create(folder.join("lock")).cannot("lock", folder)?;
+    let file = File::create(folder.join(LOCK)).cannot("lock", folder)?;
     file.lock().cannot("lock", folder)?;
     Ok(file)
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::Digest;
 
 use crate::error::{Context, Result, garbled};
+use crate::path::folders;
 use crate::text::{records, shown};
 
 pub(crate) const FILE: u32 = 0o100644;
@@ -104,6 +105,11 @@ pub(crate) fn below<'a, T>(
 ) -> impl Iterator<Item = &'a Vec<u8>> + use<'a, T> {
     // `0` is the byte after `/`.
     files.range([path, b"/"].concat()..[path, b"0"].concat()).map(|(path, _)| path)
+}
+
+/// Whether a file at `path` would stand where `files` has a folder, or in a folder where it has a file.
+pub(crate) fn clashes(files: &Files, path: &[u8]) -> bool {
+    below(files, path).next().is_some() || folders(path).any(|folder| files.contains_key(folder))
 }
 
 /// What happened to one file. It is displayed as `M path` or `R old -> new`.

@@ -56,7 +56,7 @@ impl View {
         let shallow = fs::read(source.common_dir.join("shallow")).unwrap_or_default();
         let repository = source.common_dir.as_os_str().as_encoded_bytes();
         let masks = (&rules.masks, &rules.unmasks, &rules.sensitive, &rules.only);
-        let views = source.cache.join("views").join(key(&(VERSION, repository, &shallow, masks)));
+        let views = source.cache.join(crate::cache::VIEWS).join(key(&(VERSION, repository, &shallow, masks)));
         let _lock = lock(&views)?;
         let folder = views.join(base);
         let packed = match Packed::load(&folder) {

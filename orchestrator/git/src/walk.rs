@@ -8,11 +8,12 @@ use rustix::fs::{AtFlags, FileType};
 
 use crate::checkout::{Checkout, EXCLUDES, MANIFEST};
 use crate::convert::{Attributes, LineEndings};
+use crate::dropped::{Dropped, Reason};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::folder::{Folder, Found, as_path, present};
+use crate::folder::{Folder, Found, present};
 use crate::ignore::{Ignores, MAX_IGNORE_BYTES};
 use crate::manifest::{self, Manifest, Stamp};
-use crate::rules::{Dropped, Reason, folders, git_refuses};
+use crate::path::{as_path, folders, git_refuses};
 use crate::store::Store;
 use crate::text::shown;
 use crate::tree::{Entry, Files, SUBMODULE, below};

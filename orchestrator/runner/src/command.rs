@@ -14,10 +14,10 @@ use crate::running::{LINE_LIMIT, Running};
 use crate::{Error, Output, Runner};
 
 /// Long enough for any local command that is not a build, on a loaded host.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The most stdout that is held in memory; larger output is streamed or sent to a file.
-pub const DEFAULT_STDOUT_LIMIT: usize = 16 << 20;
+const DEFAULT_STDOUT_LIMIT: usize = 16 << 20;
 
 /// A command that has not started. Its environment begins empty.
 #[must_use]
@@ -27,7 +27,6 @@ pub struct Command {
     args: Vec<OsString>,
     env: BTreeMap<OsString, OsString>,
     folder: Option<PathBuf>,
-    stdin_file: Option<File>,
     stdout_file: Option<File>,
     pub(crate) stdin: Option<Vec<u8>>,
     pub(crate) secrets: Vec<String>,
@@ -44,7 +43,6 @@ impl Command {
             args: Vec::new(),
             env: BTreeMap::new(),
             folder: None,
-            stdin_file: None,
             stdout_file: None,
             stdin: None,
             secrets: Vec::new(),
@@ -97,25 +95,19 @@ impl Command {
         self
     }
 
-    /// Gives it this file as its input.
-    pub fn stdin_file(mut self, file: File) -> Self {
-        self.stdin_file = Some(file);
-        self
-    }
-
     /// Sends its stdout straight to this file, with no limit.
     pub fn stdout_file(mut self, file: File) -> Self {
         self.stdout_file = Some(file);
         self
     }
 
-    /// Replaces [`DEFAULT_TIMEOUT`]. When the time is up the group gets SIGTERM, and SIGKILL soon after.
+    /// By default a minute. When the time is up the group gets SIGTERM, and SIGKILL soon after.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// Replaces [`DEFAULT_STDOUT_LIMIT`].
+    /// The most stdout that is held in memory; by default 16 MiB.
     pub fn stdout_limit(mut self, bytes: usize) -> Self {
         self.stdout_limit = bytes;
         self
@@ -176,7 +168,7 @@ impl Command {
         }
         let ours = |end: OwnedFd| rustix::io::ioctl_fionbio(&end, true).map(|()| Some(File::from(end)));
         let ((stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        command.stdin(self.stdin_file.take().map_or(Stdio::from(stdin), Stdio::from));
+        command.stdin(stdin);
         command.stderr(if self.merge_stderr { stdout.try_clone()? } else { stderr });
         command.stdout(self.stdout_file.take().map_or(Stdio::from(stdout), Stdio::from));
         let pipes = [ours(to_stdin.into())?, ours(from_stdout.into())?, ours(from_stderr.into())?];

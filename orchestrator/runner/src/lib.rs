@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
-pub use command::{Command, DEFAULT_STDOUT_LIMIT, DEFAULT_TIMEOUT};
+pub use command::Command;
 pub use running::{LINE_LIMIT, Running, TAIL_LIMIT};
 
 /// An allow-list of programs, and the maker of [`Command`]s that are held to it.
@@ -135,17 +135,6 @@ pub enum Error {
     Failed { program: String, status: ExitStatus, tail: String },
     #[error("cannot run `{program}`: {cause}")]
     Io { program: String, cause: std::io::Error },
-}
-
-impl Error {
-    /// The exit code that a command line should end with: 126 refused, 127 not found, else 125.
-    pub fn exit_code(&self) -> u8 {
-        match self {
-            Self::Refused { .. } | Self::SecretInArguments { .. } => 126,
-            Self::NotFound { .. } => 127,
-            _ => 125,
-        }
-    }
 }
 
 fn quoted(tail: &str) -> String {

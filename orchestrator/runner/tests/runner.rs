@@ -29,7 +29,6 @@ fn only_a_listed_program_with_a_listed_leading_argument_runs() {
     for (program, args) in [("echo", &["no", "yes"][..]), ("echo", &[]), ("/bin/echo", &["yes"]), ("true", &["yes"])] {
         let error = runner.command(program).args(args).run().unwrap_err();
         assert!(matches!(error, Error::Refused { .. }), "{error}");
-        assert_eq!(error.exit_code(), 126);
     }
 }
 
@@ -39,7 +38,6 @@ fn a_missing_program_is_named_and_never_sought_in_a_relative_folder() {
     assert!(command().env("PATH", "/bin").run().is_ok());
     let error = command().env("PATH", format!(":.:{}bin", "../".repeat(30))).run().unwrap_err();
     assert!(matches!(&error, Error::NotFound { program } if program == "sh"), "{error}");
-    assert_eq!(error.exit_code(), 127);
 }
 
 #[test]

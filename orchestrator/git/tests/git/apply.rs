@@ -105,3 +105,11 @@ fn a_file_that_the_users_filter_decrypts_is_neither_handed_over_nor_overwritten(
         assert_fails(dirty, ErrorKind::Invalid, "commit it first");
     });
 }
+
+#[test]
+fn modes_that_the_users_git_ignores_are_not_uncommitted_changes() {
+    each_git(|world| {
+        world.user("git config core.fileMode Off; chmod +x README; echo more >>README");
+        world.colony(&world.prepare_dirty(), "grep -q more README; test ! -x README");
+    });
+}

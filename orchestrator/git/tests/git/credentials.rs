@@ -8,11 +8,13 @@ use skep_git::{ErrorKind, Rules, Source};
 
 use crate::world::{World, assert_fails, each_git, push};
 
+const LOGIN: &str = "me:open sesame!";
+
 /// Serves the world's repositories on loopback through `git http-backend`, to those who log in; returns host and port.
 fn serve(world: &World) -> String {
     let (listener, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), world.root.clone());
     let address = listener.local_addr().unwrap().to_string();
-    let login = format!("Basic {}", world.user("printf 'me:open sesame!' | base64"));
+    let login = format!("Basic {}", world.user(&format!("printf '{LOGIN}' | base64")));
     let answer = move |mut stream: TcpStream| {
         let mut reader = BufReader::new(stream.try_clone().ok()?);
         let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -42,6 +44,11 @@ fn serve(world: &World) -> String {
     };
     std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| _ = answer(stream)));
     address
+}
+
+/// The URL of that server, with the login in it.
+fn with_login(address: &str) -> String {
+    format!("http://{}@{address}", LOGIN.replace(' ', "%20"))
 }
 
 /// An ssh-agent of the test's own, on the socket `agent`.
@@ -139,9 +146,7 @@ fn the_credential_helper_logs_in_and_without_one_the_check_fails_instead_of_aski
         world.user(&format!("git remote set-url origin http://{address}/origin.git"));
         let checkout = world.prepare();
         assert_fails(checkout.check_publish(&world.git, "c"), ErrorKind::Setup, "terminal prompts disabled");
-        world.user(&format!(
-            "echo http://me:open%20sesame!@{address} >~/.git-credentials; git config credential.helper store"
-        ));
+        world.user(&format!("echo {} >~/.git-credentials; git config credential.helper store", with_login(&address)));
         checkout.check_publish(&world.git, "c").unwrap();
         assert_eq!(push(&world.work(&checkout, "echo x >x")).commit, world.origin("git rev-parse skep/c"));
     });
@@ -151,7 +156,7 @@ fn the_credential_helper_logs_in_and_without_one_the_check_fails_instead_of_aski
 fn a_password_in_a_url_is_used_but_never_stored_shown_or_put_in_argv() {
     each_git(|world| {
         let address = serve(world);
-        let url = format!("http://me:open%20sesame!@{address}/origin.git");
+        let url = with_login(&address) + "/origin.git";
         world.user("git config --global credential.helper store");
         // The trace has the arguments of every process that git starts.
         let git = world.git.clone().env("GIT_TRACE", world.root.join("trace"));

@@ -1,6 +1,7 @@
 //! The crate's promises, on real repositories. Each test runs once with every `git` on `PATH`.
 
 mod apply;
+mod cache;
 mod credentials;
 mod masks;
 mod prepare;

@@ -104,7 +104,7 @@ fn every_kind_of_repository_gives_a_colony_that_can_publish() {
             assert_eq!(world.origin("git rev-parse skep/c; git branch -qD skep/c"), pushed.commit);
             assert_eq!(partial(), before);
         }
-        assert_eq!(world.resolve("repo/src", None).unwrap().subfolder().to_str(), Some("src"));
+        assert_eq!(world.root.join("repo").to_str(), Some(world.resolve("repo/src", None).unwrap().name()));
         assert_eq!(world.prepare_from("detached", None).base_branch(), None);
     });
 }
