@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::Refusal;
 use crate::events::excerpt;
 
-/// A setting is wrong, or the proxy could not be built. The text names the cause and never holds a secret.
+/// A setting is wrong, the proxy could not be built, or a [`Service`](crate::Service)'s request got no answer. The text
+/// names the cause and never holds a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);

@@ -29,6 +29,12 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! A [`Policy`] is made of [`Rule`]s and [`Binding`]s, and the [`Builder`] takes everything else. The text of a
+//! [`Refusal`] names flags of the `skep` command; an embedder with flags of its own can match on its fields.
+//!
+//! Only [`Service`], with which an embedder answers for some origins itself, has other crates' types in its
+//! signatures beside tokio's streams: those of `http` 1, `http-body` 1 and `bytes` 1.
 
 #![forbid(unsafe_code)]
 
@@ -54,16 +60,18 @@ mod error;
 mod events;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
+mod journal;
 mod limits;
 mod policy;
 mod proxy;
 mod relay;
 mod secrets;
+mod summary;
 mod upstream;
 mod wire;
 
 pub use error::{Error, Failure};
-pub use events::{Event, RequestLine, Summary, Tally};
+pub use events::{Event, RequestLine};
 #[cfg(fuzzing)]
 pub use fuzz::fuzz_parsers;
 pub use limits::Limits;
@@ -71,4 +79,5 @@ pub use policy::{Binding, Host, Origin, Policy, Reach, Refusal, Rule, Scheme, Ve
 pub use proxy::{Builder, Proxy};
 pub use relay::{Content, Mask, Service, Upstreams};
 pub use secrets::{Credential, Secret};
+pub use summary::{Summary, Tally};
 pub use upstream::{Parent, Roots, SYSTEM_ROOTS};

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-/// The limits of one proxy. Change a field of [`Limits::default`] to set another.
+use tokio::sync::Semaphore;
+
+/// Stands for any longer time, which a clock could not add.
+const NEVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+/// The limits of one proxy. Change a field of [`Limits::default`] to set another; its type's `MAX` lifts one.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Limits {
@@ -24,6 +29,19 @@ pub struct Limits {
     pub events_per_second: u32,
     /// Events in the proxy's whole life, for refusals and for the rest: 50,000 each, which bounds a log on disk.
     pub events: u64,
+}
+
+impl Limits {
+    /// The same limits, within what a semaphore and a clock can count to.
+    pub(crate) fn attainable(self) -> Self {
+        Self {
+            connections: self.connections.min(Semaphore::MAX_PERMITS / 2),
+            handshake: self.handshake.min(NEVER),
+            dial: self.dial.min(NEVER),
+            idle: self.idle.min(NEVER),
+            ..self
+        }
+    }
 }
 
 impl Default for Limits {

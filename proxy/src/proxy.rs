@@ -1,15 +1,15 @@
 //! The proxy and its builder.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 
 use crate::authority::Authority;
-use crate::events::{Journal, Sink};
+use crate::journal::{Journal, Sink};
 use crate::secrets::Vault;
 use crate::upstream::{Dialer, Pool, Routes};
 use crate::wire::Wire;
@@ -92,6 +92,12 @@ impl Proxy {
     }
 }
 
+impl fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Proxy").field("policy", &self.0.policy).finish_non_exhaustive()
+    }
+}
+
 /// The settings of a [`Proxy`].
 #[must_use]
 pub struct Builder {
@@ -154,17 +160,17 @@ impl Builder {
 
     /// Makes the CA and the placeholders. It needs no runtime, and reads no file and no environment variable.
     pub fn build(self) -> Result<Proxy, Error> {
-        let connections = self.limits.connections.min(Semaphore::MAX_PERMITS / 2);
+        let limits = self.limits.attainable();
         Ok(Proxy(Arc::new(Shared {
-            authority: Authority::new(self.limits.certificates)?,
+            authority: Authority::new(limits.certificates)?,
             vault: Vault::new(&self.policy.bindings, self.credentials)?,
-            journal: Journal::new(self.sink, &self.limits),
-            dialer: Dialer::new(self.routes, 2 * connections),
-            pool: Arc::new(Pool::new(connections)),
-            connections: Arc::new(Semaphore::new(connections)),
+            journal: Journal::new(self.sink, &limits),
+            dialer: Dialer::new(self.routes, 2 * limits.connections),
+            pool: Arc::new(Pool::new(limits.connections)),
+            connections: Arc::new(Semaphore::new(limits.connections)),
             service: self.service,
             policy: self.policy,
-            limits: self.limits,
+            limits,
         })))
     }
 }

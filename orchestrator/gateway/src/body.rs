@@ -7,7 +7,8 @@ use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use http::{HeaderMap, header};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
+use skep_proxy::Content;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Code;
@@ -21,7 +22,7 @@ pub(crate) const MAX_HELD: usize = 4 * MAX_BYTES;
 /// The body, inflated, and its share of `memory`.
 pub(crate) async fn read(
     headers: &HeaderMap,
-    body: &mut Incoming,
+    body: &mut Content,
     memory: &Arc<Semaphore>,
 ) -> Result<(Bytes, OwnedSemaphorePermit), Denial> {
     let too_large = || Denial(Code::TooLarge, "a request has at most 32 MiB".to_owned());
@@ -58,9 +59,10 @@ pub(crate) async fn read(
 }
 
 /// Reads what is left of a refused request. A client that cannot finish sending reports that, and not the refusal.
-pub(crate) async fn discard(body: &mut Incoming) {
+pub(crate) async fn discard(body: &mut Content) {
     let mut room = 2 * MAX_BYTES;
-    while let (1.., false) = (room, body.is_end_stream())
+    while room > 0
+        && !body.is_end_stream()
         && let Some(Ok(frame)) = body.frame().await
     {
         room = room.saturating_sub(frame.data_ref().map_or(1, Bytes::len));

@@ -81,8 +81,12 @@ impl Key {
     pub fn chatgpt(secret: Secret, account: &str, is_fedramp: bool) -> Result<Self, skep_proxy::Error> {
         let mut headers = HeaderMap::new();
         // Without a readable account the provider refuses the token, as it should.
-        account.parse().ok().and_then(|account| headers.insert("chatgpt-account-id", account));
-        is_fedramp.then(|| headers.insert("x-openai-fedramp", HeaderValue::from_static("true")));
+        if let Ok(account) = account.parse() {
+            headers.insert("chatgpt-account-id", account);
+        }
+        if is_fedramp {
+            headers.insert("x-openai-fedramp", HeaderValue::from_static("true"));
+        }
         Ok(Self { kind: Kind::ChatGpt(headers), ..Self::api(secret)? })
     }
 

@@ -44,10 +44,29 @@ pub struct Price {
     long: Option<Surcharge>,
 }
 
-/// A whole request costs more once its input is longer than this: the limit, then the percentages for input and output.
-type Surcharge = (u64, u64, u64);
+/// A whole request costs more once its input is longer than `above`. Specs store it as three numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[u64; 3]", into = "[u64; 3]")]
+struct Surcharge {
+    above: u64,
+    input_percent: u64,
+    output_percent: u64,
+}
 
-const OPENAI_LONG: Option<Surcharge> = Some((272_000, 200, 150));
+impl From<[u64; 3]> for Surcharge {
+    fn from([above, input_percent, output_percent]: [u64; 3]) -> Self {
+        Self { above, input_percent, output_percent }
+    }
+}
+
+impl From<Surcharge> for [u64; 3] {
+    fn from(Surcharge { above, input_percent, output_percent }: Surcharge) -> Self {
+        [above, input_percent, output_percent]
+    }
+}
+
+const HAIKU_LONG: Option<Surcharge> = Some(Surcharge { above: 100_000, input_percent: 500, output_percent: 500 });
+const OPENAI_LONG: Option<Surcharge> = Some(Surcharge { above: 272_000, input_percent: 200, output_percent: 150 });
 
 /// List prices as of December 2026: the models, then input, output, cache read and cache write.
 #[rustfmt::skip]
@@ -59,7 +78,7 @@ const PUBLISHED: &[(&str, &str, [f64; 4], Option<Surcharge>)] = &[
                                                                        [5.0,  25.0, 0.5,   6.25],  None),
     ("anthropic", "claude-sonnet-5-6 claude-sonnet-5-5 claude-sonnet-5", [2.0, 10.0, 0.2,  2.5],   None),
     ("anthropic", "claude-sonnet-4-6 claude-sonnet-4-5",               [3.0,  15.0, 0.3,   3.75],  None),
-    ("anthropic", "claude-haiku-5-5",                                  [0.1,  0.5,  0.01,  0.125], Some((100_000, 500, 500))),
+    ("anthropic", "claude-haiku-5-5",                                  [0.1,  0.5,  0.01,  0.125], HAIKU_LONG),
     ("anthropic", "claude-haiku-4-5",                                  [1.0,  5.0,  0.1,   1.25],  None),
     ("openai",    "gpt-6.2-astra",                                     [8.0,  40.0, 0.4,   10.0],  OPENAI_LONG),
     ("openai",    "gpt-6.2-sol gpt-6.1-sol",                           [2.0,  10.0, 0.1,   2.5],   OPENAI_LONG),
@@ -100,7 +119,8 @@ impl Price {
     }
 
     fn percentages(&self, input: u64) -> (u64, u64) {
-        self.long.filter(|(limit, ..)| input > *limit).map_or((100, 100), |(_, input, output)| (input, output))
+        let long = self.long.filter(|long| input > long.above);
+        long.map_or((100, 100), |long| (long.input_percent, long.output_percent))
     }
 
     /// In billionths of a dollar.

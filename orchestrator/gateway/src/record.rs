@@ -1,6 +1,7 @@
 //! What is kept of a request. It has no place for a key, a header or a body.
 
 use std::ops::AddAssign;
+use std::time::SystemTime;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,11 @@ pub(crate) const MAX_NAME: usize = 128;
 /// The start of `text`, in printable ASCII.
 pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take(MAX_NAME).map(|c| if c.is_ascii_graphic() { c } else { '?' }).collect()
+}
+
+/// The present, as [`Record::time`] counts it.
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 /// Why a request failed.
@@ -175,4 +181,9 @@ pub struct Record {
 impl Record {
     /// The version of this format.
     pub const VERSION: u32 = 1;
+
+    /// Milliseconds since the request arrived.
+    pub fn age_ms(&self) -> u64 {
+        now_ms().saturating_sub(self.time)
+    }
 }

@@ -101,7 +101,7 @@ impl<'a> Request<'a> {
         let least = if self.endpoint.work == Work::Compact { most } else { most.min(MIN_OUTPUT) };
         let answers = number("n", MAX_ANSWERS)?.unwrap_or(1);
 
-        let (images, image_bytes) = self.survey.images;
+        let Survey { images, image_bytes, .. } = self.survey;
         let hidden = if self.survey.has_hidden_input { HIDDEN_TOKENS } else { 0 };
         let added = (images * IMAGE_TOKENS).min(crate::meter::MAX_COUNT) + PREAMBLE_TOKENS + hidden;
         let tokens = self.bytes.saturating_sub(image_bytes) + added;

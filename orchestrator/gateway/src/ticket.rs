@@ -1,12 +1,12 @@
 //! One request's record in the making. However the request ends, the books get it once.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use http::request::Parts;
 
 use crate::meter::Meter;
-use crate::record::excerpt;
+use crate::record::{excerpt, now_ms};
 use crate::{Amount, Books, Claim, Code, Price, Record};
 
 pub(crate) struct Ticket {
@@ -26,7 +26,7 @@ impl Ticket {
         let record = Record {
             version: Record::VERSION,
             request,
-            time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            time: now_ms(),
             provider: provider.to_owned(),
             method: excerpt(head.method.as_str()),
             path: excerpt(head.uri.path()),

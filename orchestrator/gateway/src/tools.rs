@@ -33,8 +33,10 @@ const DATA: [&str; 6] = ["input_schema", "parameters", "schema", "input_examples
 #[derive(Default)]
 pub(crate) struct Survey {
     pub(crate) tools: BTreeSet<String>,
-    /// Inline images, and the bytes that they take.
-    pub(crate) images: (u64, u64),
+    /// Inline images.
+    pub(crate) images: u64,
+    /// What those take of the body.
+    pub(crate) image_bytes: u64,
     /// Whether input will be added that the request does not hold.
     pub(crate) has_hidden_input: bool,
     pub(crate) caches_for_an_hour: bool,
@@ -87,7 +89,8 @@ impl Survey {
     }
 
     fn image(&mut self, data: &Json) {
-        self.images = (self.images.0 + 1, self.images.1 + data.text().map_or(0, str::len) as u64);
+        self.images += 1;
+        self.image_bytes += data.text().map_or(0, str::len) as u64;
     }
 }
 

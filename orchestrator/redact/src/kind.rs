@@ -9,7 +9,7 @@ use crate::tokens::PROVIDERS;
 pub(crate) const MARKER_START: &str = "[REDACTED:";
 
 /// What a secret is, such as `github-token` or `password`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind {
     /// Where secrets overlap, the lowest layer names them.
     pub(crate) layer: u8,

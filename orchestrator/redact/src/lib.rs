@@ -7,12 +7,10 @@
 //! let redactor = Redactor::knowing(["open sesame"]);
 //! assert_eq!(redactor.redact_str(r#"{"password": 1234}"#), r#"{"password": "[REDACTED:password]"}"#);
 //!
-//! let mut log = Vec::new();
-//! let mut writer = redactor.writer(&mut log);
+//! let mut writer = redactor.writer(Vec::new());
 //! writer.write_all(b"say open ses")?;
 //! writer.write_all(b"ame\n")?;
-//! writer.finish()?;
-//! assert_eq!(log, b"say [REDACTED:known]\n");
+//! assert_eq!(writer.finish()?, b"say [REDACTED:known]\n");
 //!
 //! let mut found = Vec::new();
 //! redactor.scan(&b"one\nopen sesame\n"[..], |finding| found.push((finding.line, finding.kind.name())))?;
@@ -81,6 +79,16 @@ impl Redactor {
         Self { known: Known::new(values) }
     }
 
+    /// Whether `text` holds one of the values given to [`Self::knowing`]. No other rule is applied.
+    ///
+    /// ```
+    /// let redactor = skep_redact::Redactor::knowing(["open sesame"]);
+    /// assert!(redactor.finds_known(b"?say=open%20sesame") && !redactor.finds_known(b"password=other"));
+    /// ```
+    pub fn finds_known(&self, text: &[u8]) -> bool {
+        self.known.find(text, 0).next().is_some()
+    }
+
     /// `text` with `[REDACTED:<kind>]` in place of each secret. Every other byte is kept.
     pub fn redact(&self, text: &[u8]) -> Vec<u8> {
         let (mut stream, mut out) = (Stream::new(self.rules(Aim::Redact)), Vec::with_capacity(text.len()));
@@ -96,7 +104,7 @@ impl Redactor {
 
     /// Redacts all that is written on its way to `sink`. Give each source its own, so that none splits another's line.
     pub fn writer<W: Write>(&self, sink: W) -> Writer<W> {
-        Writer { stream: Stream::new(self.rules(Aim::Redact)), out: Vec::new(), sink }
+        Writer { stream: Stream::new(self.rules(Aim::Redact)), out: Vec::new(), sink: Some(sink) }
     }
 
     /// Redacts a whole file or pipe, and flushes after each read. UTF-16 with a byte order mark stays UTF-16.
@@ -152,20 +160,22 @@ impl fmt::Debug for Redactor {
 pub struct Writer<W: Write> {
     stream: Stream,
     out: Vec<u8>,
-    sink: W,
+    /// Present until the input has ended.
+    sink: Option<W>,
 }
 
 impl<W: Write> Writer<W> {
-    /// Ends the input, and reports the error that dropping would hide.
-    pub fn finish(mut self) -> io::Result<()> {
-        self.end()
+    /// Ends the input and gives the sink back, or the error that dropping would hide.
+    pub fn finish(mut self) -> io::Result<W> {
+        self.end().expect("only the end takes the sink")
     }
 
-    fn end(&mut self) -> io::Result<()> {
+    /// `None` if the input has ended already.
+    fn end(&mut self) -> Option<io::Result<W>> {
+        let mut sink = self.sink.take()?;
         self.out.clear();
         self.stream.finish(&mut self.out);
-        self.sink.write_all(&self.out)?;
-        self.sink.flush()
+        Some(sink.write_all(&self.out).and_then(|()| sink.flush()).map(|()| sink))
     }
 }
 
@@ -174,16 +184,22 @@ impl<W: Write> Write for Writer<W> {
         let taken = bytes::head(bytes, CHUNK);
         self.out.clear();
         self.stream.push(taken, &mut self.out);
-        self.sink.write_all(&self.out).map(|()| taken.len())
+        self.sink.iter_mut().try_for_each(|sink| sink.write_all(&self.out)).map(|()| taken.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.sink.flush()
+        self.sink.iter_mut().try_for_each(W::flush)
     }
 }
 
 impl<W: Write> Drop for Writer<W> {
     fn drop(&mut self) {
         let _ = self.end();
+    }
+}
+
+impl<W: Write> fmt::Debug for Writer<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").finish_non_exhaustive()
     }
 }

@@ -6,6 +6,8 @@ mod origin;
 mod path;
 mod refusal;
 mod rule;
+#[cfg(test)]
+mod tests;
 
 use std::net::IpAddr;
 
@@ -145,7 +147,13 @@ impl Policy {
     }
 
     /// Judges an address that `origin` resolved to. `is_own` says that it belongs to this machine.
-    pub fn decide_address(&self, origin: &Origin, reach: Reach, address: IpAddr, is_own: bool) -> Result<(), Refusal> {
+    pub(crate) fn decide_address(
+        &self,
+        origin: &Origin,
+        reach: Reach,
+        address: IpAddr,
+        is_own: bool,
+    ) -> Result<(), Refusal> {
         let address = address.to_canonical();
         let is_own = is_own || address.is_loopback() || address.is_unspecified();
         if is_own && self.reserved_ports.contains(&origin.port) {

@@ -52,6 +52,12 @@ pub enum Refusal {
         /// What is wrong with it.
         detail: String,
     },
+    /// A [`Service`](crate::Service) turned the request down.
+    #[error("{detail}")]
+    Service {
+        /// Why, in its own words.
+        detail: String,
+    },
     /// One of the [`Limits`](crate::Limits) was reached.
     #[error("the limit on {limit} was reached")]
     Limit {

@@ -34,7 +34,10 @@ struct Arrival<'a> {
 
 pub(crate) async fn serve(shared: &Arc<Shared>, host: &str, port: u16, wire: Wire) {
     let Ok(arrival) = Arrival::admit(shared, wire) else { return };
-    arrival.route(host.parse().ok().filter(|_| port != 0).map(|host| (host, port))).await;
+    match host.parse() {
+        Ok(host) if port != 0 => arrival.route(host, port).await,
+        _ => shared.journal.stopped(Refusal::BadDestination, None, None),
+    }
 }
 
 pub(crate) async fn serve_proxy_client(shared: &Arc<Shared>, wire: Wire) {
@@ -42,15 +45,15 @@ pub(crate) async fn serve_proxy_client(shared: &Arc<Shared>, wire: Wire) {
         Ok(arrival) => arrival,
         Err(mut wire) => return decline(&mut wire, "503 Service Unavailable", &Refusal::limit("connections")).await,
     };
-    match timeout_at(arrival.deadline, read_connect(&mut arrival.wire, shared.limits.header_bytes)).await {
-        Ok(Ok(Ok(None))) => arrival.intercept_plain(Target::InEachRequest).await,
+    match timeout_at(arrival.deadline, read_opening(&mut arrival.wire, shared.limits.header_bytes)).await {
+        Ok(Ok(Opening::Request)) => arrival.intercept_plain(Target::InEachRequest).await,
         // Even a denied origin gets its tunnel: clients show the body of a 403 only when it comes from inside.
-        Ok(Ok(Ok(destination))) => {
+        Ok(Ok(Opening::Connect(host, port))) => {
             if arrival.wire.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.and(arrival.wire.flush().await).is_ok() {
-                arrival.route(destination).await;
+                arrival.route(host, port).await;
             }
         }
-        Ok(Ok(Err(refusal))) => {
+        Ok(Ok(Opening::Refused(refusal))) => {
             shared.journal.stopped(refusal.clone(), None, None);
             let status = if refusal == Refusal::BadDestination { "403 Forbidden" } else { "400 Bad Request" };
             decline(&mut arrival.wire, status, &refusal).await;
@@ -71,22 +74,30 @@ async fn decline(wire: &mut Wire, status: &str, refusal: &Refusal) {
     let _ = wire.write_all(answer.as_bytes()).await.and(wire.shutdown().await);
 }
 
-/// Takes a `CONNECT` request off `wire` and gives its destination. Any other request is left where it is.
-async fn read_connect(wire: &mut Wire, limit: usize) -> io::Result<Result<Option<(Host, u16)>, Refusal>> {
+/// What the client of an HTTP proxy says first.
+enum Opening {
+    /// `CONNECT`, which has been taken off the wire.
+    Connect(Host, u16),
+    /// Any other request, which is left where it is.
+    Request,
+    Refused(Refusal),
+}
+
+async fn read_opening(wire: &mut Wire, limit: usize) -> io::Result<Opening> {
     if sniff(wire).await? != Scheme::Http {
-        return Ok(Err(Refusal::malformed("this is an HTTP proxy, and that was not HTTP")));
+        return Ok(Opening::Refused(Refusal::malformed("this is an HTTP proxy, and that was not HTTP")));
     }
     if !wire.peeked().starts_with(b"CONNECT ") {
-        return Ok(Ok(None));
+        return Ok(Opening::Request);
     }
-    let Some(length) = wire.peek_head(limit).await? else { return Ok(Err(Refusal::limit("header size"))) };
+    let Some(length) = wire.peek_head(limit).await? else { return Ok(Opening::Refused(Refusal::limit("header size"))) };
     let mut request = httparse::Request::new(&mut []);
     // Only the request line matters, and that is parsed before the parser finds no room for headers.
     let _ = request.parse(wire.peeked());
     let authority = request.version.and(request.path).and_then(|authority| split_port(authority).ok());
-    let destination = authority.and_then(|(host, port)| Some((host.parse().ok()?, port?)));
+    let opening = authority.and_then(|(host, port)| Some(Opening::Connect(host.parse().ok()?, port?)));
     wire.skip(length);
-    Ok(destination.map(Some).ok_or(Refusal::BadDestination))
+    Ok(opening.unwrap_or(Opening::Refused(Refusal::BadDestination)))
 }
 
 /// Tells TLS and HTTP from everything else by their first bytes.
@@ -127,9 +138,8 @@ impl<'a> Arrival<'a> {
         Ok(Self { shared, wire, deadline: Instant::now() + shared.limits.handshake, permit })
     }
 
-    async fn route(mut self, destination: Option<(Host, u16)>) {
+    async fn route(mut self, host: Host, port: u16) {
         let journal = &self.shared.journal;
-        let Some((host, port)) = destination else { return journal.stopped(Refusal::BadDestination, None, None) };
         let mut origin = Origin { scheme: Scheme::Tcp, host, port };
         let raw = match self.shared.decide(&origin) {
             // The server may speak first, so nothing is waited for.

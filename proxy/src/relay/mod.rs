@@ -2,6 +2,7 @@
 
 mod accept;
 mod exchange;
+mod filter;
 mod framing;
 mod headers;
 mod response;
@@ -12,7 +13,9 @@ mod websocket;
 pub(crate) use accept::{serve, serve_proxy_client};
 pub use service::{Content, Mask, Service, Upstreams};
 #[cfg(any(test, fuzzing))]
-pub(crate) use {response::fuzz_body, websocket::fuzz_frames};
+pub(crate) use {filter::fuzz_body, websocket::fuzz_frames};
+
+type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The most that is buffered for one direction of an HTTP/1 connection or of an HTTP/2 stream.
 pub(crate) const MAX_BUFFER: usize = 128 << 10;

@@ -11,17 +11,15 @@ use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::session::{Session, Target};
-use super::{exchange, headers, response};
+use super::{BodyError, exchange, headers, response};
 use crate::error::Stop;
 use crate::proxy::Shared;
-use crate::secrets::Masker;
+use crate::secrets::{Masker, check_value};
 use crate::upstream::{Lease, Route};
-use crate::{Event, Failure, Origin, Reach, Refusal, RequestLine, Secret, Verdict};
+use crate::{Error, Event, Failure, Origin, Reach, Refusal, RequestLine, Secret, Verdict};
 
-/// The body of a response from or to a [`Service`].
+/// The body of a request to a [`Service`], or of a response from or to one. It is an `http_body::Body`.
 pub struct Content(UnsyncBoxBody<Bytes, BodyError>);
-
-type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 impl Content {
     /// Wraps any body.
@@ -52,12 +50,12 @@ pub trait Service: Send + Sync {
     /// Whether connections to `origin` are this service's. It should not depend on the scheme.
     fn claims(&self, origin: &Origin) -> bool;
 
-    /// Answers a request whose framing and `Host` the proxy has checked. A [`Refusal`] among the extensions of the
-    /// response goes into the proxy's events.
+    /// Answers a request whose framing and `Host` the proxy has checked. A [`Refusal::Service`] among the extensions
+    /// of the response goes into the proxy's events.
     fn answer(
         self: Arc<Self>,
         origin: Origin,
-        request: Request<Incoming>,
+        request: Request<Content>,
         upstreams: Upstreams,
     ) -> Pin<Box<dyn Future<Output = Response<Content>> + Send>>;
 }
@@ -66,9 +64,10 @@ pub trait Service: Send + Sync {
 pub struct Mask(Arc<Masker>);
 
 impl Mask {
-    /// `real` must be a value that [`Credential::token`](crate::Credential::token) takes.
-    pub fn new(real: &Secret, stand_in: &str) -> Self {
-        Self(Arc::new(Masker::new([(real.expose(), stand_in)].into_iter())))
+    /// Fails unless both are values that [`Credential::token`](crate::Credential::token) takes.
+    pub fn new(real: &Secret, stand_in: &str) -> Result<Self, Error> {
+        check_value(real.expose()).and(check_value(stand_in))?;
+        Ok(Self(Arc::new(Masker::new([(real.expose(), stand_in)].into_iter()))))
     }
 }
 
@@ -83,11 +82,11 @@ impl Upstreams {
         origin: &Origin,
         request: Request<Bytes>,
         mask: Option<&Mask>,
-    ) -> Result<Response<Content>, String> {
+    ) -> Result<Response<Content>, Error> {
         let line = RequestLine::new(request.method(), request.uri());
         self.try_send(origin, request, mask, &line).await.map_err(|stop| {
             self.0.journal.stopped(stop.clone(), Some(origin), Some(line.clone()));
-            Event::stopped(stop, Some(origin.clone()), Some(line)).to_string()
+            Error::new(Event::stopped(stop, Some(origin.clone()), Some(line)))
         })
     }
 
@@ -107,12 +106,11 @@ impl Upstreams {
             Some(lease) => lease,
             None => Box::pin(Lease::open(shared, &route)).await?,
         };
-        let (secrets, stripped) = Default::default();
         shared.journal.reached(origin, || Event::Allowed {
             origin: origin.clone(),
             request: line.clone(),
-            secrets,
-            stripped,
+            secrets: Vec::new(),
+            stripped: Vec::new(),
         });
         let response = lease.send(shared, head, Either::Right(Full::new(body))).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -145,7 +143,7 @@ pub(super) async fn answer(
         && exchange::check_shape(session, &head).and_then(|()| headers::check_host(&head, origin, authority)).is_ok()
     {
         let line = RequestLine::new(&head.method, &head.uri);
-        let request = Request::from_parts(head, body);
+        let request = Request::from_parts(head, Content::new(body));
         let mut response = service.clone().answer(origin.clone(), request, Upstreams(shared.clone())).await;
         if let Some(refusal) = response.extensions_mut().remove::<Refusal>() {
             shared.journal.stopped(refusal, Some(origin), Some(line));

@@ -10,5 +10,6 @@ mod vault;
 pub(crate) use mask::{Masker, Masking};
 pub(crate) use sigv4::sign;
 pub(crate) use swap::{Swapped, swap};
+pub(crate) use value::check_value;
 pub use value::{Credential, Secret};
 pub(crate) use vault::{Vault, random};

@@ -41,6 +41,7 @@ const OTHER_PARAMETERS: [&str; 9] = [
     "x-amz-credential",
     "awsaccesskeyid",
 ];
+pub(super) const SESSION_HEADER: HeaderName = HeaderName::from_static("x-amz-security-token");
 /// The longest scheme word, or other half of a Basic pair, beside a placeholder. Keys are longer.
 const MAX_COMPANION: usize = 24;
 
@@ -61,6 +62,23 @@ pub(crate) fn swap<'a>(
 ) -> Result<Swapped<'a>, Refusal> {
     let bound = bindings.filter_map(|binding| Some((binding, secrets.entries.get(binding.name())?)));
     let mut swapped = Swapped::default();
+    swap_headers(head, bound.clone(), secrets, &mut swapped)?;
+    swap_query(head, bound, secrets, &mut swapped)?;
+    // A client can repeat a header or a parameter thousands of times, and these lists go into events.
+    swapped.secrets.sort_unstable();
+    swapped.secrets.dedup();
+    swapped.stripped.iter_mut().for_each(|name| name.make_ascii_lowercase());
+    swapped.stripped.sort_unstable();
+    swapped.stripped.dedup();
+    Ok(swapped)
+}
+
+fn swap_headers<'a>(
+    head: &mut Parts,
+    bound: impl Iterator<Item = (&'a Binding, &'a Entry)> + Clone,
+    secrets: &Secrets,
+    swapped: &mut Swapped<'a>,
+) -> Result<(), Refusal> {
     for (name, value) in &mut head.headers {
         let is_usual = USUAL_HEADERS.contains(&name.as_str());
         let is_place = |binding: &Binding| matches!(&binding.place, Place::Header(bound) if bound == name);
@@ -88,42 +106,42 @@ pub(crate) fn swap<'a>(
     for name in &swapped.stripped {
         head.headers.remove(name);
     }
+    Ok(())
+}
 
-    if let Some(query) = head.uri.query() {
-        let mut kept = Vec::new();
-        let before = (swapped.secrets.len(), swapped.stripped.len());
-        for pair in query.split('&') {
-            let (spelled, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let name = percent_decode_str(spelled).decode_utf8_lossy();
-            let here =
-                bound.clone().filter(|(binding, _)| matches!(&binding.place, Place::Query(bound) if *bound == name));
-            let is_credential = here.clone().next().is_some() || is_usual_parameter(&name, value);
-            let filled = here.filter(|(_, entry)| entry.placeholder == value);
-            match in_scope(filled, &head.method, &head.uri, &mut swapped.secrets)? {
-                Some(entry) => kept.push(Zeroizing::new(format!(
-                    "{spelled}={}",
-                    utf8_percent_encode(entry.credential.token.expose(), RESERVED)
-                ))),
-                None if is_credential && secrets.entries.values().all(|entry| entry.placeholder != value) => {
-                    swapped.stripped.push(name.into_owned());
-                }
-                None => kept.push(Zeroizing::new(pair.to_owned())),
+fn swap_query<'a>(
+    head: &mut Parts,
+    bound: impl Iterator<Item = (&'a Binding, &'a Entry)> + Clone,
+    secrets: &Secrets,
+    swapped: &mut Swapped<'a>,
+) -> Result<(), Refusal> {
+    let Some(query) = head.uri.query() else { return Ok(()) };
+    let mut kept = Vec::new();
+    let before = (swapped.secrets.len(), swapped.stripped.len());
+    for pair in query.split('&') {
+        let (spelled, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let name = percent_decode_str(spelled).decode_utf8_lossy();
+        let here = bound.clone().filter(|(binding, _)| matches!(&binding.place, Place::Query(bound) if *bound == name));
+        let is_credential = here.clone().next().is_some() || is_usual_parameter(&name, value);
+        let filled = here.filter(|(_, entry)| entry.placeholder == value);
+        match in_scope(filled, &head.method, &head.uri, &mut swapped.secrets)? {
+            Some(entry) => kept.push(Zeroizing::new(format!(
+                "{spelled}={}",
+                utf8_percent_encode(entry.credential.token.expose(), RESERVED)
+            ))),
+            None if is_credential && secrets.entries.values().all(|entry| entry.placeholder != value) => {
+                swapped.stripped.push(name.into_owned());
             }
-        }
-        if before != (swapped.secrets.len(), swapped.stripped.len()) {
-            let mut target = vec![head.uri.path()];
-            target.extend(kept.iter().enumerate().flat_map(|(at, pair)| [if at == 0 { "?" } else { "&" }, pair]));
-            head.uri = Uri::from_maybe_shared(Bytes::from_owner(Zeroizing::new(target.concat().into_bytes())))
-                .map_err(|_| Refusal::limit("the length of a URL"))?;
+            None => kept.push(Zeroizing::new(pair.to_owned())),
         }
     }
-    // A client can repeat a header or a parameter thousands of times, and these lists go into events.
-    swapped.secrets.sort_unstable();
-    swapped.secrets.dedup();
-    swapped.stripped.iter_mut().for_each(|name| name.make_ascii_lowercase());
-    swapped.stripped.sort_unstable();
-    swapped.stripped.dedup();
-    Ok(swapped)
+    if before != (swapped.secrets.len(), swapped.stripped.len()) {
+        let mut target = vec![head.uri.path()];
+        target.extend(kept.iter().enumerate().flat_map(|(at, pair)| [if at == 0 { "?" } else { "&" }, pair]));
+        head.uri = Uri::from_maybe_shared(Bytes::from_owner(Zeroizing::new(target.concat().into_bytes())))
+            .map_err(|_| Refusal::limit("the length of a URL"))?;
+    }
+    Ok(())
 }
 
 /// `key` names all kinds of things, so it counts only with a value that looks like one of Google's keys.
@@ -190,5 +208,3 @@ pub(super) fn sensitive(pieces: &[&[u8]]) -> Option<HeaderValue> {
     value.set_sensitive(true);
     Some(value)
 }
-
-pub(super) const SESSION_HEADER: HeaderName = HeaderName::from_static("x-amz-security-token");

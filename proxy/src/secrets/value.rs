@@ -31,14 +31,19 @@ impl Secret {
     }
 
     fn checked(self) -> Result<Self, Error> {
-        if !LENGTH.contains(&self.0.len()) {
-            return Err(Error::new(format_args!("a secret has {} to {} bytes", LENGTH.start(), LENGTH.end())));
-        }
-        if self.0.contains(|c: char| c.is_ascii_control()) {
-            return Err(Error::new("a secret is one line, with no control character"));
-        }
-        Ok(self)
+        check_value(self.expose()).map(|()| self)
     }
+}
+
+/// Refuses what could not be sent in a header, or could not be masked.
+pub(crate) fn check_value(value: &str) -> Result<(), Error> {
+    if !LENGTH.contains(&value.len()) {
+        return Err(Error::new(format_args!("a secret has {} to {} bytes", LENGTH.start(), LENGTH.end())));
+    }
+    if value.contains(|c: char| c.is_ascii_control()) {
+        return Err(Error::new("a secret is one line, with no control character"));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Secret {

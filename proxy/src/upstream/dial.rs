@@ -5,7 +5,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderValue;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
@@ -14,6 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::parent::Hop;
 use super::trust::Trust;
 use crate::error::Stop;
 use crate::events::excerpt;
@@ -49,8 +49,8 @@ pub(crate) struct Dialled {
     pub(crate) wire: Wire,
     /// Counts the connection until it is dropped.
     pub(crate) permit: OwnedSemaphorePermit,
-    /// Set where the other end is a parent proxy that takes plain requests, with its credentials if it has any.
-    pub(super) forwarder: Option<Option<HeaderValue>>,
+    /// Set where the other end is a parent proxy that takes plain requests.
+    pub(super) forwarder: Option<Hop>,
 }
 
 /// A TCP connection to `origin`, or a tunnel to it through the parent proxy.
@@ -76,7 +76,7 @@ pub(crate) async fn dial(shared: &Shared, origin: &Origin, reach: Reach) -> Resu
         };
         let mut wire = reaching_parent.await.map_err(|cause: Failure| Failure::Parent(cause.to_string()))?;
         if origin.scheme == Scheme::Http {
-            return Ok((wire, Some(hop.authorization)));
+            return Ok((wire, Some(hop)));
         }
         hop.connect(&mut wire, origin).await?;
         Ok::<_, Stop>((wire, None))

@@ -1,5 +1,6 @@
 //! Another proxy between this one and its upstreams.
 
+use std::fmt;
 use std::net::IpAddr;
 
 use http::{HeaderValue, Uri};
@@ -15,6 +16,13 @@ const MAX_ANSWER: usize = 16 << 10;
 
 /// The parent proxies for HTTPS and plain HTTP. Raw TCP and this machine's loopback never go through one.
 pub struct Parent(Matcher);
+
+impl fmt::Debug for Parent {
+    /// Leaves the URLs out, as they may hold a password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parent").finish_non_exhaustive()
+    }
+}
 
 /// The parent proxy for one origin.
 pub(super) struct Hop {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::request::Parts;
 use http::uri::PathAndQuery;
-use http::{HeaderValue, Request, Response, Uri, Version, header};
+use http::{Request, Response, Uri, Version, header};
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::{http1, http2};
@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::time::timeout;
 
 use super::dial::{Dialled, dial, too_slow};
+use super::parent::Hop;
 use crate::error::Stop;
 use crate::proxy::{Shared, lock};
 use crate::relay::{CONNECTION_WINDOW, MAX_BUFFER, STREAM_WINDOW, describe};
@@ -39,7 +40,7 @@ pub(crate) struct Route {
 }
 
 enum Sender {
-    Http1 { sender: http1::SendRequest<RequestBody>, forwarder: Option<Option<HeaderValue>> },
+    Http1 { sender: http1::SendRequest<RequestBody>, forwarder: Option<Hop> },
     Http2(http2::SendRequest<RequestBody>),
 }
 
@@ -182,7 +183,7 @@ impl Lease {
                 (head.version, head.uri) = (Version::HTTP_2, absolute(&head.uri)?);
                 head.headers.remove(header::HOST);
             }
-            Sender::Http1 { forwarder: Some(authorization), .. } => {
+            Sender::Http1 { forwarder: Some(Hop { authorization, .. }), .. } => {
                 (head.version, head.uri) = (Version::HTTP_11, absolute(&head.uri)?);
                 if let Some(authorization) = authorization {
                     head.headers.insert(header::PROXY_AUTHORIZATION, authorization.clone());

@@ -34,6 +34,18 @@ async fn a_proxy_at_its_connection_limit_refuses_more_and_starves_no_other() {
 }
 
 #[tokio::test]
+async fn a_limit_is_lifted_by_its_greatest_value() {
+    let upstream = Upstream::answering(OK).await;
+    let rig = limited(&upstream, |limits| {
+        (limits.connections, limits.header_bytes, limits.certificates) = (usize::MAX, usize::MAX, usize::MAX);
+        (limits.handshake, limits.dial, limits.idle) = (Duration::MAX, Duration::MAX, Duration::MAX);
+        (limits.event_burst, limits.events_per_second, limits.events) = (u32::MAX, u32::MAX, u64::MAX);
+    });
+    check(&rig.ask("GET /", "").await, &["200 OK"], &[]);
+    assert_eq!(rig.events().len(), 1);
+}
+
+#[tokio::test]
 async fn http2_streams_cannot_open_upstream_connections_without_end() {
     let upstream = Upstream::answering("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n").await;
     let rig = limited(&upstream, |limits| limits.connections = 1);

@@ -2,7 +2,6 @@
 
 mod limits;
 mod masking;
-mod policy;
 mod protocols;
 mod rig;
 mod routes;

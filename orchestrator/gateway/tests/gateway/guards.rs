@@ -5,6 +5,7 @@ use std::io::Write;
 use http::Request;
 use serde_json::{Value, json};
 use skep_gateway::{Access, Code};
+use skep_proxy::Refusal;
 
 use crate::rig::*;
 
@@ -53,7 +54,9 @@ async fn a_providers_host_leads_to_the_gateway_whatever_the_rules_allow() {
         "403",
         "Host header differs",
     );
-    assert!(rig.proxy.summary().reached.is_empty() && rig.proxy.summary().to_string().contains("--provider openai"));
+    let summary = rig.proxy.summary();
+    assert!(summary.reached.is_empty() && summary.to_string().contains("--provider openai"));
+    assert!(summary.refused.values().all(|tally| matches!(tally.refusal, Some(Refusal::Service { .. }))));
 }
 
 #[tokio::test]

@@ -21,13 +21,11 @@ fn scan(text: impl AsRef<[u8]>) -> Vec<(u64, &'static str)> {
 }
 
 fn in_chunks(redactor: &Redactor, mut text: &[u8], mut size: impl FnMut() -> usize) -> Vec<u8> {
-    let mut out = Vec::new();
-    let mut writer = redactor.writer(&mut out);
+    let mut writer = redactor.writer(Vec::new());
     while !text.is_empty() {
         let (chunk, rest) = text.split_at(size().min(text.len()));
         writer.write_all(chunk).unwrap();
         text = rest;
     }
-    writer.finish().unwrap();
-    out
+    writer.finish().unwrap()
 }

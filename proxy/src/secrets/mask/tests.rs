@@ -118,3 +118,9 @@ fn more_secrets_than_the_fast_search_takes_are_masked_too() {
     assert!(many.starts.is_none() && masker(REAL, PLACEHOLDER).starts.is_some());
     assert_eq!(mask_whole(&many, secrets.join("0").as_bytes()), [PLACEHOLDER; 130].join("0").as_bytes());
 }
+
+#[test]
+fn a_mask_is_refused_for_a_value_or_a_stand_in_that_is_too_short() {
+    let mask = |real: &str, stand_in| crate::Mask::new(&crate::Secret::new(real.to_owned()), stand_in).is_ok();
+    assert_eq!([mask(REAL, PLACEHOLDER), mask("", PLACEHOLDER), mask(REAL, "")], [true, false, false]);
+}

@@ -6,9 +6,17 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use skep_proxy::{Binding, Host, Origin, Policy, Reach, Refusal, Rule, Verdict};
 
-use crate::rig::{check, policy};
+use super::{Binding, Host, Origin, Policy, Reach, Refusal, Rule, Verdict};
+
+/// Each rule starts with `allow`, `deny` or `bind`.
+fn policy(rules: &[impl AsRef<str>]) -> Policy {
+    rules.iter().fold(Policy::default(), |policy, rule| match rule.as_ref().split_once(' ').unwrap() {
+        ("allow", rule) => policy.allow(rule.parse().unwrap()).unwrap(),
+        ("deny", rule) => policy.deny(rule.parse().unwrap()),
+        (_, binding) => policy.bind(binding.parse().unwrap()),
+    })
+}
 
 fn origin(text: &str) -> Origin {
     text.parse().unwrap()
@@ -209,7 +217,7 @@ fn the_flag_that_a_refusal_names_does_allow_the_request() {
         assert!(before.allow(allow.parse().unwrap()).unwrap().decide_request(&origin(target), "POST", path).is_ok());
     }
     let refusal = ask(&policy(&["allow GET a.com"]), "POST", "a.com/it's/$(x)").unwrap_err();
-    check(&refusal.to_string(), &[r"--allow 'POST a.com/it'\''s/$(x)'"], &[]);
+    assert!(refusal.to_string().contains(r"--allow 'POST a.com/it'\''s/$(x)'"), "{refusal}");
 }
 
 #[test]
@@ -228,11 +236,8 @@ fn a_mistaken_rule_or_binding_says_what_is_wrong() {
         ("tcp://*.a.com:22", "exact host"),
     ];
     for (rule, why) in rules {
-        check(
-            &rule.parse::<Rule>().and_then(|rule| Policy::default().allow(rule)).unwrap_err().to_string(),
-            &[why],
-            &[],
-        );
+        let message = rule.parse::<Rule>().and_then(|rule| Policy::default().allow(rule)).unwrap_err().to_string();
+        assert!(message.contains(why), "{message}");
     }
     let bindings = [
         ("the-value@a.com", "NAME@HOST"),
@@ -244,7 +249,8 @@ fn a_mistaken_rule_or_binding_says_what_is_wrong() {
         ("K@a.com,colour=red", "the options are"),
     ];
     for (binding, why) in bindings {
-        check(&binding.parse::<Binding>().unwrap_err().to_string(), &[why], &["the-value"]);
+        let message = binding.parse::<Binding>().unwrap_err().to_string();
+        assert!(message.contains(why) && !message.contains("the-value"), "{message}");
     }
 }
 
