@@ -10,15 +10,14 @@ use signal_hook::iterator::Signals;
 use super::colonies::{Chosen, Format, Which};
 use crate::agent::prompt;
 use crate::call::{self, Call};
-use crate::colony::Status;
-use crate::error::{Context, Error, Result};
+use crate::colony::{Ending, Status};
+use crate::error::{Context, Error, Fault, Result};
 use crate::link::Request;
-use crate::proxy::Ending;
 use crate::run::streams::{self, Manner, Streams};
 use crate::run::view::{self, Subject};
 use crate::run::{self, Attendant, Style};
-use crate::settings::Span;
 use crate::text;
+use crate::units::Span;
 
 #[derive(clap::Args)]
 pub(super) struct Exec {
@@ -75,7 +74,7 @@ pub(super) struct Resume {
     timeout: Option<Span>,
     /// The guest's memory [default: as before]
     #[arg(long, value_name = "SIZE", value_parser = crate::config::memory)]
-    memory: Option<crate::settings::Size>,
+    memory: Option<crate::units::Size>,
     /// What the colony may spend on models in all, such as '$5' or 2M tokens [default: as before]
     #[arg(long)]
     budget: Option<String>,
@@ -90,16 +89,20 @@ pub(super) fn attach(which: Which, format: Format) -> Result<u8> {
     } else {
         let streams = connect(&mut chosen, &Call::Attach)?;
         let size = streams::terminal().filter(|_| spec.terminal.is_some());
-        size.into_iter().for_each(|size| call::redraw(size, |request| streams.ask(request)));
+        if let Some(size) = size {
+            call::redraw(size, |request| streams.ask(request));
+        }
         forward(&[SIGWINCH], &streams)?;
         let (raw, farewell) = (size.is_some(), Some(run::farewell(&id)));
         streams
             .join(Manner { raw, owns_stdin: false, farewell, on_insist: Box::new(|| ()) }, |_| std::process::exit(0));
     }
     let record = chosen.await_change(Status::is_live)?;
-    record.reason.iter().for_each(text::say);
+    if let Some(reason) = &record.reason {
+        text::say(reason);
+    }
     text::say(format_args!("colony {} {}", record.id, record.status));
-    Ok(record.exit_code.unwrap_or(125))
+    Ok(record.exit_code.unwrap_or(Fault::Failed.exit_code()))
 }
 
 pub(super) fn exec(args: Exec) -> Result<u8> {
@@ -117,7 +120,9 @@ pub(super) fn exec(args: Exec) -> Result<u8> {
     let manner = Manner { raw: terminal.is_some(), owns_stdin: true, farewell: None, on_insist };
     let ending = streams.join(manner, |request| streams.ask(request));
     let Ending { code, reason, .. } = ending.ok_or_else(|| Error::failed("the colony ended before the command did"))?;
-    reason.into_iter().for_each(text::say);
+    if let Some(reason) = reason {
+        text::say(reason);
+    }
     Ok(code)
 }
 
@@ -131,6 +136,7 @@ pub(super) fn ask(args: Ask) -> Result<u8> {
         return chosen.report(Format { json: args.resume.json }, "the agent gets that when this turn ends");
     }
     chosen.await_change(Status::is_live)?;
+    crate::gateway::check_follow_up(&chosen.spec()?.settings, &prompt)?;
     resume(args.resume, Some(prompt))
 }
 

@@ -11,6 +11,7 @@ use skep_redact::{Finding, MIN_KNOWN, Redactor};
 use skep_runner::Runner;
 use skep_secrets::{Source, Store};
 
+use crate::egress::about_secret;
 use crate::error::{Context, Error, Fault, Result};
 use crate::folders::Folders;
 use crate::text;
@@ -44,8 +45,8 @@ impl Known {
     fn redactor(&self) -> Result<Redactor> {
         let mut values = Vec::new();
         for name in &self.secrets {
-            let value = Source::default().token(name, &Store::open(&Folders::from_env()?.config)).map_err(Error::from);
-            let value = value.map_err(|error| Error::new(error.fault, format_args!("the secret {name}: {error}")))?;
+            let store = Store::open(&Folders::from_env()?.config);
+            let value = Source::default().token(name, &store).map_err(|cause| about_secret(name, cause))?;
             if value.expose().len() < MIN_KNOWN {
                 return Err(Error::usage(format_args!(
                     "the secret {name} has fewer than {MIN_KNOWN} bytes, which any text would match; leave it out"

@@ -13,6 +13,12 @@ use crate::text::{inert, say};
 /// More than any value, so that the check of its length has the last word.
 const MAX_TYPED: usize = 32 << 10;
 
+const CTRL_C: u8 = 0x03;
+const CTRL_D: u8 = 0x04;
+const BACKSPACE: u8 = 0x08;
+const CTRL_U: u8 = 0x15;
+const DELETE: u8 = 0x7f;
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -103,12 +109,21 @@ fn read_line(keys: impl BufRead) -> io::Result<Zeroizing<Vec<u8>>> {
     let mut line = Zeroizing::new(Vec::with_capacity(MAX_TYPED));
     for key in keys.take(MAX_TYPED as u64).bytes() {
         match key? {
-            b'\n' | b'\r' | 0x04 => break,
-            0x03 => return Err(io::Error::other("interrupted")),
-            0x08 | 0x7f => drop(line.pop()),
-            0x15 => line.clear(),
+            b'\n' | b'\r' | CTRL_D => break,
+            CTRL_C => return Err(io::Error::other("interrupted")),
+            // A character goes with all of its bytes.
+            BACKSPACE | DELETE => while let Some(0x80..0xc0) = line.pop() {},
+            CTRL_U => line.clear(),
             byte => line.push(byte),
         }
     }
     Ok(line)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn backspace_takes_back_a_whole_character() {
+        assert_eq!(*super::read_line("no\x15\x7fab€\x7fcé\x08\rrest".as_bytes()).unwrap(), b"abc");
+    }
 }

@@ -5,7 +5,11 @@ use skep_gateway::{Address, Price, Provider, Wire};
 use super::Effective;
 use crate::error::{Error, Result};
 use crate::gateway::{self, Class, Offer};
-use crate::settings::{Span, Variable};
+use crate::settings::Variable;
+use crate::units::Span;
+
+/// The longest part of a host's name.
+const MAX_LABEL: usize = 63;
 
 impl Effective {
     pub(super) fn gateway(&self) -> Result<gateway::Settings> {
@@ -28,7 +32,7 @@ impl Effective {
     fn offer(&self, name: &str) -> Result<Offer> {
         let wrong = |cause: &str| Error::usage(format_args!("[provider.{name}] {cause}"));
         let key = |last: &str| format!("provider.{name}.{last}");
-        let is_label = name.len() < 64 && name.split('-').all(|run| run.bytes().all(|b| b.is_ascii_alphanumeric()));
+        let is_label = name.len() <= MAX_LABEL && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
         if !is_label || name.starts_with('-') || name.ends_with('-') {
             return Err(wrong("needs a name of letters, digits and -, as that becomes a host's name"));
         }

@@ -5,10 +5,10 @@ use std::env;
 use std::time::{Duration, Instant, SystemTime};
 
 use skep_proxy::Secret;
-use skep_secrets::{Source, Store};
+use skep_secrets::Store;
 
 use super::values::{Values, credential};
-use super::{SecretSetting, Settings};
+use super::{SecretSetting, Settings, about_secret};
 use crate::error::{Error, Result};
 use crate::folders::Folders;
 
@@ -34,9 +34,9 @@ impl Supply {
         let (store, mut values) = (Store::open(&folders.config), Values { secrets: BTreeMap::new(), parent });
         values.parent()?;
         let mut secrets = Vec::new();
-        for setting in one_for_each_name(&settings.secrets)? {
-            let due = fetch(setting, &store, &mut values)?;
-            secrets.push((setting.clone(), due));
+        for setting in SecretSetting::one_for_each_name(&settings.secrets)? {
+            let due = fetch(&setting, &store, &mut values)?;
+            secrets.push((setting, due));
         }
         Ok((Self { store, secrets, values: values.clone() }, values))
     }
@@ -52,27 +52,12 @@ impl Supply {
             self.secrets.iter_mut().filter(|(_, due)| due.is_some()).min_by_key(|(_, due)| *due)
         {
             let fetched = fetch(setting, &self.store, &mut self.values);
-            let retry = Instant::now() + setting.ttl.map_or(RETRY_AFTER, |ttl| ttl.min(RETRY_AFTER));
+            let retry = Instant::now() + setting.ttl().map_or(RETRY_AFTER, |ttl| ttl.min(RETRY_AFTER));
             *due = *fetched.as_ref().unwrap_or(&Some(retry));
             fetched?;
         }
         Ok(self.values.clone())
     }
-}
-
-/// A secret may be bound several times. Its source need only be given once.
-fn one_for_each_name(settings: &[SecretSetting]) -> Result<Vec<&SecretSetting>> {
-    let mut by_name = BTreeMap::new();
-    for setting in settings {
-        let name = setting.binding.name();
-        let chosen = by_name.entry(name).or_insert(setting);
-        if chosen.source == Source::default() {
-            *chosen = setting;
-        } else if setting.source != Source::default() && setting.source != chosen.source {
-            return Err(Error::usage(format_args!("the secret {name} has two different from= sources; keep one")));
-        }
-    }
-    Ok(by_name.into_values().collect())
 }
 
 /// Puts the secret's value into `values`, and tells when to fetch it again.
@@ -84,12 +69,11 @@ fn fetch(setting: &SecretSetting, store: &Store, values: &mut Values) -> Result<
     } else {
         setting.source.token(name, store).map(|token| (vec![token], None))
     };
-    let (parts, expires) =
-        fetched.map_err(Error::from).map_err(|e| Error::new(e.fault, format_args!("the secret {name}: {e}")))?;
+    let (parts, expires) = fetched.map_err(|cause| about_secret(name, cause))?;
     credential(name, &parts)?;
     let left = expires.map(|end| end.duration_since(SystemTime::now())).transpose();
     let left = left.map_err(|_| Error::usage(format_args!("the secret {name} has expired; renew it")))?;
     values.secrets.insert(name.to_owned(), parts);
     let until_near_end = left.map(|left| left.saturating_sub(BEFORE_EXPIRY).max(RETRY_AFTER.min(left / 2)));
-    Ok(setting.ttl.into_iter().chain(until_near_end).min().and_then(|wait| Instant::now().checked_add(wait)))
+    Ok(setting.ttl().into_iter().chain(until_near_end).min().and_then(|wait| Instant::now().checked_add(wait)))
 }

@@ -64,23 +64,9 @@ impl Values {
         Ok(Some(Self { secrets: secrets.collect(), parent: frame.parent.map(Secret::new) }))
     }
 
-    /// The name of a secret whose real value occurs in `text`.
-    pub(crate) fn find_in(&self, text: &[u8]) -> Option<&str> {
-        let occurs = |part: &Secret| text.windows(part.expose().len().max(1)).any(|at| at == part.expose().as_bytes());
-        self.secrets.iter().find(|(_, parts)| parts.iter().any(occurs)).map(|(name, _)| &**name)
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.secrets.is_empty()
-    }
-
-    /// Whether `value` is in one of the secrets.
-    pub(crate) fn holds(&self, value: &[u8]) -> bool {
-        self.secrets.values().flatten().any(|part| memchr::memmem::find(part.expose().as_bytes(), value).is_some())
-    }
-
-    pub(crate) fn redactor<'a>(&'a self, more: impl Iterator<Item = &'a Secret>) -> skep_redact::Redactor {
-        skep_redact::Redactor::knowing(self.secrets.values().flatten().chain(more).map(Secret::expose))
+    /// Each secret's name with its value, or with each part of that.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&str, &Secret)> {
+        self.secrets.iter().flat_map(|(name, parts)| parts.iter().map(move |part| (&**name, part)))
     }
 
     /// Gives a running proxy these values.

@@ -6,14 +6,13 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
 
 use skep_gateway::{Claim, Code, Grant, Record};
 
 use super::ledger::Ledger;
 use super::link::{Call, send_secrets};
 use super::log::Log;
-use super::{Settings, keys};
+use super::{Keys, Settings, keys};
 use crate::colony::{Spec, Status};
 use crate::error::{Context, Result};
 use crate::link;
@@ -24,11 +23,9 @@ pub(crate) struct Desk {
 }
 
 impl Desk {
-    /// Fetches the keys, and adds the gateway's variables to `environment`. Gives the proxy process's end of the link.
-    pub(crate) fn open(spec: &Spec, environment: &mut Vec<(String, OsString)>) -> Result<(Self, OwnedFd)> {
+    /// Adds the gateway's variables to `environment`. Gives the proxy process's end of the link.
+    pub(crate) fn open(spec: &Spec, keys: Keys, environment: &mut Vec<(String, OsString)>) -> Result<(Self, OwnedFd)> {
         let settings = &spec.settings.gateway;
-        let keys = keys::fetch(settings, &spec.folders)?;
-        keys::check_absent(&keys, &spec.command, environment)?;
         let token = keys::issue_token(settings, &keys, environment)?;
         // Without a provider the guest has no token, and so no request reaches the books.
         let books = (!settings.given.is_empty()).then(|| Books::open(spec)).transpose()?;
@@ -37,7 +34,7 @@ impl Desk {
         let clerk = thread::spawn(move || {
             send_secrets(&near, &token, &keys).ok()?;
             drop(keys);
-            Some(books?.serve(&near)).flatten()
+            books?.serve(&near)
         });
         Ok((Self { socket, clerk }, far.into()))
     }
@@ -57,10 +54,16 @@ struct Books {
     log: Log,
     /// For each request in flight, the record that stands if the gateway never sends another.
     in_flight: BTreeMap<u64, Record>,
-    /// The last failure that explains a failed command, and the number of its request.
-    failure: Option<(u64, Status, String)>,
+    failure: Option<Failure>,
     /// Once a charge or a record is lost, no further request goes.
     broken: Option<String>,
+}
+
+/// The last failure that would explain a failed command.
+struct Failure {
+    request: u64,
+    status: Status,
+    reason: String,
 }
 
 impl Books {
@@ -79,12 +82,11 @@ impl Books {
                 Call::Close(record, reason) => self.enter(&record, &reason),
             }
         }
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         while let Some((_, mut record)) = self.in_flight.pop_first() {
-            record.total_ms = now.saturating_sub(record.time);
+            record.total_ms = record.age_ms();
             self.enter(&record, "");
         }
-        self.failure.map(|(_, status, reason)| (status, reason))
+        self.failure.map(|Failure { status, reason, .. }| (status, reason))
     }
 
     fn admit(&mut self, mut draft: Record, claim: Option<Claim>) -> Grant {
@@ -108,11 +110,11 @@ impl Books {
         }
         let has_generated = record.failure.is_none() && (record.estimated || record.tokens.total() > 0);
         if has_generated {
-            self.failure.take_if(|(request, ..)| *request < record.request);
+            self.failure.take_if(|failure| failure.request < record.request);
         } else if let Some((status, reason)) =
             record.failure.and_then(|code| self.explain(code, &record.provider, reason))
         {
-            self.failure = Some((record.request, status, reason));
+            self.failure = Some(Failure { request: record.request, status, reason });
         }
     }
 

@@ -11,7 +11,7 @@ use skep_gateway::{Access, Books, Claim, Gateway, Grant, Record, Token};
 use skep_secrets::Secret;
 
 use super::Settings;
-use super::keys::Found;
+use super::keys::{Found, Keys};
 use crate::error::{Context, Result};
 use crate::link;
 
@@ -22,12 +22,27 @@ pub(super) enum Call {
     Close(Record, String),
 }
 
-/// The token's length, then each key's provider, name and length. The values follow bare, so that no copy is made.
-type Manifest = (usize, Vec<(String, String, usize)>);
+/// The values follow it bare, the token's first, so that no copy is made.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    token_length: usize,
+    keys: Vec<Label>,
+}
 
-pub(super) fn send_secrets(mut socket: &UnixStream, token: &Token, keys: &[Found]) -> io::Result<()> {
-    let sizes = keys.iter().map(|key| (key.provider.clone(), key.name.clone(), key.value.expose().len()));
-    let manifest: Manifest = (token.expose().len(), sizes.collect());
+#[derive(Serialize, Deserialize)]
+struct Label {
+    provider: String,
+    name: String,
+    length: usize,
+}
+
+pub(super) fn send_secrets(mut socket: &UnixStream, token: &Token, Keys(keys): &Keys) -> io::Result<()> {
+    let label = |key: &Found| Label {
+        provider: key.provider.clone(),
+        name: key.name.clone(),
+        length: key.value.expose().len(),
+    };
+    let manifest = Manifest { token_length: token.expose().len(), keys: keys.iter().map(label).collect() };
     link::send(socket, &manifest)?;
     let mut values = [token.expose()].into_iter().chain(keys.iter().map(|key| key.value.expose()));
     values.try_for_each(|value| socket.write_all(value.as_bytes()))
@@ -37,7 +52,7 @@ pub(super) fn send_secrets(mut socket: &UnixStream, token: &Token, keys: &[Found
 pub(crate) struct Link {
     socket: UnixStream,
     token: Token,
-    keys: Vec<Found>,
+    pub(crate) keys: Keys,
 }
 
 impl Link {
@@ -48,16 +63,12 @@ impl Link {
             (&socket).read_exact(&mut bytes)?;
             String::from_utf8(bytes).map(Secret::new).map_err(|_| io::Error::from(io::ErrorKind::InvalidData))
         };
-        let received = link::receive(&socket).and_then(|(token, keys): Manifest| {
-            let key = |(provider, name, length)| Ok(Found { provider, name, value: value(length)? });
-            Ok((value(token)?.into(), keys.into_iter().map(key).collect::<io::Result<_>>()?))
+        let received = link::receive(&socket).and_then(|Manifest { token_length, keys }| {
+            let key = |Label { provider, name, length }| Ok(Found { provider, name, value: value(length)? });
+            Ok((value(token_length)?.into(), Keys(keys.into_iter().map(key).collect::<io::Result<_>>()?)))
         });
         let (token, keys) = received.cannot("receive the gateway's keys")?;
         Ok(Self { socket, token, keys })
-    }
-
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &Secret> {
-        self.keys.iter().map(|key| &key.value)
     }
 
     pub(crate) fn into_service(self, settings: &Settings) -> Result<Gateway> {
@@ -67,17 +78,12 @@ impl Link {
             let access = match &offer.barred {
                 _ if !settings.given.contains(name) => Access::Absent,
                 Some(reason) => Access::Barred(reason.clone()),
-                None => Access::Open(self.keys.iter().find(|key| key.provider == *name).map(Found::key).transpose()?),
+                None => Access::Open(self.keys.of(name).map(Found::key).transpose()?),
             };
             providers.push((offer.provider.clone(), access));
         }
         let keeper = Keeper { socket: self.socket, asking: Mutex::default(), writing: Mutex::default() };
-        Ok(Gateway::new(
-            self.token,
-            providers,
-            &[settings.budget, settings.daily_budget, settings.launcher_budget],
-            keeper,
-        ))
+        Ok(Gateway::new(self.token, providers, &settings.budgets(), keeper))
     }
 }
 

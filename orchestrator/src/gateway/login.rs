@@ -10,15 +10,17 @@ use skep_secrets::Secret;
 use crate::colony::now;
 use crate::error::{Error, Result};
 
-pub(super) const ANTHROPIC: [&str; 2] = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"];
-const OPENAI: [&str; 2] = ["OPENAI_API_KEY", "CHATGPT_ACCESS_TOKEN"];
+pub(super) const ANTHROPIC_KEY: &str = "ANTHROPIC_API_KEY";
+pub(super) const CLAUDE_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+pub(super) const OPENAI_KEY: &str = "OPENAI_API_KEY";
+const CHATGPT_TOKEN: &str = "CHATGPT_ACCESS_TOKEN";
 pub(super) const CHATGPT_FIX: &str = "run `codex login`, then `skep login codex < ~/.codex/auth.json`";
 
 /// The secrets that can hold a built-in provider's key: that for an API key, then that for a subscription.
 pub(crate) fn key_names(provider: &str) -> &'static [&'static str] {
     match provider {
-        "anthropic" => &ANTHROPIC,
-        "openai" => &OPENAI,
+        "anthropic" => &[ANTHROPIC_KEY, CLAUDE_TOKEN],
+        "openai" => &[OPENAI_KEY, CHATGPT_TOKEN],
         _ => &[],
     }
 }
@@ -61,14 +63,16 @@ fn from_codex(file: &Secret) -> Result<Secret> {
 }
 
 pub(super) fn is_claude_subscription(name: &str, value: &Secret) -> bool {
-    name == ANTHROPIC[1] || value.expose().starts_with("sk-ant-oat")
+    name == CLAUDE_TOKEN || value.expose().starts_with("sk-ant-oat")
 }
 
 /// How the gateway is to send the secret `name`.
 pub(super) fn key(name: &str, value: &Secret) -> Result<Key> {
     let key = match ChatGpt::of(value) {
         Some(ChatGpt { account, is_fedramp, .. }) => Key::chatgpt(value.clone(), &account, is_fedramp),
-        None if name == OPENAI[1] => return Err(Error::usage(format_args!("{name} names no account; {CHATGPT_FIX}"))),
+        None if name == CHATGPT_TOKEN => {
+            return Err(Error::usage(format_args!("{name} names no account; {CHATGPT_FIX}")));
+        }
         None if is_claude_subscription(name, value) => Key::subscription(value.clone()),
         None => Key::api(value.clone()),
     };
@@ -141,5 +145,8 @@ mod tests {
             let message = read(provider, given).unwrap_err().message;
             assert!(message.contains(words) && !message.contains("hush"), "{message}");
         }
+        // As `skep secret set` or a variable can give it.
+        let unnamed = key(CHATGPT_TOKEN, &Secret::new("no.account.hush".into()));
+        assert!(unnamed.is_err_and(|error| error.message.contains("names no account")));
     }
 }

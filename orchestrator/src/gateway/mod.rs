@@ -13,11 +13,12 @@ mod settings;
 use skep_git::Source;
 
 pub(crate) use self::desk::Desk;
+pub(crate) use self::keys::Keys;
 pub(crate) use self::ledger::{spent, spent_today};
 pub(crate) use self::link::Link;
 pub(crate) use self::log::{Totals, each_record, totals};
 pub(crate) use self::login::{key_names, read_login};
-pub(crate) use self::sensitivity::{Class, Mark, explain_masks};
+pub(crate) use self::sensitivity::{Class, Mark, check_follow_up, explain_masks};
 pub(crate) use self::settings::{Offer, Settings};
 use crate::error::Result;
 use crate::folders::Folders;
@@ -33,7 +34,8 @@ pub(crate) fn admit(
     if settings.gateway.given.is_empty() {
         return Ok(Vec::new());
     }
-    keys::fetch(&settings.gateway, folders)?.iter().try_for_each(|key| login::check_fresh(&key.value))?;
-    let own_file = source.map(|source| source.base_file(sensitivity::FILE)).transpose()?.flatten();
+    // The keeper fetches its own, as no spec holds a secret. This names a missing one before a set-up or a queue.
+    Keys::fetch(&settings.gateway, folders)?;
+    let own_file = source.map(|source| source.base_file(sensitivity::paths::FILE)).transpose()?.flatten();
     sensitivity::route(&mut settings.gateway, &mut settings.rules, task, &own_file.unwrap_or_default())
 }

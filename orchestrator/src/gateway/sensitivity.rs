@@ -1,21 +1,21 @@
 //! Keeps work from providers that are not marked for it. Nothing here does I/O.
 
+pub(super) mod paths;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use skep_git::{Dropped, Rules};
-use toml::de::{DeTable, DeValue};
 
+use self::paths::{Paths, named_paths};
 use super::{Offer, Settings};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
+use crate::text::shortened;
 
-pub(super) const FILE: &str = ".skep/sensitivity.toml";
-/// Every path of every commit is held against each pattern.
-const MAX_PATTERNS: usize = 1000;
-/// An absolute path that starts in one of these is the guest's own, not the repository's.
-const SYSTEM_FOLDERS: &str = "bin dev etc harness home opt proc root run sys tmp usr var";
+/// How much of a path a message repeats.
+const SHOWN: usize = 80;
 
 /// How sensitive a path is. A path that no pattern covers is standard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,86 +64,6 @@ impl FromStr for Mark {
     }
 }
 
-/// The patterns of each class, as rules that mask just that class. So a task is classed as its files are masked.
-struct Paths(BTreeMap<Class, Rules>);
-
-impl Paths {
-    /// The defaults, and what the repository's file adds to them.
-    fn read(bytes: &[u8]) -> Result<Self> {
-        let mut paths = Self(BTreeMap::new());
-        let defaults = [
-            (Class::Restricted, ".env* *.pem *.key credentials.json infra/"),
-            (Class::Open, "docs/ *.md vendor/ third_party/ node_modules/"),
-        ];
-        defaults
-            .into_iter()
-            .for_each(|(class, patterns)| patterns.split(' ').for_each(|pattern| paths.add(class, pattern)));
-
-        let text =
-            str::from_utf8(bytes).map_err(|_| Error::usage(format_args!("{FILE} is not UTF-8; save it as UTF-8")))?;
-        let text = text.trim_start_matches('\u{feff}');
-        let wrong = |offset: usize, cause: &str| {
-            let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
-            Error::usage(format_args!("{FILE}:{line}: {cause}"))
-        };
-        let top = DeTable::parse(text).map_err(|error| wrong(error.span().unwrap_or(0..0).start, error.message()))?;
-        for (name, value) in top.get_ref() {
-            let (at, name) = (name.span().start, name.get_ref().to_ascii_lowercase());
-            if name == "version" {
-                let is_known = matches!(value.get_ref(), DeValue::Integer(number) if number.as_str() == "1");
-                is_known.then_some(()).ok_or_else(|| wrong(at, "this skep reads version 1; upgrade it"))?;
-                continue;
-            }
-            let usage = "the keys are open, standard, custom, vetted and restricted, each with a list of patterns";
-            let class =
-                Class::ALL.into_iter().find(|class| class.to_string() == name).ok_or_else(|| wrong(at, usage))?;
-            for item in value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items) {
-                let pattern = item.get_ref().as_str().ok_or_else(|| wrong(item.span().start, usage))?;
-                paths.add(class, pattern);
-            }
-            let Some(rules) = paths.0.get(&class) else { continue };
-            if rules.sensitive.len() > MAX_PATTERNS {
-                return Err(wrong(
-                    at,
-                    &format!("a class has at most {MAX_PATTERNS} patterns; name their folders instead"),
-                ));
-            }
-            rules.validate().map_err(|cause| wrong(at, &cause.to_string()))?;
-        }
-        Ok(paths)
-    }
-
-    /// A name matches at any depth and covers all below it, so the `**` that other tools want adds nothing.
-    fn add(&mut self, class: Class, pattern: &str) {
-        let pattern = pattern.strip_suffix("/**").unwrap_or(pattern);
-        let pattern =
-            pattern.strip_prefix("**/").filter(|name| !name.trim_end_matches('/').contains('/')).unwrap_or(pattern);
-        self.0.entry(class).or_default().sensitive.push(pattern.to_owned());
-    }
-
-    /// A path is in every class that covers it, so no pattern makes another's path less sensitive.
-    fn classes(&self, path: &str) -> Vec<Class> {
-        let covering = self.0.iter().filter(|(_, rules)| rules.is_sensitive(path.as_bytes()));
-        let classes: Vec<_> = covering.map(|(class, _)| *class).collect();
-        if classes.is_empty() { vec![Class::Standard] } else { classes }
-    }
-}
-
-/// The words of `task` that have a `/` or a `.` in them, as paths from the repository's top.
-fn named_paths(task: &str) -> impl Iterator<Item = String> {
-    let words = task.split(|c: char| c.is_whitespace() || "\"'`‘’“”()[]{}<>,;=|&!?".contains(c));
-    words.filter(|word| !word.contains("://")).flat_map(|word| word.split([':', '#', '@'])).filter_map(|word| {
-        let word = word.trim_end_matches(['.', '*']).trim_start_matches('*').replace('\\', "/");
-        let inside = word.strip_prefix("/workspace/").unwrap_or(&word);
-        let mut names = Vec::new();
-        for name in inside.split('/').filter(|name| !matches!(*name, "" | ".")) {
-            if name == ".." { names.pop().map_or((), drop) } else { names.push(name) }
-        }
-        let is_system = inside.starts_with('/') && SYSTEM_FOLDERS.split(' ').any(|top| names.first() == Some(&top));
-        (word.contains(['/', '.']) && !names.is_empty() && !is_system).then(|| names.join("/"))
-    })
-}
-
 /// What `offer` lacks for work of `class`, if anything.
 fn shortfall(settings: &Settings, offer: &Offer, class: Class) -> Option<String> {
     let (name, vendors) = (&offer.provider.name, &settings.restricted_vendors);
@@ -172,7 +92,7 @@ fn readers(settings: &Settings) -> Vec<&Offer> {
 }
 
 /// Classes `task`, bars the providers that it is too sensitive for, and masks what any other may not see. It only ever
-/// narrows, so a later task of the same colony may pass through it too. Gives a warning for each provider that it bars.
+/// narrows. Gives a warning for each provider that it bars.
 pub(super) fn route(settings: &mut Settings, rules: &mut Rules, task: &str, own_file: &[u8]) -> Result<Vec<String>> {
     let paths = Paths::read(own_file)?;
     let mut named = BTreeMap::new();
@@ -180,7 +100,7 @@ pub(super) fn route(settings: &mut Settings, rules: &mut Rules, task: &str, own_
         for class in paths.classes(&path) {
             named
                 .entry(class)
-                .or_insert_with(|| format!("the task names {}, which is {class}", crate::text::shortened(&path, 80)));
+                .or_insert_with(|| format!("the task names {}, which is {class}", shortened(&path, SHOWN)));
         }
     }
     if named.is_empty() {
@@ -203,29 +123,45 @@ pub(super) fn route(settings: &mut Settings, rules: &mut Rules, task: &str, own_
 
     let readers = readers(settings);
     let is_above = |class| readers.iter().any(|offer| shortfall(settings, offer, class).is_some());
-    let patterns = |above: bool| {
-        let classes = paths.0.iter().filter(|(class, _)| is_above(**class) == above);
-        classes.flat_map(|(_, rules)| rules.sensitive.iter().cloned()).collect::<Vec<_>>()
-    };
-    rules.sensitive.extend(patterns(true));
+    rules.sensitive.extend(paths.patterns(is_above));
     rules.sensitive.sort();
     rules.sensitive.dedup();
     if is_above(Class::Standard) {
-        rules.only.get_or_insert_with(|| patterns(false));
+        rules.only.get_or_insert_with(|| paths.patterns(|class| !is_above(class)));
     }
     Ok(warnings)
+}
+
+/// Refuses a follow-up that, as a first task, would have barred one of the colony's providers. The colony's masks
+/// cover just the paths that are above one of them.
+pub(crate) fn check_follow_up(settings: &crate::settings::Settings, text: &str) -> Result<()> {
+    refuse_if_above(&settings.gateway, &settings.rules, text)
+}
+
+fn refuse_if_above(settings: &Settings, rules: &Rules, text: &str) -> Result<()> {
+    let named: Vec<_> = named_paths(text).collect();
+    let why = match named.iter().find(|path| rules.is_sensitive(path.as_bytes())) {
+        _ if settings.given.is_empty() => return Ok(()),
+        Some(path) => format!("names {}, which is", shortened(path, SHOWN)),
+        None if named.is_empty() && rules.only.is_some() => "names no path, which makes it standard and".to_owned(),
+        None => return Ok(()),
+    };
+    let fix = "reword it, or start a colony with a provider that is marked for it";
+    Err(Error::new(Fault::Policy, format_args!("the follow-up {why} too sensitive for {}; {fix}", marks(settings))))
+}
+
+fn marks(settings: &Settings) -> String {
+    let mark = |offer: &&Offer| format!("{} (mark: {})", offer.provider.name, offer.mark);
+    readers(settings).iter().map(mark).collect::<Vec<_>>().join(" or ")
 }
 
 /// Says why files were withheld, if sensitivity is a cause.
 pub(crate) fn explain_masks(settings: &crate::settings::Settings, withheld: &[Dropped]) -> Option<String> {
     let count = withheld.iter().filter(|file| settings.rules.is_sensitive(file.path.as_bytes())).count();
-    let marks: Vec<_> = readers(&settings.gateway)
-        .iter()
-        .map(|offer| format!("{} (mark: {})", offer.provider.name, offer.mark))
-        .collect();
     let verb = if count == 1 { "is" } else { "are" };
-    (count > 0)
-        .then(|| format!("{count} of these {verb} too sensitive for {}; see `provider.NAME.mark`", marks.join(" or ")))
+    (count > 0).then(|| {
+        format!("{count} of these {verb} too sensitive for {}; see `provider.NAME.mark`", marks(&settings.gateway))
+    })
 }
 
 #[cfg(test)]

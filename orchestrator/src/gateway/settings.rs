@@ -89,6 +89,11 @@ impl Settings {
         }
     }
 
+    /// All that a request must fit.
+    pub(super) fn budgets(&self) -> [Budget; 3] {
+        [self.budget, self.daily_budget, self.launcher_budget]
+    }
+
     pub(super) fn offer(&self, name: &str) -> Option<&Offer> {
         self.offers.iter().find(|offer| offer.provider.name == name)
     }
@@ -105,8 +110,7 @@ impl Settings {
 
     /// Under a budget in money, the first of `models` that the provider of `wire` has a price for.
     pub(crate) fn priced<'a>(&self, wire: Wire, models: &[&'a str]) -> Result<Option<&'a str>> {
-        let budgets = [self.budget, self.daily_budget, self.launcher_budget];
-        let needs_price = budgets.iter().any(|budget| matches!(budget, Budget::Money(_)));
+        let needs_price = self.budgets().iter().any(|budget| matches!(budget, Budget::Money(_)));
         let offer = self.speaks(wire).and_then(|name| self.offer(name)).filter(|_| needs_price);
         let (Some(Offer { provider, .. }), Some(first)) = (offer, models.first()) else { return Ok(None) };
         models.iter().find(|model| provider.has_price(model)).map(|model| Some(*model)).ok_or_else(|| {

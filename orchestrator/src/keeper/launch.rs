@@ -13,17 +13,17 @@ use skep_assets::Assets;
 use skep_guest::{BOOT_PORT, EGRESS_PORT};
 use skep_vmm::{Share, Vm, VmSpec};
 
+use super::inbox::{Event, Inbox};
 use super::pins::Pins;
 use super::template::Machine;
-use super::watch::{Event, Inbox};
 use crate::colony::Spec;
-use crate::egress::{Supply, Values};
+use crate::egress::{Role, Supply, Values, Withheld};
 use crate::error::{Context, Error, Result};
 use crate::folders::create_private;
-use crate::gateway::Desk;
+use crate::gateway::{Desk, Keys};
 use crate::image::{Digests, Root};
 use crate::link;
-use crate::proxy::{Brief, Mount};
+use crate::proxy::{Brief, Descriptors, Mount};
 
 /// The quota of `/harness/out` and of the git index: room for reports and screenshots, and for a million index entries.
 const SMALL_QUOTA: (u64, u64) = (512 << 20, 10_000);
@@ -55,15 +55,15 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, in
     let began = Instant::now();
     let (supply, values) = Supply::start(&spec.settings.egress, &spec.folders)?;
     let root = Root::of(&spec.settings, &spec.folders)?;
-    let mut environment = environment(spec, &root, &values)?;
-    check_publishing_credentials(spec, &values, &environment)?;
+    let keys = Keys::fetch(&spec.settings.gateway, &spec.folders)?;
+    let mut environment = environment(spec, &root, &withheld(spec, &values, &keys)?)?;
     let mut settings = spec.settings.clone();
     // An errand has its parent's settings, and the ports are the parent's.
     settings.ports.retain(|_| spec.parent.is_none());
     settings.programs.iter_mut().flatten().for_each(|program| *program = root.on_path(program));
     let ports = settings.ports.iter().map(|port| port.listen()).collect::<Result<Vec<_>>>()?;
     Digests::record(spec, &root)?.map(Event::Warning).into_iter().for_each(inbox.post());
-    let (desk, gateway) = Desk::open(spec, &mut environment)?;
+    let (desk, gateway) = Desk::open(spec, keys, &mut environment)?;
     let (shares, mounts): (Vec<_>, Vec<_>) = shares(spec)?.into_iter().unzip();
     let pins = Pins::record(spec, inbox)?;
     let proxy = spawn_proxy()?;
@@ -82,51 +82,54 @@ pub(super) fn start(spec: &Spec, attachment: UnixStream, calls: UnixListener, in
         .open(spec.colony().output_log())
         .cannot("create the colony's output log")?;
     let (mut secrets, far_secrets) = UnixStream::pair().cannot("create a socket pair")?;
-    let [log, attachment, calls] = [log.into(), attachment.into(), calls.into()];
-    let fds = [boot.into(), egress.into(), connector.into(), log, attachment, calls, far_secrets.into(), gateway];
-    link::send(&proxy.socket, &brief)
-        .and_then(|()| link::send_descriptors(&proxy.socket, fds))
-        .and_then(|()| ports.into_iter().try_for_each(|port| link::send_descriptors(&proxy.socket, [port.into()])))
-        .cannot("brief the proxy")?;
+    let descriptors = Descriptors {
+        boot: boot.into(),
+        egress: egress.into(),
+        connector: connector.into(),
+        output_log: log.into(),
+        attachment: attachment.into(),
+        calls: calls.into(),
+        supply: far_secrets.into(),
+        gateway,
+        ports,
+    };
+    brief.send(&proxy.socket, descriptors).cannot("brief the proxy")?;
     // If the proxy has failed to confine itself, its report says so.
     let _ = values.send(&mut secrets);
     inbox.keep_fresh(supply, secrets);
     Ok(Running { vm, proxy, desk, pins, marks })
 }
 
-/// With the credential that skep publishes with, a colony would need no grant.
-fn check_publishing_credentials(spec: &Spec, secrets: &Values, environment: &[(String, OsString)]) -> Result<()> {
-    let is_bare = secrets.is_empty() && spec.settings.environment.is_empty();
-    for (name, value) in spec.settings.forges.credentials(&spec.folders, is_bare)? {
-        let (value, mut texts) =
-            (value.expose().as_bytes(), spec.command.iter().chain(environment.iter().map(|(_, text)| text)));
-        if secrets.holds(value) || texts.any(|text| memchr::memmem::find(text.as_bytes(), value).is_some()) {
-            return Err(Error::usage(format_args!(
-                "{name} is what skep publishes with, so no colony gets it or its placeholder: it would bypass every \
-                 grant. Give the colony a read-only token under another name"
-            )));
-        }
+/// The values that the colony must not get. A `--secret` that holds a publishing credential stops the run.
+fn withheld(spec: &Spec, values: &Values, keys: &Keys) -> Result<Withheld> {
+    let is_bare = values.named().next().is_none() && spec.settings.environment.is_empty();
+    let credentials = spec.settings.forges.credentials(&spec.folders, is_bare)?;
+    let publishing =
+        Withheld::default().and(Role::Publishing, credentials.iter().map(|(name, value)| (&**name, value)));
+    for (name, value) in values.named() {
+        publishing.check(format_args!("--secret {name}"), value.expose().as_bytes())?;
     }
-    Ok(())
+    Ok(publishing.and(Role::Bound, values.named()).and(Role::ProviderKey, keys.named()))
 }
 
 /// The command's variables. A real secret among them, or in the command line, stops the run.
-fn environment(spec: &Spec, root: &Root, secrets: &Values) -> Result<Vec<(String, OsString)>> {
-    if let Some(name) = spec.command.iter().find_map(|word| secrets.find_in(word.as_bytes())) {
-        return Err(Error::usage(format_args!(
-            "the command line holds the real value of {name}; have the colony's shell expand it instead, as in: \
-             sh -c 'curl -H \"Authorization: Bearer ${name}\" …'"
-        )));
+fn environment(spec: &Spec, root: &Root, withheld: &Withheld) -> Result<Vec<(String, OsString)>> {
+    // An agent's command line may repeat its task, which is what the user wrote.
+    spec.agent.iter().try_for_each(|agent| withheld.check("the task", agent.prompt.as_bytes()))?;
+    spec.command.iter().try_for_each(|word| withheld.check("the command line", word.as_bytes()))?;
+    let mut environment = Vec::new();
+    for (name, value) in &root.environment {
+        withheld.check(format_args!("the image's variable {name}"), value.as_bytes())?;
+        environment.push((name.clone(), value.into()));
     }
-    let mut environment: Vec<_> = root.environment.iter().map(|(name, value)| (name.clone(), value.into())).collect();
     environment.push(("SKEP_COLONY".to_owned(), spec.id.clone().into()));
     if let Some(agent) = &spec.agent {
-        if let Some(name) = secrets.find_in(agent.prompt.as_bytes()) {
-            return Err(Error::usage(format_args!("the task holds the real value of {name}; write ${name} instead")));
-        }
         environment.push(("SKEP_TASK".to_owned(), agent.prompt.clone().into()));
         environment.push(("SKEP_BRIEFING".to_owned(), crate::agent::prompt::BRIEFING.into()));
-        environment.extend(agent.variables.iter().map(|(name, value)| (name.clone(), value.into())));
+        for (name, value) in &agent.variables {
+            withheld.check(format_args!("the agent's variable {name}"), value.as_bytes())?;
+            environment.push((name.clone(), value.into()));
+        }
     }
     environment
         .extend(std::env::var_os("TERM").filter(|_| spec.terminal.is_some()).map(|term| ("TERM".to_owned(), term)));
@@ -136,12 +139,7 @@ fn environment(spec: &Spec, root: &Root, secrets: &Values) -> Result<Vec<(String
         let value = value.ok_or_else(|| {
             Error::usage(format_args!("--env {name}: it is not set here; export it, or give {name}=VALUE"))
         })?;
-        if let Some(secret) = secrets.find_in(value.as_bytes()) {
-            return Err(Error::usage(format_args!(
-                "--env {name} would hand the colony the real value of {secret}; leave it out, as --secret sets {secret} \
-                 to a placeholder"
-            )));
-        }
+        withheld.check(format_args!("--env {name}"), value.as_bytes())?;
         environment.push((name.clone(), value));
     }
     Ok(environment)

@@ -2,22 +2,23 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use skep_guest::{Execution, Input};
-use skep_redact::Redactor;
 
 use super::console::{Console, feed};
 use super::conversation::Conversation;
 use super::session::{Shell, relay};
-use super::{Ending, Report, Reporter};
+use super::{Report, Reporter, accepted};
 use crate::call::{self, Call};
-use crate::colony::Status;
+use crate::colony::{Ending, Status};
+use crate::egress::Withheld;
 use crate::error::{Error, Result};
-use crate::link;
+use crate::settings::Settings;
+use crate::{gateway, link};
 
 /// Whom a caller talks to.
 pub(super) enum Partner {
@@ -29,8 +30,8 @@ pub(super) struct Calls {
     pub(super) shell: Arc<Shell>,
     pub(super) partner: Partner,
     pub(super) reporter: Reporter,
-    /// It knows the colony's real secrets.
-    pub(super) redactor: Redactor,
+    pub(super) withheld: Withheld,
+    pub(super) settings: Settings,
 }
 
 impl Calls {
@@ -38,10 +39,7 @@ impl Calls {
     pub(super) fn answer(self, listener: UnixListener, uid: u32) {
         let calls = Arc::new(self);
         thread::spawn(move || {
-            // Out of descriptors, `accept` fails at once and keeps the caller waiting.
-            let pause = |_| thread::sleep(Duration::from_secs(1));
-            let callers = listener.incoming().filter_map(|caller| caller.map_err(pause).ok());
-            for caller in callers.filter(|caller| call::is_from(caller, uid)) {
+            for caller in accepted(listener.incoming()).filter(|caller| call::is_from(caller, uid)) {
                 let calls = calls.clone();
                 thread::spawn(move || calls.serve(caller));
             }
@@ -65,19 +63,20 @@ impl Calls {
         }
     }
 
+    /// Refuses words that the colony must not get.
     fn screen(&self, call: Call) -> Result<Call> {
-        let words = match &call {
-            Call::Exec { command, .. } => command.join(" ".as_ref()).to_string_lossy().into_owned(),
-            Call::Ask(text) | Call::Answer(text) => text.clone(),
-            Call::Attach => String::new(),
-        };
-        let known = |text: &str| text.matches("[REDACTED:known]").count();
-        match known(&self.redactor.redact_str(&words)) > known(&words) {
-            true => {
-                Err(Error::usage("that holds the real value of one of the colony's secrets; name its variable instead"))
+        match &call {
+            Call::Exec { command, .. } => {
+                self.withheld.check("the command line", command.join(" ".as_ref()).as_bytes())?
             }
-            false => Ok(call),
+            Call::Ask(text) => {
+                self.withheld.check("the follow-up", text.as_bytes())?;
+                gateway::check_follow_up(&self.settings, text)?;
+            }
+            Call::Answer(text) => self.withheld.check("the answer", text.as_bytes())?,
+            Call::Attach => {}
         }
+        Ok(call)
     }
 }
 

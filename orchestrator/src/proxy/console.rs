@@ -9,28 +9,34 @@ use std::thread;
 use skep_guest::Input;
 use skep_redact::{Redactor, Writer};
 
-use super::{Ending, lock};
-use crate::colony::Status;
+use super::lock;
+use crate::colony::{Ending, Status};
 use crate::error::{Context, Error, Fault};
 use crate::link::{self, Request};
-use crate::settings::Size;
+use crate::units::Size;
 
 pub(super) struct Console {
-    /// The log through a redactor for each of stdout and stderr, and how much more it takes.
-    log: Mutex<(Vec<Writer<File>>, u64)>,
+    log: Mutex<Log>,
     limit: Size,
     attached: Mutex<Vec<Arc<UnixStream>>>,
+}
+
+struct Log {
+    /// A redactor for stdout and one for stderr, until the log is closed.
+    streams: Vec<Writer<File>>,
+    /// How much more it takes.
+    room: u64,
 }
 
 impl Console {
     pub(super) fn new(log: File, limit: Size, redactor: &Redactor) -> Result<Self, Error> {
         let logs = [log.try_clone().cannot("copy the output log")?, log].map(|log| redactor.writer(log));
-        Ok(Self { log: Mutex::new((logs.into(), limit.0)), limit, attached: Mutex::default() })
+        Ok(Self { log: Mutex::new(Log { streams: logs.into(), room: limit.0 }), limit, attached: Mutex::default() })
     }
 
     /// Writes out the unfinished lines that the redactors hold.
     pub(super) fn close(&self) {
-        lock(&self.log).0.clear();
+        lock(&self.log).streams.clear();
     }
 
     /// Gives `client` the output from now on, and the command its input. If `last`, the input ends with the client.
@@ -46,10 +52,10 @@ impl Console {
 
     pub(super) fn write(&self, tag: u8, bytes: &[u8]) -> Result<(), Ending> {
         let mut log = lock(&self.log);
-        let kept = &bytes[..log.1.min(bytes.len() as u64) as usize];
-        log.1 -= kept.len() as u64;
+        let kept = &bytes[..log.room.min(bytes.len() as u64) as usize];
+        log.room -= kept.len() as u64;
         let unlogged = |error| Error::failed(format_args!("cannot write the colony's output log: {error}"));
-        let written = log.0.get_mut(usize::from(tag == link::STDERR)).map(|log| log.write_all(kept));
+        let written = log.streams.get_mut(usize::from(tag == link::STDERR)).map(|log| log.write_all(kept));
         written.transpose().map_err(|error| Ending::new(Status::Error, unlogged(error)))?;
         drop(log);
         // The colony goes on without its clients.

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use skep_guest::Input;
 
-use super::{Ending, Report, Reporter, lock};
+use super::{Report, Reporter, lock};
 use crate::agent::{self, Agent, Event, Heard, Question, Stream};
-use crate::colony::Status;
+use crate::colony::{Ending, Status};
 use crate::error::{Error, Result};
 use crate::link;
 

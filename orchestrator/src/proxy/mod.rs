@@ -1,6 +1,7 @@
 //! A colony's proxy process: all that speaks to the guest. It holds the colony's secrets and its CA's key, and is
 //! confined before it reads the first byte from the guest.
 
+mod brief;
 mod calls;
 mod confine;
 mod console;
@@ -9,7 +10,6 @@ mod network;
 mod ports;
 mod session;
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -17,39 +17,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use skep_redact::Redactor;
 
+pub(crate) use self::brief::{Brief, Descriptors, Mount};
 use self::console::Console;
 use self::session::{Session, Wake};
-use crate::agent::{self, Agent};
-use crate::colony::{Status, Terminal};
-use crate::egress;
+use crate::agent;
+use crate::colony::{Ending, Status};
+use crate::egress::{self, Role, Withheld};
 use crate::error::{Context, Error, Result};
 use crate::link;
-use crate::settings::Settings;
 
-/// What the keeper tells the proxy process first. These descriptors follow: the boot listener, the egress listener,
-/// the connector, the output log, the CLI's attachment, the listener for calls, the socket that brings the secrets'
-/// values, and the gateway's. Then comes a listener for each port.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Brief {
-    pub(crate) settings: Settings,
-    pub(crate) command: Vec<OsString>,
-    pub(crate) environment: Vec<(String, OsString)>,
-    pub(crate) mounts: Vec<Mount>,
-    pub(crate) terminal: Option<Terminal>,
-    pub(crate) hostile_guest: bool,
-    pub(crate) agent: Option<Agent>,
-    /// The only user whose calls are taken.
-    pub(crate) user: u32,
-}
-
-/// Where in the guest a share goes.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Mount {
-    pub(crate) share: String,
-    pub(crate) path: String,
-    pub(crate) writable: bool,
-}
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// What the proxy process tells the keeper.
 #[derive(Serialize, Deserialize)]
@@ -67,29 +46,6 @@ pub(crate) enum Report {
     },
 }
 
-/// Why a colony ends, and with what code `skep run` exits.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Ending {
-    pub(crate) status: Status,
-    pub(crate) code: u8,
-    pub(crate) reason: Option<String>,
-}
-
-impl Ending {
-    pub(crate) fn new(status: Status, error: Error) -> Self {
-        Self { status, code: error.fault.exit_code(), reason: Some(error.message) }
-    }
-
-    pub(crate) fn stopped(signal: i32) -> Self {
-        let reason = if signal == libc::SIGINT { "interrupted" } else { "stopped" };
-        Self { status: Status::Stopped, code: 128 + signal as u8, reason: Some(reason.to_owned()) }
-    }
-
-    pub(crate) fn defeat(control: impl std::fmt::Display) -> Self {
-        Self::new(Status::Flagged, Error::new(crate::error::Fault::Policy, control))
-    }
-}
-
 /// The socket to the keeper, for any thread to report on.
 #[derive(Clone)]
 struct Reporter(Arc<Mutex<UnixStream>>);
@@ -99,6 +55,11 @@ impl Reporter {
         // If the keeper is gone, the thread that reads its requests ends the process.
         let _ = link::send(&*lock(&self.0), report);
     }
+}
+
+/// The connections that a listener gives. Out of descriptors, `accept` fails at once and keeps the client waiting.
+fn accepted<T>(incoming: impl Iterator<Item = io::Result<T>>) -> impl Iterator<Item = T> {
+    incoming.filter_map(|connection| connection.inspect_err(|_| std::thread::sleep(ACCEPT_PAUSE)).ok())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -114,11 +75,8 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
-    let brief: Brief = link::receive(&keeper).cannot("read the proxy's brief")?;
-    let [boot, egress, connector, log, attachment, calls, supply, gateway] =
-        link::receive_descriptors(&keeper).cannot("receive the proxy's descriptors")?;
-    let port = |_| link::receive_descriptors(&keeper).map(|[listener]| listener.into());
-    let ports = brief.settings.ports.iter().map(port).collect::<io::Result<_>>().cannot("receive the ports")?;
+    let (brief, descriptors) = Brief::receive(&keeper).cannot("read the proxy's brief")?;
+    let Descriptors { boot, egress, connector, output_log, attachment, calls, supply, gateway, ports } = descriptors;
     rustix::thread::set_name(c"skep-proxy").cannot("name the process")?;
     egress::raise_open_file_limit();
     confine::apply(&brief.settings.jail_without)?;
@@ -128,7 +86,8 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     let values = values.ok_or("the keeper is gone").cannot("receive the secrets")?;
     let events = reporter.clone();
     let gateway = crate::gateway::Link::receive(gateway)?;
-    let redactor = values.redactor(gateway.keys());
+    let redactor = Redactor::knowing(values.named().chain(gateway.keys.named()).map(|(_, value)| value.expose()));
+    let withheld = Withheld::default().and(Role::Bound, values.named()).and(Role::ProviderKey, gateway.keys.named());
     let gateway = gateway.into_service(&brief.settings.gateway)?;
     let proxy = egress::builder(&brief.settings.egress, &values)?.service(gateway);
     let proxy = proxy.events(move |event| events.send(&Report::Network(event))).build().map_err(Error::usage)?;
@@ -145,9 +104,9 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
         std::process::exit(1)
     });
 
-    let console = Arc::new(Console::new(log.into(), brief.settings.output, &redactor)?);
-    let session = Session { brief, reporter: reporter.clone(), console: console.clone(), redactor, wake, woken };
-    let synced = session.run((boot.into(), connector.into()), &proxy, attachment.into(), calls.into(), ports);
+    let console = Arc::new(Console::new(output_log.into(), brief.settings.output, &redactor)?);
+    let session = Session { brief, reporter: reporter.clone(), console: console.clone(), withheld, wake, woken };
+    let synced = session.run(boot.into(), connector.into(), &proxy, attachment.into(), calls.into(), ports);
     console.close();
     reporter.send(&Report::Finished { synced, network: proxy.summary() });
     Ok(())

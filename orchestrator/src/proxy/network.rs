@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use skep_guest::egress::{self, Destination, Host};
+use skep_guest::egress::{self, Destination};
 use skep_proxy::Proxy;
 use skep_vmm::Listener;
 use tokio::io::AsyncReadExt;
 
-use super::{Ending, Report, Reporter};
+use super::{Report, Reporter};
+use crate::colony::Ending;
 use crate::egress::Values;
 use crate::error::{Context, Result};
 
@@ -51,10 +52,7 @@ async fn serve(proxy: Proxy, stream: UnixStream, reporter: Reporter) -> io::Resu
     stream.set_nonblocking(true)?;
     let mut stream = tokio::net::UnixStream::from_std(stream)?;
     match tokio::time::timeout(HEADER_TIMEOUT, destination(&mut stream)).await? {
-        Ok(Destination { host: Host::Name(name), port, .. }) => proxy.serve(&name, port, stream).await,
-        Ok(Destination { host: Host::Address(address), port, .. }) => {
-            proxy.serve(&address.to_string(), port, stream).await;
-        }
+        Ok(Destination { host, port, .. }) => proxy.serve(&host.to_string(), port, stream).await,
         Err(error) if error.kind() == ErrorKind::InvalidData => {
             reporter.send(&Report::Ended(Ending::defeat(format_args!("the guest forged a network header: {error}"))));
         }

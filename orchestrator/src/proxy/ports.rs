@@ -4,10 +4,9 @@ use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use super::session::Shell;
-use super::{Report, Reporter};
+use super::{Report, Reporter, accepted};
 use crate::colony::Status;
 
 /// For each port. A connection takes two threads here and two in the guest, and a browser opens six to a server.
@@ -19,10 +18,8 @@ const MAX_WORD: usize = 32;
 
 pub(super) fn forward(listener: TcpListener, guest_port: u16, shell: Arc<Shell>, reporter: Reporter) {
     thread::spawn(move || {
-        // Out of descriptors, `accept` fails at once and keeps the client waiting.
-        let pause = |_| thread::sleep(Duration::from_secs(1));
         let shared = Arc::new((shell, reporter));
-        for client in listener.incoming().filter_map(|client| client.map_err(pause).ok()) {
+        for client in accepted(listener.incoming()) {
             if Arc::strong_count(&shared) <= MAX_CONNECTIONS {
                 let shared = shared.clone();
                 thread::spawn(move || serve(&client, guest_port, &shared.0, &shared.1));

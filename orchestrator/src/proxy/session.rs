@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use skep_guest::{AGENT_PORT, Boot, Command, Event, Execution, Guest, Outcome};
 use skep_proxy::Proxy;
-use skep_redact::Redactor;
 use skep_vmm::{Connector, Listener};
 
 use super::calls::{Calls, Partner};
 use super::console::Console;
 use super::conversation::Conversation;
-use super::{Brief, Ending, Report, Reporter};
-use crate::colony::{Status, Terminal};
+use super::{Brief, Report, Reporter};
+use crate::colony::{Ending, Status, Terminal};
+use crate::egress::Withheld;
 use crate::error::{Error, Fault};
 use crate::link::{self, Request};
 
@@ -38,7 +38,7 @@ pub(super) struct Session {
     pub(super) brief: Brief,
     pub(super) reporter: Reporter,
     pub(super) console: Arc<Console>,
-    pub(super) redactor: Redactor,
+    pub(super) withheld: Withheld,
     pub(super) wake: Sender<Wake>,
     pub(super) woken: Receiver<Wake>,
 }
@@ -79,7 +79,8 @@ impl Session {
     /// Returns whether the guest acknowledged its final sync.
     pub(super) fn run(
         self,
-        (boot, connector): (Listener, Connector),
+        boot: Listener,
+        connector: Connector,
         proxy: &Proxy,
         attachment: UnixStream,
         calls: UnixListener,
@@ -132,8 +133,9 @@ impl Session {
                 Partner::Command(self.console.clone(), execution.input())
             }
         };
-        let (reporter, redactor) = (self.reporter.clone(), self.redactor.clone());
-        Calls { shell: shell.clone(), partner, reporter, redactor }.answer(calls, self.brief.user);
+        let (reporter, withheld, settings) =
+            (self.reporter.clone(), self.withheld.clone(), self.brief.settings.clone());
+        Calls { shell: shell.clone(), partner, reporter, withheld, settings }.answer(calls, self.brief.user);
         loop {
             if let Some((conversation, prompt)) = conversation.as_ref().zip(prompt) {
                 conversation.begin(&prompt, execution.input());
@@ -195,6 +197,7 @@ pub(super) fn relay(
             Ok(Event::Stdout(bytes)) => take(link::STDOUT, bytes),
             Ok(Event::Stderr(bytes)) => take(link::STDERR, bytes),
             Ok(Event::Exit(outcome)) => Err(ended(outcome, &program.to_string_lossy())),
+            Ok(_) => Ok(()),
             Err(error) => Err(broken(error)),
         };
         if let Err(ending) = taken {

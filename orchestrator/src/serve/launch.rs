@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::colonies::{Summary, Words, reach, summary};
-use super::job::{self, Job, Said};
-use super::places::name_of;
-use super::problem::{Code, Outcome};
+use super::job::{self, Job, Said, TO_THE_END, Turn};
+use super::problem::{Code, Outcome, Problem};
 use super::route::{Call, Nothing};
 use super::{host, lock};
+use crate::access::{Scope, name_of};
 use crate::agent::{self, prompt};
 use crate::colony::{Record, Terminal};
 use crate::config::Config;
@@ -109,7 +109,7 @@ impl Launch {
     }
 }
 
-fn outside() -> super::problem::Problem {
+fn outside() -> Problem {
     Code::Forbidden.because("this token may launch only on a plain URL or a folder within its limits")
 }
 
@@ -143,38 +143,45 @@ pub(super) fn launch(call: &Call, mut launch: Launch) -> Outcome<Launched> {
         let effective = config.for_subject(&subject.unwrap_or_default())?;
         launch.command.iter().try_for_each(|words| effective.check_command(words))?;
     }
-    let said = start(call, Job::Launch(launch.into(), call.caller.launcher()).command()?)?;
-    match call.store()?.get(said.stdout.trim())? {
-        Some(record) => Ok(Launched { colony: summary(call, record)?, messages: said.messages }),
-        None => said.unless_failed().and(Err(Code::Conflict.because("the colony was stopped before it began"))),
-    }
+    let job = Job::Launch { launch: launch.into(), launcher: call.caller.launcher() };
+    let said = start(call, job.command()?, TO_THE_END)?;
+    let Some(record) = call.store()?.get(said.stdout.trim())? else {
+        said.unless_failed()?;
+        return Err(Code::Conflict.because("the colony was stopped before it began"));
+    };
+    Ok(Launched { colony: summary(call, record)?, messages: said.messages })
 }
 
 /// Runs a command that ends once its colony is queued or runs, if the caller's cap has room for that.
-fn start(call: &Call, command: Command) -> Outcome<Said> {
+fn start(call: &Call, command: Command, patience: Duration) -> Outcome<Said> {
     host::check_ready(call.folders())?;
+    job::attend(call, command, patience, take_turn(call)?)
+}
+
+/// `None` for a caller with no cap.
+fn take_turn(call: &Call) -> Outcome<Option<Turn>> {
     let cap = call.caller.token().and_then(|token| token.max_colonies).zip(call.caller.launcher());
-    let Some((cap, launcher)) = cap else { return job::attend(call, command, Duration::MAX) };
-    let turn = lock(&call.server.turns).entry(launcher.clone()).or_default().clone();
-    let _turn = lock(&turn);
+    let Some((cap, launcher)) = cap else { return Ok(None) };
+    let queue = lock(&call.server.turns).entry(launcher.clone()).or_default().clone();
+    let turn = queue.blocking_lock_owned();
     let own = |record: &&Record| record.launcher.as_ref() == Some(&launcher) && record.parent.is_none();
     if call.store()?.live()?.iter().filter(own).count() >= cap as usize {
         return Err(
             Code::TooMany.because(format_args!("this token has its {cap} unfinished colonies; wait, or stop one"))
         );
     }
-    job::attend(call, command, Duration::MAX)
+    Ok(Some(turn))
 }
 
-/// The same, for the colony in the path.
-pub(super) fn start_again(call: &Call, command: Command) -> Outcome<Said> {
+/// As [`start`], for the colony in the path.
+pub(super) fn start_again(call: &Call, command: Command, patience: Duration) -> Outcome<Said> {
     let record = call.record()?;
-    call.caller.check_scope(super::access::Scope::Launch)?;
+    call.caller.check_scope(Scope::Launch)?;
     call.caller.check_may_set_to_work(&record)?;
     if record.status.is_live() {
         return Err(Code::Conflict.because(format_args!("the colony is still {}; wait, or stop it", record.status)));
     }
-    start(call, command)?.unless_failed()
+    Ok(start(call, command, patience)?.unless_failed()?)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -189,7 +196,7 @@ pub(super) fn resume(call: &Call, Resume { publish }: Resume) -> Outcome<Summary
     if publish {
         publish::check_write_switch(call.folders())?;
     }
-    start_again(call, Job::Resume { id: call.parameter.clone(), follow_up: None, publish }.command()?)?;
+    start_again(call, Job::Resume { id: call.parameter.clone(), follow_up: None, publish }.command()?, TO_THE_END)?;
     summary(call, call.record()?)
 }
 
@@ -200,11 +207,10 @@ pub(super) fn ask(call: &Call, Words { text }: Words) -> Outcome<Summary> {
         return Err(Code::Conflict.because("this colony has no agent with a task; use its terminal"));
     }
     if reach(call, &call::Call::Ask(prompt.clone()))?.is_none() {
+        crate::gateway::check_follow_up(&call.spec()?.settings, &prompt)?;
         call.store()?.await_change(&call.parameter, |status| status.is_live())?;
-        start_again(
-            call,
-            Job::Resume { id: call.parameter.clone(), follow_up: Some(prompt), publish: false }.command()?,
-        )?;
+        let job = Job::Resume { id: call.parameter.clone(), follow_up: Some(prompt), publish: false };
+        start_again(call, job.command()?, TO_THE_END)?;
     }
     summary(call, call.record()?)
 }
@@ -218,7 +224,7 @@ pub(super) struct LaunchOptions {
 }
 
 pub(super) fn options(call: &Call, _: Nothing) -> Outcome<LaunchOptions> {
-    let config = Config::load(call.folders(), Vec::new())?.for_subject(&Default::default())?;
+    let config = Config::general(call.folders())?;
     let may_name = |place: &String| call.caller.sees([name_of(place).as_deref(), None]);
     Ok(LaunchOptions {
         agents: agent::names(&config),

@@ -7,6 +7,8 @@ use std::process::Stdio;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use rustix::process::{Pid, Signal, kill_process};
 use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
@@ -133,4 +135,33 @@ fn colonies_use_models_with_no_key_within_their_marks_and_one_days_budget() {
         log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["failure"].clone()).collect();
     assert_eq!(json!(failures), json!([null, null, "budget-spent"]));
     assert_eq!(user.sh(&format!("cd ../.local/state; grep -rl --exclude='*.ext4' {key} . || true; grep -rl SKEP_GATEWAY_TOKEN= --include=environment . | wc -l")), "1\n");
+}
+
+#[test]
+fn a_follow_up_is_held_to_the_providers_mark_and_to_a_login_that_has_not_expired() {
+    let user = User::with(&[]);
+    user.write("agent/run.sh", include_str!("scripted-agent.sh"));
+    user.configure(
+        "network.resolve = ['chatgpt.com=127.0.0.1']\n[agent.scripted]\nstream = 'claude'\nfolder = '~/agent'\n\
+         command = 'sh /harness/agent/run.sh first'\nresume = 'sh /harness/agent/run.sh again'\n",
+    );
+    let [fresh, expired] = [u64::MAX, 1].map(|exp| {
+        let claims = json!({"exp": exp, "https://api.openai.com/auth": {"chatgpt_account_id": "made-up"}});
+        format!("head.{}.made-up", URL_SAFE_NO_PAD.encode(claims.to_string()))
+    });
+    let with = |token: &str, args: &[&str]| {
+        Ran::from(user.skep_command(args).env("CHATGPT_ACCESS_TOKEN", token).output().unwrap())
+    };
+    let run = ["run", "--detach", "--no-repo", "--provider", "openai", "--agent", "scripted", "ask"];
+    with(&expired, &run).ends(2, "has expired; run `codex login`");
+    let started = with(&fresh, &run).ok();
+    let id = started.stdout.trim();
+    let too_sensitive = "names infra/main.tf, which is too sensitive for openai";
+
+    user.await_status(id, "waiting");
+    user.skep(&["ask", id, "read infra/main.tf"]).ends(3, too_sensitive);
+    user.skep(&["exec", id, "--", "echo", &fresh]).ends(2, "real value of CHATGPT_ACCESS_TOKEN");
+    user.skep(&["stop", id]).ok();
+    with(&fresh, &["ask", id, "read infra/main.tf"]).ends(3, too_sensitive);
+    with(&expired, &["ask", id, "true"]).ends(2, "has expired; run `codex login`");
 }

@@ -1,5 +1,6 @@
 use skep_gateway::{Provider, Wire};
 
+use super::paths::MAX_PATTERNS;
 use super::*;
 
 const OWN_FILE: &str =
@@ -74,6 +75,23 @@ fn a_provider_below_the_bar_is_barred_and_files_above_the_weakest_other_are_mask
     assert_eq!(routed(moved.clone(), "fix docs/"), is("", "src/a.rs db/a.sql billing/a.rs infra/README.md docs/a.pem"));
     moved.restricted_vendors = vec!["Vetted".to_owned()];
     assert_eq!(routed(moved, "fix infra/").0, "none trusted");
+}
+
+#[test]
+fn a_follow_up_is_refused_where_a_first_task_would_bar_a_provider() {
+    let is_taken = |mut settings: Settings, task: &str, follow_up: &str| {
+        let mut rules = Rules::default();
+        route(&mut settings, &mut rules, task, OWN_FILE.as_bytes()).unwrap();
+        refuse_if_above(&settings, &rules, follow_up).is_ok()
+    };
+    let follow_ups = ["go on", "see docs/a.md", "fix src/a.rs", "and billing/", "read infra/", "read .env."];
+    let taken = |settings: &Settings, task| follow_ups.map(|text| is_taken(settings.clone(), task, text));
+    let mut both = colony(&[Mark::None, Mark::Vetted]);
+    assert_eq!(taken(&both, "fix it"), [true, true, true, false, false, false]);
+    assert_eq!(taken(&both, "fix billing/a.rs"), [true, true, true, true, false, false]);
+    assert_eq!(taken(&colony(&[Mark::Trusted]), "fix it"), [true; 6]);
+    both.bars.insert(Class::Standard, Mark::Vetted);
+    assert_eq!(taken(&both, "fix docs/"), [false, true, false, false, false, false]);
 }
 
 #[test]
