@@ -158,6 +158,8 @@ fn failure(url: &Url, cause: ureq::Error) -> Error {
     let unsent = match &cause {
         HostNotFound | ConnectionFailed | ConnectProxyFailed(_) => true,
         Timeout(stage) => matches!(stage, ureq::Timeout::Resolve | ureq::Timeout::Connect),
+        // The standard library gives a name that does not resolve no kind of its own.
+        Io(io) if io.to_string().starts_with("failed to lookup address") => true,
         Io(io) => matches!(io.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable),
         _ => false,
     };
@@ -175,6 +177,11 @@ pub struct Response {
 }
 
 impl Response {
+    /// Where it came from, after any redirects.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
     /// The first value of the header `name`, if it is text.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()

@@ -14,6 +14,8 @@ use crate::{Digest, Error, Result, cannot, compression, invalid, shown};
 
 /// An archive has a few files for each layer.
 const MAX_MEMBERS: usize = 10_000;
+const INDEX: &str = "index.json";
+const SAVED: &str = "manifest.json";
 
 /// A local image, of which only the index has been read.
 pub struct Archive {
@@ -49,17 +51,27 @@ impl Archive {
             found if found.is_file() => Members::of_tar(path, scratch, max_size)?,
             _ => return Err(invalid("it is neither a file nor a folder; save the image to a file first")),
         };
-        let read = |name: &str| read_document(members.open(name)?);
-        let (digest, top) = if members.open("index.json").is_ok() {
-            let index = read("index.json")?;
-            (parse::<Document>(&index, "index")?.choose()?.ok_or_else(several)?.digest.clone(), Top::Index(index))
-        } else {
-            let saved: Vec<Saved> = parse(&read("manifest.json")?, "manifest")?;
-            let [Saved { config, layers }] = saved.try_into().map_err(|_| several())?;
-            let config = read(&config)?;
-            (Digest::of(&config), Top::Saved { config, layers: layers.unwrap_or_default() })
+        // Docker writes both, and some of its versions an index that has no image, or an attestation beside it.
+        let (digest, top) = match members.has(INDEX) {
+            true if members.has(SAVED) => Top::index(&members).or_else(|_| Top::saved(&members))?,
+            true => Top::index(&members)?,
+            false => Top::saved(&members)?,
         };
         Ok(Self { members, digest, top })
+    }
+}
+
+impl Top {
+    fn index(members: &Members) -> Result<(Digest, Self)> {
+        let index = read_document(members.open(INDEX)?)?;
+        Ok((parse::<Document>(&index, "index")?.only_image()?.digest.clone(), Self::Index(index)))
+    }
+
+    fn saved(members: &Members) -> Result<(Digest, Self)> {
+        let saved: Vec<Saved> = parse(&read_document(members.open(SAVED)?)?, "manifest")?;
+        let [Saved { config, layers }] = saved.try_into().map_err(|_| several())?;
+        let config = read_document(members.open(&config)?)?;
+        Ok((Digest::of(&config), Self::Saved { config, layers: layers.unwrap_or_default() }))
     }
 }
 
@@ -103,6 +115,10 @@ impl Members {
         }
         let table = table(&file).map_err(|cause| not_an_image(&shown(cause.to_string())))?;
         Ok(Self::Tar(file, table))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.open(name).is_ok()
     }
 
     /// One at a time: the members of a tar archive share its position.

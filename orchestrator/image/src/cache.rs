@@ -40,8 +40,19 @@ struct Record {
     version: u32,
     environment: Vec<(String, String)>,
     root: Digest,
-    /// The file's size and time of change. While they hold, it is not read again.
-    stamp: (u64, i64, i64),
+    /// While this holds, the file is not read again.
+    stamp: Stamp,
+}
+
+/// A file's size, and the seconds and nanoseconds of its last change.
+type Stamp = (u64, i64, i64);
+
+impl Record {
+    fn write(&self, folder: &Path) -> io::Result<()> {
+        let draft = tempfile::NamedTempFile::new_in(folder)?;
+        fs::write(&draft, serde_json::to_vec(self)?)?;
+        Ok(draft.persist(folder.join(RECORD)).map(drop)?)
+    }
 }
 
 /// Tells `report` how many bytes each read gave.
@@ -68,10 +79,16 @@ impl Cache {
     pub fn find(&self, digest: &Digest) -> Option<Image> {
         let folder = self.0.join(digest.hex());
         let file = folder.join(ROOT_FILE);
-        let record: Record = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
+        let mut record: Record = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
         let stamp = stamp(&file).ok().filter(|_| record.version == VERSION)?;
-        let is_whole = stamp == record.stamp || hash(&file).ok()? == record.root;
-        is_whole.then(|| Image { digest: digest.clone(), file, size: stamp.0, environment: record.environment })
+        if stamp != record.stamp {
+            hash(&file).ok().filter(|found| *found == record.root)?;
+            // A cache that was copied is then read once, not at every start. One that is read-only still works.
+            record.stamp = stamp;
+            let _ = record.write(&folder);
+        }
+        let (size, ..) = stamp;
+        Some(Image { digest: digest.clone(), file, size, environment: record.environment })
     }
 
     /// The digests that have a folder.
@@ -134,14 +151,13 @@ fn convert(origin: &dyn Origin, folder: &Path, max_size: u64, progress: &mut dyn
     stack.finish()?;
     let record = || -> io::Result<()> {
         fs::rename(&draft, &root)?;
-        let record =
-            Record { version: VERSION, environment: contents.environment, root: hash(&root)?, stamp: stamp(&root)? };
-        fs::write(folder.join(RECORD), serde_json::to_vec(&record)?)
+        Record { version: VERSION, environment: contents.environment, root: hash(&root)?, stamp: stamp(&root)? }
+            .write(folder)
     };
     record().map_err(cannot("write in", folder))
 }
 
-fn stamp(file: &Path) -> io::Result<(u64, i64, i64)> {
+fn stamp(file: &Path) -> io::Result<Stamp> {
     fs::metadata(file).map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
 }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 
-use crate::tree::{Kind, ROOT, Tree};
+use crate::tree::{Kind, Node, ROOT, Tree};
 use crate::{Error, Result, invalid};
 
 const BLOCK: usize = 4096;
@@ -30,14 +30,38 @@ fn inode_number(position: usize) -> u64 {
     ((position + 1) * INODE_LEN / 32) as u64
 }
 
-/// The type's bits in a mode, and its code in a folder's entry.
-fn file_type(kind: &Kind) -> (u16, u8) {
-    match kind {
-        Kind::File { .. } => (0o100_000, 1),
-        Kind::Folder(_) => (0o040_000, 2),
-        Kind::Pipe => (0o010_000, 5),
-        Kind::Link(_) => (0o120_000, 7),
+struct FileType {
+    /// Its bits in an inode's mode.
+    mode: u16,
+    /// Its number in a folder's entry.
+    code: u8,
+}
+
+impl FileType {
+    fn of(kind: &Kind) -> Self {
+        match kind {
+            Kind::File { .. } => Self { mode: 0o100_000, code: 1 },
+            Kind::Folder(_) => Self { mode: 0o040_000, code: 2 },
+            Kind::Pipe => Self { mode: 0o010_000, code: 5 },
+            Kind::Link(_) => Self { mode: 0o120_000, code: 7 },
+        }
     }
+}
+
+/// Where a node stands in the file system.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    /// Among the inodes.
+    position: usize,
+    parent: usize,
+    links: u32,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Entry<'a> {
+    name: &'a [u8],
+    inode: u64,
+    file_type: u8,
 }
 
 pub(crate) fn too_large(max_size: u64) -> Error {
@@ -69,70 +93,28 @@ impl Writer {
     }
 
     pub fn finish(mut self, tree: &Tree) -> Result<()> {
-        // Each node that still has a name, with its parent; and for each node, its place there and its link count.
-        let (mut order, mut places) = (vec![(ROOT, ROOT)], vec![(0, 0u32); tree.nodes.len()]);
-        let mut position = 0;
-        places[ROOT].1 = 2;
-        while let Some(&(id, _)) = order.get(position) {
-            for &(child, _) in tree.folder(id).iter().flat_map(|folder| folder.names.values()) {
-                if places[child].1 == 0 {
-                    places[child].0 = order.len();
-                    order.push((child, id));
-                }
-                let is_folder = u32::from(tree.folder(child).is_some());
-                places[child].1 += 1 + is_folder;
-                places[id].1 += is_folder;
-            }
-            position += 1;
-        }
-
+        let (order, places) = survey(tree);
         let mut inodes = vec![0; INODE_LEN];
-        for (position, &(id, parent)) in order.iter().enumerate() {
-            let (node, attributes) = (&tree.nodes[id], tree.nodes[id].attributes);
+        for &id in &order {
+            let (node, place) = (&tree.nodes[id], places[id]);
             let (block, size) = match &node.kind {
                 Kind::File { block, size } => (*block, *size),
                 Kind::Pipe => (0, 0),
                 Kind::Link(target) => self.append_bytes(target)?,
                 Kind::Folder(folder) => {
-                    let names = folder.names.iter().map(|(name, (id, _))| (&**name, *id));
-                    let entries = names
-                        .chain([(&b"."[..], id), (b"..", parent)])
-                        .map(|(name, id)| (name, inode_number(places[id].0), file_type(&tree.nodes[id].kind).1));
+                    let names = folder.children().chain([(&b"."[..], id), (b"..", place.parent)]);
+                    let entries = names.map(|(name, id)| Entry {
+                        name,
+                        inode: inode_number(places[id].position),
+                        file_type: FileType::of(&tree.nodes[id].kind).code,
+                    });
                     self.append_bytes(&folder_blocks(entries.collect()))?
                 }
             };
-            let fields: [&[u8]; _] = [
-                &INODE_FORMAT.to_le_bytes(),
-                &[0; 2],
-                &(file_type(&node.kind).0 | attributes.permissions).to_le_bytes(),
-                &[0; 2],
-                &size.to_le_bytes(),
-                &block.to_le_bytes(),
-                &(position as u32 + 1).to_le_bytes(),
-                &attributes.owner.to_le_bytes(),
-                &attributes.group.to_le_bytes(),
-                &attributes.modified.to_le_bytes(),
-                &[0; 4],
-                &places[id].1.to_le_bytes(),
-                &[0; 16],
-            ];
-            inodes.extend(fields.concat());
+            inodes.extend(inode(node, place, block, size));
         }
         let (inode_block, _) = self.append_bytes(&inodes)?;
-
-        let superblock: [&[u8]; _] = [
-            &MAGIC.to_le_bytes(),
-            // No checksum, and no optional feature.
-            &[0; 8],
-            &[BLOCK.ilog2() as u8, 0],
-            &(inode_number(0) as u16).to_le_bytes(),
-            &(order.len() as u64).to_le_bytes(),
-            // No time of building.
-            &[0; 12],
-            &self.next.to_le_bytes(),
-            &inode_block.to_le_bytes(),
-        ];
-        (self.file.write_all_at(&superblock.concat(), SUPERBLOCK_AT))
+        (self.file.write_all_at(&superblock(order.len(), self.next, inode_block), SUPERBLOCK_AT))
             .and_then(|()| self.file.set_len(u64::from(self.next) * BLOCK as u64))
             .and_then(|()| self.file.sync_all())
             .map_err(unwritable)
@@ -143,13 +125,71 @@ impl Writer {
     }
 }
 
+/// The nodes that still have a name, breadth first; and the place of each, by its id.
+fn survey(tree: &Tree) -> (Vec<usize>, Vec<Place>) {
+    let (mut order, mut places) = (vec![ROOT], vec![Place::default(); tree.nodes.len()]);
+    places[ROOT] = Place { position: 0, parent: ROOT, links: 2 };
+    let mut visited = 0;
+    while let Some(&parent) = order.get(visited) {
+        for (_, child) in tree.folder(parent).iter().flat_map(|folder| folder.children()) {
+            if places[child].links == 0 {
+                places[child] = Place { position: order.len(), parent, links: 0 };
+                order.push(child);
+            }
+            // A folder's `.` and `..` are links too.
+            let is_folder = u32::from(tree.folder(child).is_some());
+            places[child].links += 1 + is_folder;
+            places[parent].links += is_folder;
+        }
+        visited += 1;
+    }
+    (order, places)
+}
+
+/// The kernel's `struct erofs_inode_extended`, with no extended attributes.
+fn inode(Node { attributes, kind }: &Node, place: Place, block: u32, size: u64) -> Vec<u8> {
+    let fields: [&[u8]; _] = [
+        &INODE_FORMAT.to_le_bytes(),
+        &[0; 2],
+        &(FileType::of(kind).mode | attributes.permissions).to_le_bytes(),
+        &[0; 2],
+        &size.to_le_bytes(),
+        &block.to_le_bytes(),
+        &(place.position as u32 + 1).to_le_bytes(),
+        &attributes.owner.to_le_bytes(),
+        &attributes.group.to_le_bytes(),
+        &attributes.modified.to_le_bytes(),
+        &[0; 4],
+        &place.links.to_le_bytes(),
+        &[0; 16],
+    ];
+    fields.concat()
+}
+
+/// The start of the kernel's `struct erofs_super_block`. The rest is zeros.
+fn superblock(inodes: usize, blocks: u32, inode_block: u32) -> Vec<u8> {
+    let fields: [&[u8]; _] = [
+        &MAGIC.to_le_bytes(),
+        // No checksum, and no optional feature.
+        &[0; 8],
+        &[BLOCK.ilog2() as u8, 0],
+        &(inode_number(0) as u16).to_le_bytes(),
+        &(inodes as u64).to_le_bytes(),
+        // No time of building.
+        &[0; 12],
+        &blocks.to_le_bytes(),
+        &inode_block.to_le_bytes(),
+    ];
+    fields.concat()
+}
+
 /// Each block has its entries and then their names. The kernel bisects them, so they are sorted, `.` and `..` too.
-fn folder_blocks(mut entries: Vec<(&[u8], u64, u8)>) -> Vec<u8> {
+fn folder_blocks(mut entries: Vec<Entry>) -> Vec<u8> {
     entries.sort_unstable();
     let (mut bytes, mut rest) = (Vec::new(), &entries[..]);
     while !rest.is_empty() {
         let mut used = 0;
-        let fitting = rest.iter().take_while(|(name, ..)| {
+        let fitting = rest.iter().take_while(|Entry { name, .. }| {
             used += ENTRY_LEN + name.len();
             used <= BLOCK
         });
@@ -157,11 +197,11 @@ fn folder_blocks(mut entries: Vec<(&[u8], u64, u8)>) -> Vec<u8> {
         (block, rest) = rest.split_at(fitting.count());
         bytes.resize(bytes.len().next_multiple_of(BLOCK), 0);
         let mut name_at = block.len() * ENTRY_LEN;
-        for (name, number, file_type) in block {
-            bytes.extend([&number.to_le_bytes()[..], &(name_at as u16).to_le_bytes(), &[*file_type, 0]].concat());
+        for Entry { name, inode, file_type } in block {
+            bytes.extend([&inode.to_le_bytes()[..], &(name_at as u16).to_le_bytes(), &[*file_type, 0]].concat());
             name_at += name.len();
         }
-        bytes.extend(block.iter().flat_map(|(name, ..)| *name));
+        bytes.extend(block.iter().flat_map(|entry| entry.name));
     }
     bytes
 }

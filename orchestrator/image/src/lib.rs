@@ -26,6 +26,7 @@ mod manifest;
 mod pins;
 mod reference;
 mod registry;
+mod token;
 mod tree;
 
 use std::fmt::Display;

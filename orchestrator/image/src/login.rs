@@ -97,3 +97,15 @@ fn ask_helper(name: &str, registry: &str) -> Result<Option<Stored>> {
     let answer = output.success().map_err(|cause| failed(&cause))?.stdout;
     serde_json::from_slice(&answer).map(Some).map_err(|_| failed(&"its answer is not JSON"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn docker_hubs_login_is_found_under_dockers_name_for_it_and_for_no_other_registry() {
+        let keys = [DOCKER_HUB_KEY, "https://index.docker.io/v1/access-token", "ghcr.io"];
+        let find = |registry| entry(keys.map(|key| (key.to_owned(), key)).into(), registry);
+        assert_eq!(["docker.io", "ghcr.io", "quay.io"].map(find), [Some(DOCKER_HUB_KEY), Some("ghcr.io"), None]);
+    }
+}

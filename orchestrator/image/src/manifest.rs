@@ -8,13 +8,15 @@ use serde::de::DeserializeOwned;
 use crate::{Digest, Error, Result, invalid, shown};
 
 /// The size that the distribution specification has registries accept for a manifest. A config is as small.
-pub(crate) const MAX_DOCUMENT: u64 = 4 << 20;
+const MAX_DOCUMENT: u64 = 4 << 20;
 /// An archive's index may lead to a registry's index, and that to a manifest.
 const MAX_INDEXES: usize = 4;
 /// Docker stops at 127.
 const MAX_LAYERS: usize = 512;
 /// Linux passes a program no longer variable, and real images have a hundredth of this in all.
 const MAX_ENVIRONMENT: usize = 128 << 10;
+/// The official images are built for about ten.
+const MAX_PLATFORMS_SHOWN: usize = 16;
 
 /// Where an image comes from: a [`Registry`](crate::Registry) or an [`Archive`](crate::Archive).
 pub trait Origin {
@@ -41,7 +43,7 @@ pub struct Blob {
     pub(crate) member: Option<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Platform {
     os: String,
@@ -80,6 +82,11 @@ impl Blob {
     pub(crate) fn in_member(member: String, digest: Digest, size: u64) -> Self {
         Self { digest, size, platform: None, member: Some(member) }
     }
+
+    /// The lowest is best: an entry that names its platform, and then the plainest variant, which runs on every CPU.
+    fn rank(&self) -> (bool, Option<&str>) {
+        (self.platform.is_none(), self.platform.as_ref().and_then(|platform| platform.variant.as_deref()))
+    }
 }
 
 impl Platform {
@@ -108,24 +115,27 @@ pub(crate) fn read_document(from: impl Read) -> Result<Vec<u8>> {
 }
 
 impl Document {
-    /// The entry of an index that is for a colony's machine. `None` if this is no index.
-    pub fn choose(&self) -> Result<Option<&Blob>> {
+    /// The entry of an index that is for a colony's machine: of equals the first, as the specification has it. `None` if
+    /// this is no index.
+    fn choose(&self) -> Result<Option<&Blob>> {
         let Some(all) = &self.manifests else { return Ok(None) };
-        let mut fitting: Vec<_> =
-            all.iter().filter(|entry| entry.platform.as_ref().is_none_or(Platform::fits)).collect();
-        // The plainest variant runs on every CPU.
-        fitting
-            .sort_by_key(|entry| entry.platform.as_ref().map_or((1, None), |platform| (0, platform.variant.clone())));
-        match fitting[..] {
-            [] => {
-                let names: Vec<_> = all.iter().take(16).flat_map(|entry| &entry.platform).map(Platform::name).collect();
-                Err(other_platform(&names.join(", ")))
-            }
-            [first, ..] if first.platform.is_none() && fitting.iter().any(|other| other.digest != first.digest) => {
-                Err(several())
-            }
-            [first, ..] => Ok(Some(first)),
-        }
+        let fitting = all.iter().filter(|entry| entry.platform.as_ref().is_none_or(Platform::fits));
+        let Some(best) = fitting.min_by_key(|entry| entry.rank()) else {
+            // An attestation stands in an index as an image for an unknown system.
+            let platforms = all.iter().flat_map(|entry| &entry.platform).filter(|platform| platform.os != "unknown");
+            let names: Vec<_> = platforms.take(MAX_PLATFORMS_SHOWN).map(Platform::name).collect();
+            return Err(if all.is_empty() { several() } else { other_platform(&names.join(", ")) });
+        };
+        if best.platform.is_none() && self.has_rival(best) { Err(several()) } else { Ok(Some(best)) }
+    }
+
+    /// The same for an archive's own index, where equals are different images, such as two tags.
+    pub fn only_image(&self) -> Result<&Blob> {
+        self.choose()?.filter(|best| !self.has_rival(best)).ok_or_else(several)
+    }
+
+    fn has_rival(&self, best: &Blob) -> bool {
+        self.manifests.iter().flatten().any(|other| other.platform == best.platform && other.digest != best.digest)
     }
 
     /// Follows indexes down to a manifest, opening each through `manifest`. Every digest on the way is checked.
@@ -160,6 +170,9 @@ impl Config {
         if layers.len() > MAX_LAYERS || variables.iter().map(String::len).sum::<usize>() > MAX_ENVIRONMENT {
             let most = MAX_ENVIRONMENT >> 10;
             return Err(invalid(format_args!("it has more than {MAX_LAYERS} layers or {most} KiB of variables")));
+        }
+        if self.rootfs.diff_ids.is_some_and(|listed| listed.len() > layers.len()) {
+            return Err(invalid("its manifest lacks layers that its config lists; save or push it again"));
         }
         let pairs = variables.iter().filter(|text| !text.contains('\0')).filter_map(|text| text.split_once('='));
         let named = pairs.filter(|(name, _)| !name.is_empty());

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use crate::{Digest, Error, Result, invalid, shown};
 
 pub(crate) const DOCKER_HUB: &str = "docker.io";
+const DOCKER_HUB_API: &str = "registry-1.docker.io";
 /// The distribution specification's limits.
 const MAX_NAME: usize = 255;
 const MAX_TAG: usize = 128;
@@ -43,6 +44,11 @@ impl Reference {
         format!("{}/{}/", self.registry, self.repository).starts_with(&format!("{place}/"))
     }
 
+    /// The host that answers for the registry.
+    pub(crate) fn api_host(&self) -> &str {
+        if self.registry == DOCKER_HUB { DOCKER_HUB_API } else { &self.registry }
+    }
+
     /// What to ask the registry for.
     pub(crate) fn version(&self) -> String {
         self.digest.as_ref().map(Digest::to_string).or_else(|| self.tag.clone()).unwrap_or_default()
@@ -62,7 +68,7 @@ impl FromStr for Reference {
         };
         let name = name.to_ascii_lowercase();
         let (registry, path) = match name.split_once('/') {
-            Some(("index.docker.io" | "registry-1.docker.io", path)) => (DOCKER_HUB, path),
+            Some(("index.docker.io" | DOCKER_HUB_API, path)) => (DOCKER_HUB, path),
             Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
             _ => (DOCKER_HUB, &*name),
         };
@@ -126,6 +132,8 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Reference>().unwrap().to_string(), full);
         }
+        let hosts = ["python", "ghcr.io/a"].map(|text| text.parse::<Reference>().unwrap().api_host().to_owned());
+        assert_eq!(hosts, ["registry-1.docker.io", "ghcr.io"]);
         let long = "a".repeat(MAX_NAME + 1);
         for text in
             ["", "a:", "a//b", "a.io/../b", "a.io/b?c", "a.io:x/b", "a b", "a@sha256:0", "https://a.io/b", &long]

@@ -1,18 +1,14 @@
 //! Pulls from a registry, by the OCI distribution protocol, with basic or token authentication.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::thread;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
 use skep_http::{Client, Response, Url};
 
 use crate::manifest::{Blob, Contents, Document, Origin, parse, read_document};
-use crate::reference::DOCKER_HUB;
-use crate::{Digest, Error, Login, Reference, Result, invalid, shown};
+use crate::{Digest, Error, Login, Reference, Result, invalid, token};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
@@ -79,16 +75,23 @@ impl Origin for Registry<'_> {
 impl Session<'_> {
     /// Gets one of the repository's manifests or blobs, from the byte `offset` on.
     fn get(&self, kind: &str, version: &str, offset: u64) -> Result<Response> {
-        let (registry, repository) = (self.reference.registry(), &self.reference.repository);
-        let host = if registry == DOCKER_HUB { "registry-1.docker.io" } else { registry };
-        let (url, range) =
-            (format!("{}://{host}/v2/{repository}/{kind}/{version}", self.scheme), format!("bytes={offset}-"));
+        let (host, repository) = (self.reference.api_host(), &self.reference.repository);
+        let url = format!("{}://{host}/v2/{repository}/{kind}/{version}", self.scheme);
+        let origin = Url::parse(&url).map_err(invalid)?.origin();
+        let range = format!("bytes={offset}-");
         let ask = || {
             let authorization = self.authorization.borrow();
             let mut headers = vec![("Accept", if kind == "manifests" { MANIFEST_TYPES } else { "*/*" })];
             headers.extend(authorization.as_deref().map(|value| ("Authorization", value)));
             headers.extend((offset > 0).then_some(("Range", &*range)));
-            self.send(&url, &headers)
+            let answer = self.send(&url, &headers)?;
+            // The storage that a registry redirects to has no say in where the login goes.
+            match (answer.url().origin(), answer.status) {
+                (storage, status @ (401 | 403)) if storage != origin => Err(Error::Failed(format!(
+                    "the registry keeps it at {storage}, which answered with status {status}; try later"
+                ))),
+                _ => Ok(answer),
+            }
         };
         let mut answer = ask()?;
         // Tokens last minutes, so this can come at any point of a pull.
@@ -102,32 +105,15 @@ impl Session<'_> {
 
     /// The header that meets a challenge.
     fn authorize(&self, challenge: &str) -> Result<String> {
-        #[derive(Deserialize)]
-        struct Granted {
-            token: Option<String>,
-            access_token: Option<String>,
-        }
         if self.login.get().is_none() {
             let found = (self.find_login)()?;
             self.login.get_or_init(|| found);
         }
         let login = self.login.get().and_then(Option::as_ref).map(Login::header);
-        let Some(parameters) = bearer(challenge) else { return login.ok_or_else(|| self.denied()) };
-        let realm = parameters.get("realm").map_or("", |realm| realm);
-        if !may_have_login(realm, self.reference.registry()) {
-            return Err(invalid(format_args!(
-                "the registry wants logins sent to \"{}\", which is not HTTPS",
-                shown(realm)
-            )));
-        }
-        let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-        let scope = encoded(&format!("repository:{}:pull", self.reference.repository));
-        let service = parameters.get("service").map(|name| format!("&service={}", encoded(name))).unwrap_or_default();
-        let url = format!("{realm}{}scope={scope}{service}", if realm.contains('?') { '&' } else { '?' });
+        let Some(service) = token::Service::named_in(challenge) else { return login.ok_or_else(|| self.denied()) };
+        let url = service.url(&self.reference.repository, is_loopback(self.reference.registry()))?;
         let headers: Vec<_> = login.iter().map(|login| ("Authorization", &**login)).collect();
-        let granted = read_document(self.accept(self.send(&url, &headers)?)?.reader())?;
-        let token = serde_json::from_slice(&granted).ok().and_then(|it: Granted| it.token.or(it.access_token));
-        token.map(|token| format!("Bearer {token}")).ok_or_else(|| Error::Failed("the registry gave no token".into()))
+        token::header(&read_document(self.accept(self.send(&url, &headers)?)?.reader())?)
     }
 
     fn send(&self, url: &str, headers: &[(&str, &str)]) -> Result<Response> {
@@ -168,31 +154,8 @@ impl Session<'_> {
     }
 }
 
-/// The parameters of a challenge, if it is for a token.
-fn bearer(challenge: &str) -> Option<BTreeMap<String, String>> {
-    let (_, mut rest) = challenge.trim().split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
-    let mut parameters = BTreeMap::new();
-    while let Some((name, after)) = rest.split_once('=') {
-        let value;
-        (value, rest) = match after.strip_prefix('"') {
-            Some(quoted) => quoted.split_once('"')?,
-            None => after.split_once(',').unwrap_or((after, "")),
-        };
-        parameters.insert(name.trim_matches([' ', ',']).to_ascii_lowercase(), value.to_owned());
-    }
-    Some(parameters)
-}
-
-fn may_have_login(realm: &str, registry: &str) -> bool {
-    realm.starts_with("https://") || is_loopback(registry) && is_confidential(realm)
-}
-
 fn is_loopback(registry: &str) -> bool {
-    is_confidential(&format!("http://{registry}"))
-}
-
-fn is_confidential(url: &str) -> bool {
-    Url::parse(url).is_ok_and(|url| url.is_confidential())
+    Url::parse(&format!("http://{registry}")).is_ok_and(|url| url.is_confidential())
 }
 
 /// A blob that is asked for again, from where it broke off.
@@ -223,25 +186,5 @@ impl Read for Download<'_> {
             let _ = io::copy(&mut self.body.by_ref().take(repeated), &mut io::sink());
         }
         Ok(0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_challenge_is_read_with_or_without_quotes() {
-        let found = bearer(r#"bearer Realm="https://a.test/t?x=1",scope="repository:a:pull,push", service=b"#).unwrap();
-        assert_eq!((&*found["realm"], &*found["service"]), ("https://a.test/t?x=1", "b"));
-        assert_eq!(bearer(r#"Basic realm="a""#), None);
-    }
-
-    #[test]
-    fn a_login_travels_in_the_clear_only_within_this_host() {
-        assert!(may_have_login("https://a.test/t", "b.test") && may_have_login("http://[::1]:1/t", "localhost:2"));
-        for (realm, registry) in [("http://a.test/", "localhost"), ("http://localhost/", "a.test"), ("", "localhost")] {
-            assert!(!may_have_login(realm, registry), "{realm}");
-        }
     }
 }

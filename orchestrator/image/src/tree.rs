@@ -40,10 +40,22 @@ pub(crate) enum Kind {
 
 #[derive(Default)]
 pub(crate) struct Folder {
-    /// Each name's node, and the last layer that wrote to it or below it.
-    pub names: BTreeMap<Box<[u8]>, (usize, u32)>,
+    names: BTreeMap<Box<[u8]>, Child>,
     /// The last layer that hid all that earlier ones had put here.
     emptied: u32,
+}
+
+struct Child {
+    node: usize,
+    /// The last layer that wrote to it or below it.
+    layer: u32,
+}
+
+impl Folder {
+    /// Each name with its node, sorted.
+    pub fn children(&self) -> impl Iterator<Item = (&[u8], usize)> {
+        self.names.iter().map(|(name, child)| (&**name, child.node))
+    }
 }
 
 pub(crate) struct Node {
@@ -54,6 +66,7 @@ pub(crate) struct Node {
 pub(crate) struct Tree {
     pub nodes: Vec<Node>,
     layer: u32,
+    /// How much of [`MAX_TEXT`] and [`MAX_STEPS`] is used.
     text: usize,
     steps: usize,
 }
@@ -102,7 +115,7 @@ impl Tree {
         let Some(name) = name else { return self.empty(parent) };
         let (layer, Kind::Folder(folder)) = (self.layer, &mut self.nodes[parent].kind) else { return };
         match folder.names.get(name) {
-            Some(&(id, written)) if written == layer => self.empty(id),
+            Some(&Child { node, layer: written }) if written == layer => self.empty(node),
             _ => drop(folder.names.remove(name)),
         }
     }
@@ -110,8 +123,8 @@ impl Tree {
     fn empty(&mut self, id: usize) {
         let (layer, Kind::Folder(folder)) = (self.layer, &mut self.nodes[id].kind) else { return };
         if std::mem::replace(&mut folder.emptied, layer) != layer {
-            folder.names.retain(|_, (_, written)| *written == layer);
-            let kept: Vec<_> = folder.names.values().map(|(id, _)| *id).collect();
+            folder.names.retain(|_, child| child.layer == layer);
+            let kept: Vec<_> = folder.children().map(|(_, id)| id).collect();
             kept.into_iter().for_each(|id| self.empty(id));
         }
     }
@@ -162,11 +175,12 @@ impl Tree {
         if name.len() > MAX_NAME {
             return Err("has a name of more than 255 bytes");
         }
+        let child = Child { node: id, layer: self.layer };
         match folder.names.get_mut(name) {
-            Some(entry) => *entry = (id, self.layer),
+            Some(old) => *old = child,
             None => {
-                self.text += name.len() + size_of::<(Box<[u8]>, (usize, u32))>();
-                folder.names.insert(name.into(), (id, self.layer));
+                self.text += name.len() + size_of::<(Box<[u8]>, Child)>();
+                folder.names.insert(name.into(), child);
             }
         }
         if self.text > MAX_TEXT { Err("is one of too many names") } else { Ok(()) }
@@ -177,6 +191,30 @@ impl Tree {
     }
 
     fn child(&self, parent: usize, name: &[u8]) -> Option<usize> {
-        self.folder(parent)?.names.get(name).map(|(id, _)| *id)
+        self.folder(parent)?.names.get(name).map(|child| child.node)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pipe() -> Node {
+        Node { attributes: IMPLIED, kind: Kind::Pipe }
+    }
+
+    #[test]
+    fn files_names_and_steps_have_limits() {
+        let mut tree = Tree::new();
+        tree.nodes.resize_with(MAX_NODES - 1, pipe);
+        assert_eq!([(); 2].map(|()| tree.add(&[b"a"], pipe())), [Ok(()), Err("is one of too many files")]);
+
+        let mut tree = Tree { text: MAX_TEXT - MAX_PATH, ..Tree::new() };
+        let link = Node { attributes: IMPLIED, kind: Kind::Link([b'a'; MAX_PATH].into()) };
+        assert_eq!([pipe(), link].map(|node| tree.add(&[b"a"], node)), [Ok(()), Err("is one of too many names")]);
+
+        let mut tree = Tree { steps: MAX_STEPS - 1, ..Tree::new() };
+        let added = [(); 2].map(|()| tree.add(&[b"a", b"b"], pipe()));
+        assert_eq!(added, [Ok(()), Err("lies behind too many symbolic links")]);
     }
 }

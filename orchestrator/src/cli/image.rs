@@ -34,7 +34,7 @@ pub(super) enum Args {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
-    let config = Config::load(&folders, Vec::new())?.for_subject(&Default::default())?;
+    let config = Config::general(&folders)?;
     let images = Images::new(&folders, &config);
     match args {
         Args::Pull { image } => text::print(images.get(&image.parse()?, &mut say)?.digest),

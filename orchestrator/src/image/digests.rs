@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use skep_assets::{Assets, Recipe};
 
 use super::Root;
+use crate::agent::Agent;
 use crate::colony::{Colony, Spec};
 use crate::error::{Context, Result};
 
@@ -28,21 +29,12 @@ impl Digests {
     /// Checks the kernel and the agent, and writes the record. Returns a warning if the colony had another image.
     pub(crate) fn record(spec: &Spec, root: &Root) -> Result<Option<String>> {
         let (assets, colony) = (Assets::new(&spec.folders.cache), spec.colony());
-        let installed = spec.agent.as_ref().and_then(|agent| {
-            let recipe = Recipe::agent(&agent.name).ok()?;
-            agent
-                .folder
-                .as_ref()
-                .is_some_and(|folder| assets.agent(&agent.name).is_ok_and(|own| own == *folder))
-                .then_some(recipe)
-        });
-        let digest = |recipe| assets.digest(&recipe).map(|hex| format!("sha256:{hex}"));
         let now = Self {
             version: VERSION,
-            kernel: digest(Recipe::kernel())?,
+            kernel: digest(&assets, &Recipe::kernel())?,
             image: root.digest.clone(),
             image_name: spec.settings.image.clone(),
-            agent: installed.map(digest).transpose()?,
+            agent: agent_digest(&assets, spec.agent.as_ref())?,
         };
         let changed = Self::read(&colony).is_some_and(|before| before.image != now.image);
         let bytes = serde_json::to_vec(&now).cannot("encode the colony's digests")?;
@@ -53,5 +45,34 @@ impl Digests {
     /// `None` for a colony that has not started yet.
     pub(crate) fn read(colony: &Colony) -> Option<Self> {
         serde_json::from_slice(&fs::read(colony.folder.join(FILE)).ok()?).ok()
+    }
+}
+
+/// Fails if the asset is gone, or any of its files is not what was built.
+fn digest(assets: &Assets, recipe: &Recipe) -> Result<String> {
+    Ok(format!("sha256:{}", assets.digest(recipe)?))
+}
+
+/// A colony may have waited in the queue since its agent was last checked.
+fn agent_digest(assets: &Assets, agent: Option<&Agent>) -> Result<Option<String>> {
+    agent.filter(|agent| agent.fetched).map(|agent| digest(assets, &Recipe::agent(&agent.name)?)).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_colony_starts_with_an_agent_of_skeps_that_cannot_be_checked() {
+        let cache = tempfile::tempdir().unwrap();
+        let digest = |fetched: bool| {
+            let agent = serde_json::json!({
+                "name": "claude", "stream": "claude", "folder": cache.path(), "fetched": fetched,
+                "scripts": ["claude", null], "variables": [], "prompt": "", "begun": false, "events_before": 0,
+            });
+            agent_digest(&Assets::new(&cache), Some(&serde_json::from_value(agent).unwrap()))
+        };
+        assert!(digest(true).unwrap_err().message.contains("skep setup --agent claude"));
+        assert_eq!(digest(false).unwrap(), None);
     }
 }

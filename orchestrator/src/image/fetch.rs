@@ -1,5 +1,6 @@
 //! Brings an image into the cache, and holds its tag to the digest that it had first.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 
 use skep_image::{Archive, Cache, Image, Login, Origin, Pins, Reference, Registry};
@@ -8,7 +9,7 @@ use super::Name;
 use crate::config::Effective;
 use crate::error::{Error, Result};
 use crate::folders::{Folders, create_private};
-use crate::settings::Size;
+use crate::units::Size;
 
 /// Below this a pull is over too soon to report on.
 const QUIET_BYTES: u64 = 20 << 20;
@@ -43,39 +44,54 @@ impl<'a> Images<'a> {
             Name::Local(path) => Archive::open(path, cache.folder(), self.max_size()?)
                 .map_err(|error| about(name, error))
                 .and_then(|archive| self.convert(name, &archive, say)),
-            Name::Remote(reference) => {
-                let pinned = || Ok::<_, Error>(pins(self.folders).read()?.remove(&reference.to_string()));
-                match reference.digest().cloned().map_or_else(pinned, |digest| Ok(Some(digest)))? {
-                    Some(digest) => cache.find(&digest).map_or_else(|| self.pull(&reference.at(digest), say), Ok),
-                    None => {
-                        let digest = self.pull(reference, say)?.digest;
-                        create_private(&self.folders.config)?;
-                        // Of two that pull a tag at once, the first to get here decides for both.
-                        pins(self.folders).edit(|pins| _ = pins.entry(reference.to_string()).or_insert(digest))?;
-                        self.get(name, say).inspect(|image| {
-                            say(format!("{name} is pinned to {}; `skep image update` moves it", image.digest));
-                        })
-                    }
-                }
-            }
+            Name::Remote(reference) => self.get_remote(reference, say),
         }
+    }
+
+    fn get_remote(&self, reference: &Reference, say: &mut dyn FnMut(String)) -> Result<Image> {
+        let (pins, tag) = (pins(self.folders), reference.to_string());
+        let known = match reference.digest() {
+            Some(digest) => Some(digest.clone()),
+            None => pins.read()?.remove(&tag),
+        };
+        let digest = match known {
+            Some(digest) => digest,
+            None => {
+                let pulled = self.pull(reference, say)?.digest;
+                create_private(&self.folders.config)?;
+                // Of two that pull a tag at once, the first to get here decides for both.
+                let pinned = pins.edit(|pins| pins.entry(tag).or_insert(pulled).clone())?;
+                say(format!("{reference} is pinned to {pinned}; `skep image update` moves it"));
+                pinned
+            }
+        };
+        cache(self.folders).find(&digest).map_or_else(|| self.pull(&reference.at(digest), say), Ok)
     }
 
     /// Gets what the registry has under `reference` now, whatever is pinned.
     pub(crate) fn pull(&self, reference: &Reference, say: &mut dyn FnMut(String)) -> Result<Image> {
         let (name, host) = (Name::Remote(reference.clone()), reference.registry());
         let secret = self.config.maybe::<String>(&format!("registry.{host}.secret"))?;
+        let say = RefCell::new(say);
         let login = || match &secret {
-            Some(secret) => {
-                let found = skep_secrets::Store::open(&self.folders.config).get(secret);
-                let value = found.map_err(|cause| skep_image::Error::Failed(cause.to_string()))?;
-                let missing =
-                    || skep_image::Error::Invalid(format!("its login is missing; run `skep secret set {secret}`"));
-                Login::new(value.ok_or_else(missing)?.expose()).map(Some)
-            }
-            None => docker_folder().map_or(Ok(None), |folder| Login::from_docker(&folder.join("config.json"), host)),
+            Some(secret) => self.stored_login(secret).map(Some),
+            // Docker Hub and GHCR ask even for a public image, which a locked keyring must not put out of reach.
+            None => Ok(dockers_login(host).unwrap_or_else(|cause| {
+                say.borrow_mut()(format!("asking {host} without a login: {cause}"));
+                None
+            })),
         };
-        self.convert(&name, &Registry::new(reference, login).map_err(|error| about(&name, error))?, say)
+        let registry = Registry::new(reference, login).map_err(|error| about(&name, error))?;
+        self.convert(&name, &registry, &mut |line| say.borrow_mut()(line))
+    }
+
+    fn stored_login(&self, secret: &str) -> Result<Login, skep_image::Error> {
+        use skep_image::Error::{Failed, Invalid};
+        let found = skep_secrets::Store::open(&self.folders.config).get(secret);
+        let value = found.map_err(|cause| Failed(cause.to_string()))?;
+        Login::new(
+            value.ok_or_else(|| Invalid(format!("its login is missing; run `skep secret set {secret}`")))?.expose(),
+        )
     }
 
     fn convert(&self, name: &Name, origin: &dyn Origin, say: &mut dyn FnMut(String)) -> Result<Image> {
@@ -86,8 +102,9 @@ impl<'a> Images<'a> {
                 say(format!("converting {name}: {}% of {:.1} MiB", tenths * 10, total as f64 / f64::from(1 << 20)));
             }
         };
-        create_private(&self.folders.cache.join("images"))?;
-        cache(self.folders).add(origin, self.max_size()?, &mut progress).map_err(|error| about(name, error))
+        let cache = cache(self.folders);
+        create_private(cache.folder())?;
+        cache.add(origin, self.max_size()?, &mut progress).map_err(|error| about(name, error))
     }
 
     fn max_size(&self) -> Result<u64> {
@@ -95,9 +112,10 @@ impl<'a> Images<'a> {
     }
 }
 
-fn docker_folder() -> Option<PathBuf> {
+fn dockers_login(host: &str) -> Result<Option<Login>, skep_image::Error> {
     let named = std::env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty());
-    named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")))
+    let folder = named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")));
+    folder.map_or(Ok(None), |folder| Login::from_docker(&folder.join("config.json"), host))
 }
 
 fn about(name: &Name, error: skep_image::Error) -> Error {

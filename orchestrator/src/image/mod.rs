@@ -107,7 +107,7 @@ pub(crate) fn keep(settings: &Settings, folders: &Folders, say: &mut dyn FnMut(S
             Name::Remote(reference) => Name::Remote(reference.at(digest)),
             other => other,
         };
-        Images::new(folders, &Config::load(folders, Vec::new())?.for_subject(&Default::default())?).get(&name, say)?;
+        Images::new(folders, &Config::general(folders)?).get(&name, say)?;
     }
     Root::of(settings, folders).map(drop)
 }

@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, UNIX_EPOCH};
 
+use serde_json::json;
 use skep_image::Digest;
 use tar::EntryType;
 
@@ -60,6 +62,7 @@ fn a_hostile_layer_is_contained_or_refused_and_leaves_nothing() {
         image(&user, &["pull", "../image"])
     };
     let long_name = vec![b'a'; 2 << 20];
+    let named = |name: &[u8]| Layer::new().entry(EntryType::GNULongName, "long", name, |_| ()).file("a", "");
     let deep = (0..6).fold(Layer::new(), |layer, level| {
         layer.symlink(&level.to_string(), &format!("{}{}", level + 1, "/d".repeat(48)))
     });
@@ -72,10 +75,18 @@ fn a_hostile_layer_is_contained_or_refused_and_leaves_nothing() {
         (Layer::new().file("a", "").file("a/b", ""), "lies below a file"),
         (deep.file("0/file", ""), "too many folders deep"),
         (Layer::new().entry(EntryType::GNULongName, "long", &long_name, |_| ()).file("a", ""), "larger than 1 MiB"),
+        (named(&[b'a'; 256]), "more than 255 bytes"),
+        (named(&b"a/".repeat(2048)), "impossible path"),
         (Layer::new().entry(EntryType::Regular, "a", b"", |header| header.set_size(1 << 50)), "images.max-size"),
         (Layer::new().entry(EntryType::Regular, "a", b"", |header| header.set_size(1 << 20)), "damaged"),
     ] {
         pull(layer.tar()).ends(2, cause);
+    }
+    // The header of a zstd frame with a window of 256 MiB.
+    pull(b"\x28\xb5\x2f\xfd\x00\x90".to_vec()).ends(2, "window");
+    for (environment, layers, cause) in [(0, 513, "512 layers"), (128 << 10, 0, "128 KiB"), (4 << 20, 0, "4 MiB")] {
+        layout.hold(&[&format!("A={}", "a".repeat(environment))], &vec![Vec::new(); layers]);
+        image(&user, &["pull", "../image"]).ends(2, cause);
     }
     // A few kilobytes that unpack to 64 MiB: as a file, and as entries that come to nothing.
     user.configure("images.max-size = '32M'");
@@ -126,14 +137,41 @@ fn each_kind_of_archive_and_compression_gives_the_same_files() {
     let cached = image(&user, &["pull", "../pieces"]).ok();
     assert_eq!(cached.stderr, "");
     let root = fs::File::options().write(true).open(root_file(&user, &cached)).unwrap();
+    // As in a cache that was copied: the file is hashed once, and its new time is recorded.
+    root.set_modified(UNIX_EPOCH + Duration::from_secs(7)).unwrap();
+    assert_eq!(image(&user, &["pull", "../pieces"]).ok().stderr, "");
+    assert!(fs::read_to_string(root_file(&user, &cached).with_file_name("image.json")).unwrap().ends_with(",7,0]}"));
     root.write_all_at(b"damage", 4096).unwrap();
-    root.set_modified(std::time::UNIX_EPOCH).unwrap();
+    root.set_modified(UNIX_EPOCH).unwrap();
     assert_eq!(files(&user, image(&user, &["pull", "../pieces"]).ends(0, "converting")), expected);
 
     user.sh("cd ..; LC_ALL=C sed -i 's/first$/worst/' saved.tar");
     image(&user, &["pull", "../saved.tar"]).ends(2, "does not match its digest");
     user.sh(&format!("LC_ALL=C sed -i 's/first$/worst/' {}", layout.blob(&Digest::of(&large)).display()));
     image(&user, &["pull", "../image"]).ends(2, "does not match its digest");
+}
+
+#[test]
+fn an_archive_gives_its_one_whole_image_or_none() {
+    let user = User::with(&[]);
+    let layout = Layout::at(user.path("image"));
+    let [first, second] = ["first", "second"].map(|content| Layer::new().file("file", content).tar());
+    let entries = [&first, &second].map(|layer| layout.image("amd64", &[], std::slice::from_ref(layer)));
+    let pull = |entries| {
+        user.write("image/index.json", &json!({ "manifests": entries }).to_string());
+        image(&user, &["pull", "../image"])
+    };
+    pull(json!(entries)).ends(2, "exactly one image");
+
+    // Docker 25.0 could write a manifest with no layers, and an index with no manifest.
+    let manifest = layout.blob(&entries[0]["digest"].as_str().unwrap().parse().unwrap());
+    let config = serde_json::from_slice::<serde_json::Value>(&fs::read(manifest).unwrap()).unwrap()["config"].take();
+    pull(json!([layout.put("manifest.v1+json", json!({ "config": config }).to_string().as_bytes())]))
+        .ends(2, "lacks layers");
+    let member = |digest: &str| format!("blobs/{}", digest.replace(':', "/"));
+    let (config, layer) = (member(config["digest"].as_str().unwrap()), member(&Digest::of(&first).to_string()));
+    user.write("image/manifest.json", &json!([{ "Config": config, "Layers": [layer] }]).to_string());
+    assert_eq!(files(&user, pull(json!(null))), "file = first\n");
 }
 
 #[test]

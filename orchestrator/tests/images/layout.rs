@@ -67,7 +67,7 @@ impl Layout {
         self.0.join("blobs/sha256").join(digest.hex())
     }
 
-    fn put(&self, kind: &str, bytes: &[u8]) -> Value {
+    pub fn put(&self, kind: &str, bytes: &[u8]) -> Value {
         fs::write(self.blob(&Digest::of(bytes)), bytes).unwrap();
         json!({ "mediaType": format!("{TYPES}.{kind}"), "digest": Digest::of(bytes), "size": bytes.len() })
     }

@@ -184,7 +184,8 @@ fn a_registry_behind_tls_is_asked_with_a_token_for_one_repository() {
     let pull =
         |name: &str| Ran::from(image_command(&user, &["pull", name]).env("SSL_CERT_FILE", &cert).output().unwrap());
     requests.lock().unwrap().clear();
-    assert_eq!(files(&user, pull(&open)), "file = open\n");
+    user.write(".docker/config.json", r#"{"auths": {}, "credsStore": "not-installed"}"#);
+    assert_eq!(files(&user, pull(&open).ends(0, "without a login: Docker's credential helper")), "file = open\n");
     let asked = requests.lock().unwrap().clone();
     assert!(
         asked.len() == 1 && asked[0].contains("?scope=repository%3Aopen%3Apull&service=the%20registry "),
@@ -225,4 +226,57 @@ fn a_pull_outlasts_a_busy_registry_and_a_broken_download_and_takes_no_other_mani
     });
     assert_eq!(files(&user, image(&user, &["pull", &format!("{address}/dev")])), "file = whole\n");
     image(&user, &["pull", &format!("{address}/dev@{}", Digest::of(b"other"))]).ends(2, "does not match its digest");
+}
+
+/// As Docker Hub does it: a token even for a public image, and blobs in a storage that refuses one.
+#[test]
+fn neither_a_token_nor_a_login_follows_a_redirect_to_storage() {
+    let user = User::with(&[]);
+    let layout = Layout::at(user.path("image"));
+    let mut attestation = layout.image("unknown", &[], &[]);
+    attestation["platform"]["os"] = "unknown".into();
+    let top = layout.index(&[attestation, layout.image("amd64", &[], &[Layer::new().file("file", "public").tar()])]);
+    let blobs = user.path("image/blobs/sha256");
+    let blob = move |digest: &str| fs::read(blobs.join(&digest["sha256:".len()..])).unwrap();
+    let challenge = |realm: &str| response(401, &format!("WWW-Authenticate: Bearer realm=\"http://{realm}\"\r\n"), b"");
+    let path = |head: &str| head.split(' ').nth(1).unwrap_or_default().to_owned();
+
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let (noted, stored) = (heard.clone(), blob.clone());
+    let stranger = serve(move |head| {
+        noted.lock().unwrap().push(head.to_owned());
+        response(200, "", br#"{"token": "other"}"#)
+    });
+    let storage = serve(move |head| match path(head).split_once("?repository=") {
+        _ if head.to_lowercase().contains("authorization") => response(400, "", b""),
+        Some((digest, "public")) => response(200, "", &stored(&digest[1..])),
+        _ => challenge(&stranger),
+    });
+    let realm = serve(|_| response(200, "", br#"{"access_token": "granted"}"#));
+    let address = serve(move |head| match path(head).split('/').collect::<Vec<_>>()[..] {
+        _ if !head.contains("Bearer granted") => challenge(&realm),
+        [.., "manifests", version] => response(200, "", &blob(if version == "latest" { &top } else { version })),
+        [.., name, "blobs", digest] => {
+            response(307, &format!("Location: http://{storage}/{digest}?repository={name}\r\n"), b"")
+        }
+        _ => response(404, "", b""),
+    });
+    user.write(
+        ".docker/config.json",
+        &json!({ "auths": { &address: { "auth": STANDARD.encode(login()) } } }).to_string(),
+    );
+    image(&user, &["pull", &format!("{address}/lure")]).ends(125, "the registry keeps it at");
+    assert!(heard.lock().unwrap().is_empty());
+    assert_eq!(files(&user, image(&user, &["pull", &format!("{address}/public")])), "file = public\n");
+}
+
+#[test]
+fn a_registry_that_is_out_of_reach_or_out_of_quota_is_named_as_that() {
+    let user = User::with(&[]);
+    let address = serve(|_| response(429, "Retry-After: 21600\r\n", b""));
+    image(&user, &["pull", &format!("{address}/dev")]).ends(125, "rate limit is reached; log in");
+
+    let mut offline = user.command("unshare");
+    offline.args(["--map-root-user", "--net", env!("CARGO_BIN_EXE_skep"), "image", "pull", "registry.invalid/dev"]);
+    Ran::from(offline.output().unwrap()).ends(125, "cannot reach https://registry.invalid");
 }
