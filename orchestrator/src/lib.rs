@@ -1,6 +1,9 @@
 //! The library behind the `skep` command. Its interface is the command line; see the manual in `docs/`.
 
+mod access;
 mod agent;
+mod assets;
+mod beneath;
 mod call;
 mod cli;
 mod colony;
@@ -26,8 +29,10 @@ mod run;
 mod serve;
 mod settings;
 mod setup;
+mod site;
 mod text;
 mod trial;
+mod units;
 mod verify;
 mod webhook;
 

@@ -1,6 +1,5 @@
 //! Tells the operator's webhook that a colony needs a person, or is done.
 
-use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use crate::colony::{Record, Spec, Store, open_question};
 use crate::config::Config;
 use crate::error::{Context, Error, Result};
 use crate::publish::check_write_switch;
-use crate::serve::site::Site;
+use crate::site::Site;
 use crate::text;
 
 const VERSION: u32 = 1;
@@ -27,14 +26,30 @@ pub(crate) fn check_url(url: &str) -> Result<u64, String> {
     is_safe.then_some(0).ok_or_else(|| "write an https:// URL, or an http:// one on 127.0.0.1".to_owned())
 }
 
-/// One try, which changes nothing for the colony if it fails. An errand is its parent's affair.
 pub(crate) fn notify(spec: &Spec, record: &Record) {
-    if check_write_switch(&spec.folders).is_err() {
-        return;
+    url(spec).into_iter().for_each(|url| tell(url, spec, record));
+}
+
+/// What a keeper does last. If publishing has stopped for a person, the webhook knows that already.
+pub(crate) fn ended(spec: &Spec, store: &Store) {
+    let Some(url) = url(spec) else { return };
+    // A colony whose start failed may be gone.
+    if let Some(record) = store.find(&spec.id).ok().filter(|it| !it.needs_person() && !it.status.is_live()) {
+        tell(url, spec, &record);
     }
-    // The URL is read now, and not kept in the spec, which holds no secret.
-    let url = Config::for_colony(spec).and_then(|config| config.maybe::<String>("webhook.url"));
-    let Some(url) = url.ok().flatten().filter(|_| record.parent.is_none()) else { return };
+}
+
+/// It is read now, and not kept in the spec, which holds no secret. An errand is its parent's affair.
+fn url(spec: &Spec) -> Option<String> {
+    if spec.parent.is_some() {
+        return None;
+    }
+    let url = Config::for_colony(spec).and_then(|config| config.maybe("webhook.url")).ok()??;
+    check_write_switch(&spec.folders).is_ok().then_some(url)
+}
+
+/// One try, which changes nothing for the colony if it fails.
+fn tell(url: String, spec: &Spec, record: &Record) {
     let (body, (sender, outcome)) = (message(spec, record), mpsc::channel());
     thread::spawn(move || sender.send(post(&url, &body)));
     if let Err(cause) = outcome.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(Error::failed("it did not answer"))) {
@@ -42,19 +57,12 @@ pub(crate) fn notify(spec: &Spec, record: &Record) {
     }
 }
 
-/// What a keeper does last. If publishing has stopped for a person, the webhook knows that already.
-pub(crate) fn ended(spec_file: &Path) -> Result<()> {
-    let spec = Spec::load(spec_file)?;
-    let record = Store::open(&spec.folders)?.find(&spec.id)?;
-    if !record.needs_person() && !record.status.is_live() {
-        notify(&spec, &record);
-    }
-    Ok(())
+/// The redactor sees the text as a reader would, and whole: a secret that was cut in two would get past it.
+fn clean(words: &str) -> String {
+    text::shortened(&Redactor::new().redact_str(&text::visible(words)), TEXT_WIDTH)
 }
 
 fn message(spec: &Spec, record: &Record) -> String {
-    // A secret that was cut in two would get past the redactor.
-    let clean = |words: &str| text::shortened(&text::visible(&Redactor::new().redact_str(words)), TEXT_WIDTH);
     let question = open_question(&spec.colony(), record).ok().flatten().map(|question| question.text);
     let (event, state) = match record.needs_person() {
         true => ("needs-person", "needs a person".to_owned()),
@@ -83,5 +91,14 @@ fn post(url: &str, body: &str) -> Result<()> {
         200..300 => Ok(()),
         status @ 300..400 => Err(Error::failed(format_args!("it answered {status}, and skep follows no redirect"))),
         status => Err(Error::failed(format_args!("it answered {status}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_secret_is_not_put_together_again_once_it_has_passed_the_redactor() {
+        let cleaned = super::clean(&format!("gh\u{200b}p_{}", "a1B2c3D4e".repeat(4)));
+        assert!(cleaned.starts_with("[REDACTED:"), "{cleaned}");
     }
 }

@@ -178,6 +178,18 @@ await run({
     await inspect("ledger");
   },
 
+  async "it is resumed, stopped, and published again"() {
+    await page.goto(`${origin}/#/colonies/${id}`);
+    await press("Resume");
+    await see("I got: You were interrupted", ".said-text");
+    await press("Stop");
+    await see("Stopped", ".pill");
+    await visit("Publish");
+    await see("Not published", ".decision");
+    await press("Publish");
+    await see("The branch is published");
+  },
+
   async "memory is reviewed, a token is minted and revoked, and the doctor reports"() {
     await visit("Memory");
     await see(MARKUP, ".note");
@@ -242,6 +254,12 @@ await run({
     );
     await press("Jump to latest");
     await see("line 1008000.", ".pieces");
+  },
+
+  async "the colony is removed"() {
+    await press("Remove");
+    await press("Remove", page.getByRole("dialog"));
+    await page.getByText("10,000 colonies in all").waitFor();
   },
 
   async "signing out ends the session"() {

@@ -76,6 +76,8 @@ work() {
 
 follow_up() {
     say "I got: $prompt"
+    # After a resume with no words, it works until it is stopped.
+    case $prompt in "You were interrupted"*) sleep 9999 ;; esac
 }
 
 prompt=$SKEP_TASK

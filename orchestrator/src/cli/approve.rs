@@ -63,56 +63,80 @@ pub(super) enum Approver {
     Rm { name: String },
 }
 
+impl Approve {
+    fn wants(&self, permit: &Permit) -> bool {
+        (*permit == Permit::Release) == self.release && !(*permit == Permit::Merge && self.no_merge)
+    }
+}
+
 pub(super) fn approve(args: Approve) -> Result<u8> {
     let folders = Folders::from_env()?;
-    let (store, mut nonce) = (Store::open(&folders)?, args.subject.trim().to_owned());
-    if nonce.len() != NONCE_LENGTH {
-        let wanted = |permit: &Permit| {
-            (*permit == Permit::Release) == args.release && !(*permit == Permit::Merge && args.no_merge)
-        };
-        nonce = approval::request_some(&Chosen::named(&nonce)?.spec()?, &store, args.name.as_deref(), wanted)?;
-    }
-    if args.request {
-        let link = crate::serve::approval_link(&folders, &nonce);
-        if args.format.json {
-            return text::print(json!({ "nonce": nonce, "link": link }));
+    let store = Store::open(&folders)?;
+    let nonce = match args.subject.trim() {
+        nonce if nonce.len() == NONCE_LENGTH => nonce.to_owned(),
+        colony => {
+            let spec = Chosen::named(colony)?.spec()?;
+            approval::request_some(&spec, &store, args.name.as_deref(), |permit| args.wants(permit))?
         }
-        text::say(format_args!(
-            "approve with `skep approve NONCE`{}",
-            link.map(|link| format!(", or at {link}")).unwrap_or_default()
-        ));
-        return text::print(nonce);
+    };
+    if args.request {
+        return hand_out(&folders, &nonce, args.format);
     }
     let preview = approval::preview(&folders, &store, &nonce)?;
+    // A nonce stands for the request that was made, which no flag narrows.
+    if (args.no_merge || args.release) && !preview.permits.iter().all(|permit| args.wants(permit)) {
+        return Err(Error::usage(format_args!(
+            "that request is for: {}; to approve something else, give the colony's id, {}, in place of the nonce",
+            listed(&preview.permits),
+            preview.colony
+        )));
+    }
     if args.preview {
         return text::print(if args.format.json { text::json(&preview) } else { shown(&preview) });
     }
 
     let chosen = Chosen::named(&preview.colony)?;
-    let (spec, signers) = (chosen.spec()?, Approvers::at(&folders.config).signers().map_err(Error::usage)?);
+    let (spec, approvers) = (chosen.spec()?, Approvers::at(&folders.config));
     let config = Config::for_colony(&spec)?;
-    let only =
-        signers.first().map(|(name, _)| name.clone()).filter(|first| signers.iter().all(|(name, _)| name == first));
-    let name = args.name.or(preview.approver.clone()).or(config.maybe("approval.name")?).or(only);
-    let name = name.ok_or_else(|| match signers.is_empty() {
-        true => Error::usage("nobody may approve yet; run `skep approver add NAME --ssh-key ~/.ssh/id_ed25519.pub`"),
-        false => Error::usage("say who approves, with --as NAME or `approval.name`"),
-    })?;
+    let name = args.name.or(preview.approver.clone()).or(config.maybe("approval.name")?);
+    let name = name.map_or_else(|| only_approver(&approvers), Ok)?;
     if !args.format.json {
         text::print(shown(&preview))?;
+    } else if !args.yes {
+        text::say(shown(&preview));
     }
     confirm(&preview, &name, args.yes)?;
 
     let message = approval::consent(&preview, &name);
     let proof = match args.key.or(config.maybe("approval.key")?) {
         Some(key) => skep_ledger::sign_with_ssh(&key, &message),
-        None => Approvers::at(&folders.config).sign_as(&name, std::env::home_dir().as_deref(), &message),
+        None => approvers.sign_as(&name, std::env::home_dir().as_deref(), &message),
     };
     let proof = proof.map_err(|cause| Error::new(Fault::Policy, format_args!("nothing is approved: {cause}")))?;
     approval::grant(&folders, &store, &nonce, &name, proof)?;
     text::say(format_args!("{name} approved: {}", listed(&preview.permits)));
     approval::proceed(&spec, &store, &mut text::say)?;
     if args.format.json { chosen.report(args.format, "") } else { Ok(0) }
+}
+
+fn hand_out(folders: &Folders, nonce: &str, format: Format) -> Result<u8> {
+    let link = crate::site::approval_link(folders, nonce);
+    if format.json {
+        return text::print(json!({ "nonce": nonce, "link": link }));
+    }
+    let link = link.map(|link| format!(", or at {link}")).unwrap_or_default();
+    text::say(format_args!("approve with `skep approve NONCE`{link}"));
+    text::print(nonce)
+}
+
+fn only_approver(approvers: &Approvers) -> Result<String> {
+    let mut names: Vec<_> = approvers.signers().map_err(Error::usage)?.into_iter().map(|(name, _)| name).collect();
+    names.dedup();
+    match &names[..] {
+        [] => Err(Error::usage("nobody may approve yet; run `skep approver add NAME --ssh-key ~/.ssh/id_ed25519.pub`")),
+        [name] => Ok(name.clone()),
+        _ => Err(Error::usage("say who approves, with --as NAME or `approval.name`")),
+    }
 }
 
 fn listed(permits: &[Permit]) -> String {
@@ -151,32 +175,28 @@ pub(super) fn approver(args: Approver) -> Result<u8> {
     let folders = Folders::from_env()?;
     let approvers = Approvers::at(&folders.config);
     match args {
-        Approver::Add { name, ssh_key: None } => return text::print(crate::serve::enrolment_link(&folders, &name)?),
+        Approver::Add { name, ssh_key: None } => return text::print(crate::access::enrolment_link(&folders, &name)?),
         Approver::Add { name, ssh_key: Some(file) } => {
             let unread = |cause| Error::usage(format_args!("cannot read {}: {cause}", file.display()));
             approvers.add_ssh_key(&name, &std::fs::read_to_string(&file).map_err(unread)?).map_err(Error::usage)?;
             text::say(format_args!("{name} may approve with that key"));
         }
-        Approver::List(format) => {
-            let keys =
-                approvers.signers().map_err(Error::usage)?.into_iter().map(|(name, key)| [name, "ssh".into(), key]);
-            let passkeys = approvers
-                .passkeys()
-                .map_err(Error::usage)?
-                .into_iter()
-                .map(|it| [it.name, "passkey".into(), it.origin]);
-            let rows = keys.chain(passkeys);
-            let objects = rows.clone().map(|[name, kind, key]| json!({ "name": name, "kind": kind, "key": key }));
-            return text::print(if format.json {
-                text::json(&objects.collect::<Vec<_>>())
-            } else {
-                text::table(["NAME", "KIND", "KEY"], rows)
-            });
-        }
+        Approver::List(format) => return list(&approvers, format),
         Approver::Rm { name } if approvers.remove(&name).map_err(Error::failed)? => {}
         Approver::Rm { name } => {
             return Err(Error::usage(format_args!("there is no approver {name}; see `skep approver list`")));
         }
     }
     Ok(0)
+}
+
+fn list(approvers: &Approvers, format: Format) -> Result<u8> {
+    let (signers, passkeys) = (approvers.signers().map_err(Error::usage)?, approvers.passkeys().map_err(Error::usage)?);
+    let rows = (signers.into_iter().map(|(name, key)| [name, "ssh".into(), key]))
+        .chain(passkeys.into_iter().map(|passkey| [passkey.name, "passkey".into(), passkey.origin]));
+    if !format.json {
+        return text::print(text::table(["NAME", "KIND", "KEY"], rows));
+    }
+    let objects: Vec<_> = rows.map(|[name, kind, key]| json!({ "name": name, "kind": kind, "key": key })).collect();
+    text::print(text::json(&objects))
 }

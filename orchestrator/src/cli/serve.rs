@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Command, Stdio};
 
+use crate::access::{Access, Pass};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
-use crate::serve::access::{Access, Pass};
-use crate::serve::site::Site;
+use crate::site::Site;
 use crate::{serve, text};
 
 #[derive(clap::Args)]

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::colonies::Format;
+use crate::access::{Access, NewToken, Token};
 use crate::colony::now;
 use crate::error::{Error, Result};
 use crate::folders::Folders;
-use crate::serve::access::{Access, NewToken, Token};
 use crate::text;
 
 #[derive(clap::Subcommand)]

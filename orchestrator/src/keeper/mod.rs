@@ -1,6 +1,7 @@
 //! The keeper: one trusted process for each colony. It starts the VM and the proxy process, watches them, records how
 //! the colony ended, and publishes once they are gone. It parses no byte from the guest.
 
+mod inbox;
 mod launch;
 mod pins;
 mod queue;
@@ -17,10 +18,10 @@ use std::time::Duration;
 use rustix::process::DumpableBehavior;
 use serde::{Deserialize, Serialize};
 
+use self::inbox::Inbox;
 use self::reserve::Reserve;
-use crate::colony::{Spec, Status, Store};
+use crate::colony::{Ending, Spec, Status, Store};
 use crate::error::{Context, Error, Result};
-use crate::proxy::Ending;
 use crate::{call, link, memory, publish, retention};
 
 /// What a keeper tells the CLI that started it, for as long as that listens.
@@ -44,27 +45,32 @@ pub(crate) fn run(spec_file: &Path) -> Result<()> {
     let cli = link::inherited(io::stdout().as_fd(), rustix::stdio::dup2_stdout).cannot("take the CLI's socket")?;
     // Signals from the terminal are for the CLI to interpret. This fails only for a process that leads a group already.
     let _ = rustix::process::setsid();
-    let outcome = keep(spec_file, attachment, &cli);
+    let opened = open(spec_file);
+    let outcome = opened.as_ref().map_err(Error::clone).and_then(|(spec, store)| keep(spec, store, attachment, &cli));
     notify(&cli, &Notice::Finished(outcome.clone()));
-    outcome.map(drop).and(crate::webhook::ended(spec_file))
+    opened.iter().for_each(|(spec, store)| crate::webhook::ended(spec, store));
+    outcome.map(drop)
 }
 
-fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8> {
+fn open(spec_file: &Path) -> Result<(Spec, Store)> {
     guard_memory()?;
     rustix::thread::set_name(c"skep-keeper").cannot("name the process")?;
-    let spec = crate::serve::confine(Spec::load(spec_file)?)?;
-    let store = Store::open(&spec.folders)?;
-    let inbox = watch::Inbox::open(cli, spec.parent.is_some())?;
+    let spec = crate::access::confine(Spec::load(spec_file)?)?;
+    Store::open(&spec.folders).map(|store| (spec, store))
+}
+
+fn keep(spec: &Spec, store: &Store, attachment: UnixStream, cli: &UnixStream) -> Result<u8> {
+    let inbox = Inbox::open(cli, spec.parent.is_some())?;
     let ((calls, socket), was_synced) = (call::listen()?, store.find(&spec.id)?.synced);
-    if let Some(signal) = queue::wait(&spec, &store, &socket, &inbox, |notice| notify(cli, notice))? {
+    if let Some(signal) = queue::wait(spec, store, &socket, &inbox, |notice| notify(cli, notice))? {
         let ending = Ending::stopped(signal);
         return store.set_ended(&spec.id, &ending, was_synced).map(|()| ending.code);
     }
-    let reserve = Reserve::make(&spec);
-    let running = memory::share(&spec, &store).and_then(|()| launch::start(&spec, attachment, calls, &inbox));
+    let reserve = Reserve::make(spec);
+    let running = memory::share(spec, store).and_then(|()| launch::start(spec, attachment, calls, &inbox));
     // A guest that never got its mounts leaves the files as they were.
     let untouched = running.is_err() && was_synced;
-    let outcome = running.and_then(|running| watch::until_end(&spec, &store, running, &inbox, cli));
+    let outcome = running.and_then(|running| watch::until_end(spec, store, running, &inbox, cli));
     let (mut ending, synced) = match &outcome {
         Ok(outcome) => (outcome.ending.clone(), outcome.synced),
         Err(error) => (Ending::new(Status::Error, error.clone()), untouched),
@@ -76,30 +82,47 @@ fn keep(spec_file: &Path, attachment: UnixStream, cli: &UnixStream) -> Result<u8
     recorded?;
     notify(cli, &Notice::Ended);
     let mut say = |text: String| notify(cli, &Notice::Say(text));
-    network.filter(|summary| !summary.is_empty()).map(|summary| summary.to_string()).into_iter().for_each(&mut say);
-    let used = crate::gateway::totals(&spec.colony()).ok().filter(|totals| totals.requests > 0);
-    used.map(|totals| format!("models: {totals}")).into_iter().for_each(&mut say);
-    ending.reason.into_iter().for_each(&mut say);
+    last_words(spec, network, &ending).for_each(&mut say);
     if spec.parent.is_some() {
         return Ok(ending.code);
     }
     if ending.status != Status::Flagged {
-        memory::collect(&spec, &store, &mut say)?;
+        memory::collect(spec, store, &mut say)?;
     }
-    let mut published = Ok(());
-    if spec.publish && ending.code == 0 {
-        let options = publish::Options { unclean: false, stopped: &|| inbox.stop_within(Duration::ZERO).is_some() };
-        published = publish::publish(&spec, &store, options, &mut say);
-    } else if spec.publish && store.find(&spec.id).is_ok_and(|record| publish::may(&record, true).is_ok()) {
-        say(format!("not published, as the command did not succeed; `skep publish {}` would", spec.id));
-    }
-    // Each stage has named what to do next.
-    let needs_hint = published.is_err() && store.find(&spec.id).is_ok_and(|record| record.stage.is_none());
+    let published = if spec.publish { publish_after(&ending, spec, store, &inbox, &mut say) } else { Ok(()) };
     // The next keeper tries again.
-    let _ = retention::apply(&spec, &store);
-    published.map(|()| ending.code).map_err(|error| match needs_hint {
-        true => Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id))),
-        false => error,
+    let _ = retention::apply(spec, store);
+    published.map(|()| ending.code)
+}
+
+/// What the colony reached, what it spent, and why it ended.
+fn last_words(spec: &Spec, network: Option<skep_proxy::Summary>, ending: &Ending) -> impl Iterator<Item = String> {
+    let network = network.filter(|summary| !summary.is_empty()).map(|summary| summary.to_string());
+    let used = crate::gateway::totals(&spec.colony()).ok().filter(|totals| totals.requests > 0);
+    [network, used.map(|totals| format!("models: {totals}")), ending.reason.clone()].into_iter().flatten()
+}
+
+/// Publishes the work of a command that has succeeded.
+fn publish_after(
+    ending: &Ending,
+    spec: &Spec,
+    store: &Store,
+    inbox: &Inbox,
+    say: &mut dyn FnMut(String),
+) -> Result<()> {
+    if ending.code != 0 {
+        if store.find(&spec.id).is_ok_and(|record| publish::may(&record, true).is_ok()) {
+            say(format!("not published, as the command did not succeed; `skep publish {}` would", spec.id));
+        }
+        return Ok(());
+    }
+    let options = publish::Options { unclean: false, stopped: &|| inbox.stop_within(Duration::ZERO).is_some() };
+    publish::publish(spec, store, options, say).map_err(|error| {
+        // Each stage has named what to do next.
+        match store.find(&spec.id).is_ok_and(|record| record.stage.is_none()) {
+            true => Error::new(error.fault, format_args!("{error}\n{}", publish::retry_hint(&spec.id))),
+            false => error,
+        }
     })
 }
 

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_ledger::{Approvers, Assertion, Passkey, Proof};
 
-use super::access::Pass;
 use super::guard::Credential;
 use super::job::Job;
 use super::problem::{Code, Outcome};
 use super::publishing::Progress;
 use super::route::{Call, Nothing, Page, Paging};
-use super::session::{OneTime, redeem};
+use super::session::{OneTime, holder, redeem};
+use crate::access::Pass;
 use crate::error::{Error, Fault};
 use crate::publish::{self, approval};
 
@@ -117,11 +117,11 @@ pub(super) fn approvers(call: &Call, paging: Paging) -> Outcome<Page<Approver>> 
 }
 
 /// The name that a code enrols.
-fn enrollee(call: &Call, code: &str, spend: bool) -> Outcome<String> {
+fn enrollee(call: &Call, code: &str) -> Outcome<String> {
     if matches!(call.credential, Credential::Bearer(_)) {
         return Err(Code::Forbidden.because("no token enrols a passkey; open the link from `skep approver add`"));
     }
-    let name = redeem(call, Pass::Enrolment, code, spend)?;
+    let name = holder(call, Pass::Enrolment, code)?;
     if !call.origin.starts_with("https:") && call.origin.split(':').nth(1) != Some("//localhost") {
         return Err(Code::BadRequest.because("a passkey needs localhost, or an HTTPS name from `serve.hosts`"));
     }
@@ -138,7 +138,7 @@ pub(super) struct Enrolling {
 }
 
 pub(super) fn enrolment(call: &Call, OneTime { code }: OneTime) -> Outcome<Enrolling> {
-    let name = enrollee(call, &code, false)?;
+    let name = enrollee(call, &code)?;
     let exclude =
         passkeys_here(call)?.into_iter().filter(|passkey| passkey.name == name).map(|passkey| passkey.credential);
     Ok(Enrolling {
@@ -161,7 +161,7 @@ pub(super) struct Created {
 }
 
 pub(super) fn enrol(call: &Call, Created { code, credential, public_key, client_data }: Created) -> Outcome<Approver> {
-    let (name, origin) = (enrollee(call, &code, false)?, call.origin.clone());
+    let (name, origin) = (enrollee(call, &code)?, call.origin.clone());
     let decode = |part: &str| URL_SAFE_NO_PAD.decode(part).ok().filter(|bytes| (1..=MAX_PART).contains(&bytes.len()));
     let said: Value = serde_json::from_slice(&decode(&client_data).unwrap_or_default()).unwrap_or_default();
     let is_ours =
@@ -174,7 +174,7 @@ pub(super) fn enrol(call: &Call, Created { code, credential, public_key, client_
     if approvers.passkeys().map_err(Error::failed)?.iter().any(|other| other.credential == credential) {
         return Err(Code::Conflict.because("that passkey is enrolled already"));
     }
-    enrollee(call, &code, true)?;
+    redeem(call, Pass::Enrolment, &code)?;
     approvers
         .add_passkey(Passkey { name: name.clone(), credential, public_key, origin: origin.clone() })
         .map_err(Error::usage)?;

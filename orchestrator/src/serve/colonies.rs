@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::job;
 use super::problem::{Code, Outcome};
 use super::route::{Call, Nothing, Page, Paging};
 use crate::agent::Question;
@@ -99,7 +100,10 @@ pub(super) struct Words {
 }
 
 pub(super) fn answer(call: &Call, Words { text }: Words) -> Outcome<Summary> {
-    if call.record()?.status != Status::Waiting || reach(call, &call::Call::Answer(text))?.is_none() {
+    let record = call.record()?;
+    // An answer in words can be any task.
+    call.caller.check_may_set_to_work(&record)?;
+    if record.status != Status::Waiting || reach(call, &call::Call::Answer(text))?.is_none() {
         return Err(Code::Conflict.because("this colony waits for no answer; a follow-up goes to `ask`"));
     }
     summary(call, call.record()?)
@@ -128,8 +132,7 @@ pub(super) struct Removal {
 }
 
 pub(super) fn remove(call: &Call, Removal { force }: Removal) -> Outcome<Nothing> {
-    let mut command = crate::link::this_program("rm");
-    command.arg(&call.parameter).args(force.then_some("--force")).stdin(std::process::Stdio::null());
-    let said = super::job::attend(call, command, std::time::Duration::MAX)?;
-    said.unless_failed().map(|_| Nothing {})
+    let command = job::command(call, "rm", force.then_some("--force"));
+    job::attend(call, command, job::TO_THE_END, None)?.unless_failed()?;
+    Ok(Nothing {})
 }

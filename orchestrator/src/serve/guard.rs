@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use hyper::header::{AUTHORIZATION, COOKIE, HeaderMap, ORIGIN};
 
-use super::access::{Access, Pass, Scope, Token};
 use super::problem::{Code, Outcome, Problem};
-use super::{Places, Server, lock};
+use super::{Server, lock};
+use crate::access::{Access, Pass, Places, Scope, Token};
 use crate::colony::Record;
 
-/// How many wrong secrets of one kind an address may try in that time.
-const MAX_FAILURES: (u32, Duration) = (20, Duration::from_secs(60));
+/// How many wrong secrets of one kind an address may try in a [`PERIOD`].
+const MAX_FAILURES: u32 = 20;
+const PERIOD: Duration = Duration::from_secs(60);
 /// Past this many addresses, a new one counts as having had its tries.
 const MAX_ADDRESSES: usize = 4096;
 
@@ -133,8 +134,8 @@ pub(super) struct Failures(Mutex<HashMap<(IpAddr, Tried), (u32, Instant)>>);
 impl Failures {
     pub(super) fn check(&self, peer: IpAddr, tried: Tried) -> Outcome<()> {
         let mut all = lock(&self.0);
-        all.retain(|_, (_, since)| since.elapsed() < MAX_FAILURES.1);
-        match all.get(&(peer, tried)).map_or(all.len() >= MAX_ADDRESSES, |(count, _)| *count >= MAX_FAILURES.0) {
+        all.retain(|_, (_, since)| since.elapsed() < PERIOD);
+        match all.get(&(peer, tried)).map_or(all.len() >= MAX_ADDRESSES, |(count, _)| *count >= MAX_FAILURES) {
             true => Err(Code::TooMany.because("too many sign-ins have failed; wait a minute")),
             false => Ok(()),
         }

@@ -56,7 +56,7 @@ pub(super) fn status(call: &Call, _: Nothing) -> Outcome<Health> {
     let Census { statuses, needs_person } = census.map_err(|_| Code::Failed.because("cannot read the store"))?;
     let count = |status: colony::Status| statuses.get(&status.to_string()).copied().unwrap_or(0);
     let (queued, running, waiting) = (count(Queued), count(Starting) + count(Running), count(Waiting));
-    let config = Config::load(call.folders(), Vec::new()).and_then(|all| all.for_subject(&Default::default()));
+    let config = Config::general(call.folders());
     let colonies: u64 = config.and_then(|config| config.one("queue.colonies")).unwrap_or(0);
     Ok(Health {
         version: env!("CARGO_PKG_VERSION"),

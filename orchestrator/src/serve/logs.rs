@@ -10,13 +10,12 @@ use skep_gateway::{Amount, Budget};
 
 use super::lock;
 use super::problem::{Code, Outcome};
-use super::route::{self, Call, Nothing};
+use super::route::{Call, Nothing, PageSize};
 use crate::colony::{Colony, Cursor, Entry, Line, Window};
 use crate::error::Result;
 use crate::gateway;
 
-/// The usual and the largest number of events on a page.
-pub(super) const EVENTS: (u32, u32) = (200, 1000);
+pub(super) const EVENTS: PageSize = PageSize { usual: 200, most: 1000 };
 const OUTPUT_BYTES: u64 = 64 << 10;
 /// More than a chart has pixels for.
 const MAX_POINTS: usize = 500;
@@ -86,7 +85,7 @@ fn cursor(after: Option<u64>, before: Option<u64>) -> Outcome<Cursor> {
 }
 
 pub(super) fn events(call: &Call, range: EventRange) -> Outcome<Events> {
-    let limit = route::limit(range.limit, EVENTS)?;
+    let limit = EVENTS.limit(range.limit)?;
     Ok(read_events(&call.colony(), cursor(range.after, range.before)?, range.only, limit)?)
 }
 

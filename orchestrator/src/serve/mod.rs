@@ -1,6 +1,5 @@
 //! `skep serve`: the HTTP API and the cockpit's files. It holds no state that a colony needs, so it can end at any time.
 
-pub(crate) mod access;
 mod approvals;
 mod colonies;
 mod files;
@@ -12,14 +11,12 @@ mod launch;
 mod ledger;
 mod logs;
 mod openapi;
-mod places;
 mod problem;
 mod publishing;
 mod route;
 mod routes;
 mod screen;
 mod session;
-pub(crate) mod site;
 mod stream;
 mod terminal;
 
@@ -33,19 +30,17 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use self::access::{Access, Pass};
-pub(crate) use self::places::Places;
-use self::site::Site;
-use crate::colony::Spec;
+use crate::access::Access;
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
+use crate::site::{self, Site};
 use crate::{link, text};
 
-/// Each event stream and terminal has a thread.
+/// Each event stream, terminal and download has a thread.
 const MAX_STREAMS: usize = 64;
 /// Launches and publications under way, each a process.
 const MAX_JOBS: usize = 32;
-const TICK: Duration = Duration::from_secs(60);
+const TRAIN_PAUSE: Duration = Duration::from_secs(60);
 
 struct Server {
     folders: Folders,
@@ -55,7 +50,9 @@ struct Server {
     streams: Arc<Semaphore>,
     jobs: Arc<Semaphore>,
     /// A token with a cap starts one colony at a time, so that its count is true.
-    turns: Mutex<BTreeMap<String, Arc<Mutex<()>>>>,
+    turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    /// An export is redacted in memory, so one is made at a time.
+    exporting: Mutex<()>,
     networks: logs::Networks,
     /// How many replies had each status.
     replies: Mutex<BTreeMap<u16, u64>>,
@@ -87,6 +84,7 @@ pub(crate) fn run(folders: Folders, listen: Option<SocketAddr>) -> Result<u8> {
         streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         jobs: Arc::new(Semaphore::new(MAX_JOBS)),
         turns: Default::default(),
+        exporting: Default::default(),
         networks: Default::default(),
         replies: Default::default(),
     };
@@ -96,31 +94,10 @@ pub(crate) fn run(folders: Folders, listen: Option<SocketAddr>) -> Result<u8> {
 /// A tick that is under way when the server ends goes on to its own end.
 fn run_train() {
     loop {
-        thread::sleep(TICK);
+        thread::sleep(TRAIN_PAUSE);
         let tick = link::this_program("train").stdin(Stdio::null()).stdout(Stdio::null()).process_group(0).status();
         tick.cannot("run the merge train").err().into_iter().for_each(text::say);
     }
-}
-
-/// What the API means for any colony as it starts: it cannot reach the server, and its launcher's budget binds it.
-pub(crate) fn confine(mut spec: Spec) -> Result<Spec> {
-    spec.settings.egress.reserved_ports.extend(Site::last(&spec.folders).map(|site| site.address.port()));
-    if let Some(launcher) = &spec.launcher {
-        spec.settings.gateway.launcher_budget = Access::open(&spec.folders)?.budget_of(launcher)?;
-    }
-    Ok(spec)
-}
-
-/// A link with which `name` enrols a passkey, once.
-pub(crate) fn enrolment_link(folders: &Folders, name: &str) -> Result<String> {
-    skep_ledger::Approvers::check_name(name).map_err(Error::usage)?;
-    let origin = Site::running(folders)?.public_origin();
-    Ok(format!("{origin}/#/enrol/{}", Access::open(folders)?.issue(Pass::Enrolment, name)?))
-}
-
-/// The page on which a person approves, if a server runs.
-pub(crate) fn approval_link(folders: &Folders, nonce: &str) -> Option<String> {
-    Some(format!("{}/#/approve/{nonce}", Site::running(folders).ok()?.public_origin()))
 }
 
 /// No thread leaves half a change behind, so one that panicked does not stop the others.

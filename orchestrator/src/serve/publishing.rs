@@ -1,26 +1,28 @@
 //! The routes that take a colony's work somewhere.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::process::Command;
-use std::time::Duration;
+use std::thread;
 
+use bytes::Bytes;
 use hyper::Response;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
 use super::colonies::{Summary, summary};
 use super::http::Body;
-use super::job::{self, Said};
-use super::launch;
+use super::job::{self, PATIENCE, Said, command};
 use super::problem::Outcome;
 use super::route::{Call, Nothing, Reply, described, response};
-use crate::{export, link, publish};
+use super::{launch, lock};
+use crate::error::{Context, Error};
+use crate::{export, publish};
 
 /// Nobody reads more in a page; `export` has all of it.
 const MAX_PATCH: usize = 4 << 20;
-/// Checks may take hours, and proxies give up on a request after a minute.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CHUNK: usize = 256 << 10;
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Diff {
@@ -47,7 +49,7 @@ impl Write for Start {
 
 pub(super) fn diff(call: &Call, _: Nothing) -> Outcome<Diff> {
     let (candidate, mut patch) = (publish::candidate(&call.spec()?, &mut drop)?, Start(Vec::new()));
-    candidate.write_patch(&mut patch).map_err(crate::error::Error::from)?;
+    candidate.write_patch(&mut patch).map_err(Error::from)?;
     Ok(Diff {
         changes: candidate.changes().iter().map(ToString::to_string).collect(),
         dropped: candidate.dropped().iter().map(ToString::to_string).collect(),
@@ -56,7 +58,7 @@ pub(super) fn diff(call: &Call, _: Nothing) -> Outcome<Diff> {
     })
 }
 
-pub(super) struct Archive(Vec<u8>);
+pub(super) struct Archive(mpsc::Receiver<Bytes>);
 
 impl Reply for Archive {
     fn describe(_: &mut SchemaGenerator) -> Value {
@@ -64,14 +66,26 @@ impl Reply for Archive {
     }
 
     fn into_response(self) -> Response<Body> {
-        response("application/x-tar", self.0.into())
+        response("application/x-tar", Body::Stream(self.0))
     }
 }
 
+/// It waits in a file, so that slow clients do not each keep one in memory.
 pub(super) fn export(call: &Call, _: Nothing) -> Outcome<Archive> {
-    let mut archive = Vec::new();
-    export::write(&call.spec()?, &call.record()?, &mut archive)?;
-    Ok(Archive(archive))
+    let room = call.room_for_stream()?;
+    let mut file = tempfile::tempfile_in(&call.folders().state).cannot("make a file for the archive")?;
+    let turn = lock(&call.server.exporting);
+    export::write(&call.spec()?, &call.record()?, &file)?;
+    drop(turn);
+    file.rewind().cannot("read the archive")?;
+    let (sender, receiver) = mpsc::channel(1);
+    thread::spawn(move || {
+        let (_room, mut chunk) = (room, vec![0; CHUNK]);
+        while let Ok(length @ 1..) = file.read(&mut chunk)
+            && sender.blocking_send(Bytes::copy_from_slice(&chunk[..length])).is_ok()
+        {}
+    });
+    Ok(Archive(receiver))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,7 +98,7 @@ pub(super) struct Taking {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Progress {
-    /// If not, it goes on, and the colony's `stage` will say how it went.
+    /// If not, it goes on. The colony's `stage` will say how far it came, and the server's log why it failed.
     finished: bool,
     messages: Vec<String>,
     colony: Summary,
@@ -99,25 +113,18 @@ impl Progress {
     /// Runs a job that writes to a remote.
     pub(super) fn writing(call: &Call, command: Command) -> Outcome<Self> {
         publish::check_write_switch(call.folders())?;
-        Self::of(call, job::attend(call, command, PATIENCE)?)
+        Self::of(call, job::attend(call, command, PATIENCE, None)?)
     }
 
     /// Runs a job that puts the colony to work again, and publishes after it.
     fn starting(call: &Call, command: Command) -> Outcome<Self> {
         publish::check_write_switch(call.folders())?;
-        Self::of(call, launch::start_again(call, command)?)
+        Self::of(call, launch::start_again(call, command, PATIENCE)?)
     }
 }
 
-/// `skep NAME ID FLAGS`.
-fn command(call: &Call, name: &str, flags: impl IntoIterator<Item = &'static str>) -> Command {
-    let mut command = link::this_program(name);
-    command.arg(&call.parameter).args(flags).stdin(std::process::Stdio::null());
-    command
-}
-
 pub(super) fn apply(call: &Call, Taking { unclean }: Taking) -> Outcome<Progress> {
-    Progress::of(call, job::attend(call, command(call, "apply", unclean.then_some("--unclean")), PATIENCE)?)
+    Progress::of(call, job::attend(call, command(call, "apply", unclean.then_some("--unclean")), PATIENCE, None)?)
 }
 
 pub(super) fn publish(call: &Call, Taking { unclean }: Taking) -> Outcome<Progress> {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::upgrade::OnUpgrade;
@@ -13,16 +14,17 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Server;
-use super::access::{Access, Scope};
 use super::guard::{Caller, Credential};
 use super::http::Body;
 use super::problem::{Code, Outcome};
+use crate::access::{Access, Scope};
 use crate::colony::{Colony, Record, Spec, Store};
 use crate::error::Result;
 use crate::folders::Folders;
 
-/// The usual and the largest number of items on a page.
-const PAGE: (u32, u32) = (50, 200);
+const PAGE: PageSize = PageSize { usual: 50, most: 200 };
+/// How often an open stream or terminal asks [`Call::is_still_allowed`], even while nothing happens.
+pub(super) const RECHECK: Duration = Duration::from_secs(2);
 
 type Handler = dyn Fn(&Call, &[u8]) -> Outcome<Response<Body>> + Send + Sync;
 
@@ -177,7 +179,7 @@ pub(super) struct Paging {
 
 impl Paging {
     pub(super) fn limit(&self) -> Outcome<usize> {
-        limit(self.limit, PAGE)
+        PAGE.limit(self.limit)
     }
 
     /// A page of `items`, whose numbers rise.
@@ -187,11 +189,19 @@ impl Paging {
     }
 }
 
-pub(super) fn limit(asked: Option<u32>, (usual, most): (u32, u32)) -> Outcome<usize> {
-    let limit = Some(asked.unwrap_or(usual)).filter(|limit| (1..=most).contains(limit));
-    limit
-        .map(|limit| limit as usize)
-        .ok_or_else(|| Code::BadRequest.because(format_args!("`limit` is from 1 to {most}")))
+/// How many items a page has.
+pub(super) struct PageSize {
+    pub(super) usual: u32,
+    pub(super) most: u32,
+}
+
+impl PageSize {
+    pub(super) fn limit(&self, asked: Option<u32>) -> Outcome<usize> {
+        match asked.unwrap_or(self.usual) {
+            limit if (1..=self.most).contains(&limit) => Ok(limit as usize),
+            _ => Err(Code::BadRequest.because(format_args!("`limit` is from 1 to {}", self.most))),
+        }
+    }
 }
 
 #[derive(Serialize, JsonSchema)]

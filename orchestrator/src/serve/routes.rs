@@ -1,8 +1,8 @@
 //! Every route, with the scope that it needs.
 
-use super::access::Scope::{Launch, Operate, Operator, Read};
 use super::route::Route;
 use super::{approvals, colonies, host, launch, ledger, logs, openapi, publishing, session, stream, terminal};
+use crate::access::Scope::{Launch, Operate, Operator, Read};
 
 #[rustfmt::skip]
 pub(super) fn all() -> Vec<Route> {

@@ -6,11 +6,11 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::access::{Minted, NewToken, Pass, Scope, Token};
 use super::guard::{Caller, Credential, Tried};
 use super::http::Body;
-use super::problem::{Code, Outcome};
+use super::problem::{Code, Outcome, Problem};
 use super::route::{Call, Nothing, Page, Paging, Reply};
+use crate::access::{Minted, NewToken, Pass, Scope, Token};
 use crate::colony::now;
 
 #[derive(Deserialize, JsonSchema)]
@@ -55,22 +55,26 @@ impl<T: Reply> Reply for WithCookie<T> {
     }
 }
 
-/// The name that a one-time code was issued for. With `spend`, the code works no more.
-pub(super) fn redeem(call: &Call, pass: Pass, code: &str, spend: bool) -> Outcome<String> {
-    let (failures, access) = (&call.server.failures, call.access()?);
-    failures.check(call.peer, Tried::Code)?;
-    match access.look_up(pass, code)? {
-        Some((name, _)) if !spend || access.spend(pass, code)? => Ok(name),
-        _ => {
-            let command = if matches!(pass, Pass::Enrolment) { "skep approver add" } else { "skep open" };
-            let message = format_args!("this link has been used, or has expired; `{command}` makes a new one");
-            Err(failures.count(call.peer, Tried::Code, Code::Unauthorized.because(message)))
-        }
-    }
+/// The name that a one-time code was issued for.
+pub(super) fn holder(call: &Call, pass: Pass, code: &str) -> Outcome<String> {
+    call.server.failures.check(call.peer, Tried::Code)?;
+    call.access()?.look_up(pass, code)?.map(|(name, _)| name).ok_or_else(|| void(call, pass))
+}
+
+/// The same, after which the code works no more.
+pub(super) fn redeem(call: &Call, pass: Pass, code: &str) -> Outcome<String> {
+    let name = holder(call, pass, code)?;
+    if call.access()?.spend(pass, code)? { Ok(name) } else { Err(void(call, pass)) }
+}
+
+fn void(call: &Call, pass: Pass) -> Problem {
+    let command = if matches!(pass, Pass::Enrolment) { "skep approver add" } else { "skep open" };
+    let message = format_args!("this link has been used, or has expired; `{command}` makes a new one");
+    call.server.failures.count(call.peer, Tried::Code, Code::Unauthorized.because(message))
 }
 
 pub(super) fn sign_in(call: &Call, OneTime { code }: OneTime) -> Outcome<WithCookie<Who>> {
-    let (name, seconds) = (redeem(call, Pass::SignIn, &code, true)?, Pass::Session.seconds());
+    let (name, seconds) = (redeem(call, Pass::SignIn, &code)?, Pass::Session.seconds());
     let secret = call.access()?.issue(Pass::Session, &name)?;
     Ok(WithCookie::new(Who::operator(Some(now() + seconds)), call, &secret, seconds))
 }

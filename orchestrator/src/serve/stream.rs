@@ -15,7 +15,7 @@ use super::colonies::{summaries, summary};
 use super::http::Body;
 use super::logs::{EVENTS, Only, read_events};
 use super::problem::{Code, Outcome};
-use super::route::{Call, Nothing, Reply, described, response};
+use super::route::{Call, Nothing, RECHECK, Reply, described, response};
 use crate::colony::Cursor;
 use crate::text;
 
@@ -53,13 +53,20 @@ fn open(
 ) -> Outcome<EventStream> {
     let (room, call, (sender, receiver)) = (call.room_for_stream()?, call.clone(), mpsc::channel(1));
     thread::spawn(move || {
-        let (_room, mut written, mut sent) = (room, "retry: 1000\n\n".to_owned(), Instant::now());
+        let (_room, mut written) = (room, "retry: 1000\n\n".to_owned());
+        let (mut sent, mut checked) = (Instant::now(), Instant::now());
         while let Ok(next) = step(&call, &mut written) {
             if written.is_empty() && sent.elapsed() > HEARTBEAT {
                 written += ":\n\n";
             }
+            if !written.is_empty() || checked.elapsed() > RECHECK {
+                if !call.is_still_allowed() {
+                    return;
+                }
+                checked = Instant::now();
+            }
             if !written.is_empty() {
-                if !call.is_still_allowed() || sender.blocking_send(std::mem::take(&mut written).into()).is_err() {
+                if sender.blocking_send(std::mem::take(&mut written).into()).is_err() {
                     return;
                 }
                 sent = Instant::now();
@@ -98,7 +105,7 @@ pub(super) fn one(call: &Call, Following { after, only, until }: Following) -> O
         // The record is read first, so that a colony that it shows as over has no event left to write.
         let record = store.find(&call.parameter)?;
         let is_over = until.is_some() && !record.is_at_work();
-        let events = read_events(&call.colony(), Cursor::After(offset), only, EVENTS.1 as usize)?;
+        let events = read_events(&call.colony(), Cursor::After(offset), only, EVENTS.most as usize)?;
         out.extend(events.items.iter().map(|event| format!("id: {}\ndata: {}\n\n", event.cursor, text::json(event))));
         offset = events.end;
         let now = text::json(&summary(call, record)?);

@@ -21,13 +21,12 @@ use tungstenite::{Message, WebSocket};
 use super::colonies::reach;
 use super::http::Body;
 use super::problem::{Code, Outcome};
-use super::route::{Call, Reply};
+use super::route::{Call, RECHECK, Reply};
 use super::screen::Screen;
 use crate::call;
-use crate::colony::Terminal;
+use crate::colony::{Ending, Terminal};
 use crate::config::Config;
 use crate::link::{self, Request};
-use crate::proxy::Ending;
 
 /// A long paste.
 const MAX_MESSAGE: usize = 256 << 10;
@@ -35,8 +34,6 @@ const MAX_MESSAGE: usize = 256 << 10;
 const MAX_SIZE: Terminal = Terminal { rows: 200, columns: 500 };
 /// A screen is sent at most this often.
 const FRAME: Duration = Duration::from_millis(30);
-/// How often the caller's right is checked again, and a ping keeps proxies from closing the connection.
-const RECHECK: Duration = Duration::from_secs(2);
 /// A client that takes nothing for this long is dropped, as it would hold up the command that it is attached to.
 const STALL: Duration = Duration::from_secs(30);
 
@@ -165,7 +162,7 @@ fn join(call: &Call, opening: &Opening) -> Outcome<(UnixStream, Terminal)> {
     Ok((colony, size))
 }
 
-/// Returns how the command ended, or `None` if either side went away first.
+/// Returns how the command ended, or `None` if either side went away first, or the caller lost their right.
 fn relay(call: &Call, socket: &mut WebSocket<Wire>, colony: &UnixStream, mut screen: Option<Screen>) -> Option<Ending> {
     let (mut bytes, mut drawn, mut checked) = (Vec::new(), Instant::now(), Instant::now());
     let draw = |screen: &mut Option<Screen>, socket: &mut WebSocket<Wire>| {
@@ -173,7 +170,9 @@ fn relay(call: &Call, socket: &mut WebSocket<Wire>, colony: &UnixStream, mut scr
     };
     loop {
         if checked.elapsed() >= RECHECK {
-            socket.send(Message::Ping(Default::default())).ok().filter(|()| call.is_still_allowed())?;
+            call.is_still_allowed().then_some(())?;
+            // It keeps proxies from closing the connection.
+            socket.send(Message::Ping(Default::default())).ok()?;
             checked = Instant::now();
         }
         let typed = match socket.read() {

@@ -40,7 +40,9 @@ fn a_link_signs_in_once_and_a_session_ends_with_its_time_its_owner_or_the_instal
     server.operator.post("/api/tokens", json!({ "name": "all", "scope": "operator" })).is(400, "read, operate or");
 
     let remote = remote.with("Cookie", &format!("other=1; {pair}"));
+    let mut silent = remote.get("/api/stream").is(200, "");
     remote.send("DELETE", "/api/session", "").is(200, "");
+    assert_eq!(silent.event(), None);
     remote.get("/api/session").is(401, "skep open");
     let aging = server.session(&user);
     aging.get("/api/session").is(200, "operator");

@@ -4,11 +4,14 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::user::User;
+
+/// Only a hang takes this long, on however slow a machine.
+const PATIENCE: Duration = Duration::from_secs(900);
 
 pub struct Server {
     pub process: Child,
@@ -86,7 +89,7 @@ impl Client {
 
     pub fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(900))).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream
     }
 
@@ -146,7 +149,9 @@ impl Reply {
     /// The next server-sent event: its name, its id and its data. `None` once the stream has closed.
     pub fn event(&mut self) -> Option<(String, String, Value)> {
         let (mut name, mut id) = ("message".to_owned(), String::new());
+        let deadline = Instant::now() + PATIENCE;
         for line in (&mut self.rest).lines().map(Result::unwrap) {
+            assert!(Instant::now() < deadline, "the stream sends only heartbeats, and does not close");
             match line.split_once(": ") {
                 Some(("event", value)) => name = value.into(),
                 Some(("id", value)) => id = value.into(),

@@ -2,6 +2,9 @@
 
 mod access;
 mod client;
+#[path = "../forges/mod.rs"]
+mod forges;
+mod merge;
 mod passkey;
 #[path = "../user/mod.rs"]
 mod user;
@@ -39,6 +42,8 @@ fn a_colony_that_has_ended_is_read_guarded_approved_and_fuzzed() {
     while !server.operator.get("/api/metrics").text.contains("\nskep_jobs 0\n") {
         std::thread::sleep(std::time::Duration::from_millis(100));
     }
+    drop(server);
+    let server = merge::opens_and_merges_a_pull_request(&user, &id);
     server.operator.send("DELETE", &format!("/api/colonies/{id}?force=true"), "").is(200, "");
     server.operator.get(&format!("/api/colonies/{id}")).is(404, "no such colony");
 }
@@ -121,7 +126,9 @@ fn limits_hide_it_everywhere(user: &User, server: &Server, id: &str) {
         launch(&acme, json!({ "repository": url, wider: "x" })).is(400, "unknown field");
     }
     let rationed = server.token(user, &["rationed", "--scope", "launch", "--daily-budget", "$1"]);
-    rationed.post(&format!("/api/colonies/{id}/resume"), json!({})).is(403, "only to its own colonies");
+    for (route, body) in [("resume", json!({})), ("ask", json!({ "text": "a" })), ("answer", json!({ "text": "a" }))] {
+        rationed.post(&format!("/api/colonies/{id}/{route}"), body).is(403, "only to its own colonies");
+    }
 
     user.skep(&["token", "revoke", "acme"]).ok();
     add_row(user, "b3", "forge.test/acme/two");

@@ -1,13 +1,14 @@
 //! A live colony through the API. `tests/api` has all that needs none.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::thread;
 
 use serde_json::{Value, json};
-use tungstenite::Message;
 use tungstenite::client::IntoClientRequest;
+use tungstenite::http::HeaderName;
+use tungstenite::{Message, WebSocket};
 
 use self::client::{Client, Reply, Server};
 use crate::user::User;
@@ -45,16 +46,47 @@ fn follow(stream: &mut Reply, seen: &mut Vec<Value>, last: impl Fn(&str, &Value)
     }
 }
 
-/// All that a shell sends while it runs `script`, to its end.
-fn terminal(client: &Client, id: &str, mode: &str, script: &str) -> String {
+fn open_terminal(client: &Client, id: &str, mode: &str) -> WebSocket<TcpStream> {
     let url = format!("ws://localhost:{}/api/colonies/{id}/terminal?mode={mode}", client.port);
     let mut request = url.into_client_request().unwrap();
-    request.headers_mut().insert("authorization", client.headers[1].1.parse().unwrap());
-    let (mut socket, _) = tungstenite::client(request, client.connect()).unwrap();
+    for (name, value) in &client.headers {
+        request.headers_mut().insert(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
+    }
+    tungstenite::client(request, client.connect()).unwrap().0
+}
+
+/// All that a shell sends while it runs `script`, to its end.
+fn terminal(client: &Client, id: &str, mode: &str, script: &str) -> String {
+    let mut socket = open_terminal(client, id, mode);
     socket.send(Message::text(json!({ "type": "resize", "rows": 30, "columns": 99 }).to_string())).unwrap();
     socket.send(Message::binary(format!("{script}\r"))).unwrap();
     let messages = std::iter::from_fn(|| socket.read().ok());
     messages.map(|message| String::from_utf8_lossy(&message.into_data()).into_owned()).collect()
+}
+
+fn a_terminal_ends_with_its_session(session: &Client, id: &str) {
+    let mut socket = open_terminal(session, id, "raw");
+    while !socket.read().unwrap().is_binary() {}
+    session.send("DELETE", "/api/session", "").is(200, "");
+    // The server pings after each check that passes, so a terminal that stays open fails here and does not hang.
+    let last = std::iter::from_fn(|| socket.read().ok()).take(100).find(Message::is_text);
+    assert!(last.is_some_and(|last| last.to_string().contains(r#""code":null"#)));
+}
+
+/// The remote is no forge, and takes the push only once the test lets it.
+fn an_update_answers_while_it_still_publishes(user: &User, api: &Client, id: &str) {
+    let at = |rest: &str| format!("/api/colonies/{id}/{rest}");
+    for route in ["fix", "review"] {
+        let reply = api.post(&at(route), json!({}));
+        assert!(reply.text.contains("has no pull request") || reply.json()["finished"] == false, "{}", reply.text);
+    }
+    let hook = "#!/bin/sh\nuntil [ -e go ] || [ ! -e HEAD ]; do sleep 1; done\n";
+    user.write("hook", hook);
+    user.sh("install ../hook ../origin.git/hooks/pre-receive");
+    api.post(&at("update"), json!({})).is(200, r#""finished":false"#);
+    user.write("origin.git/go", "");
+    let mut changes = api.get(&at("stream"));
+    while changes.event().unwrap().2["stage"] != "pushed" {}
 }
 
 #[test]
@@ -74,7 +106,7 @@ fn a_tokens_colony_outlives_the_server_and_no_event_is_lost_or_doubled() {
     let api = server.token(&user, &["ci", "--scope", "launch", "--max-colonies", "1", "--daily-budget", "10 tokens"]);
     let key = format!("ghp_{}", "a1B2c3D4e".repeat(4));
     let task = format!(
-        r#": {key}; curl -so /dev/null http://api.test:{port}/api/status
+        r#": {key}; echo made > made.txt; curl -so /dev/null http://api.test:{port}/api/status
            curl -so /dev/null --cacert "$NODE_EXTRA_CA_CERTS" "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $SKEP_GATEWAY_TOKEN" \
                -d '{{"model": "m", "max_tokens": 100}}' -w '%{{http_code}}\n'
            ask; for n in $(seq 30); do say "line $n"; done; ask #"#
@@ -114,6 +146,7 @@ fn a_tokens_colony_outlives_the_server_and_no_event_is_lost_or_doubled() {
     assert!(raw.contains("30 99\r\n") && raw.contains(r#""code":7"#), "{raw}");
     let screen = terminal(&server.operator, &id, "screen", r"printf '\033[31m%s\033[0m\n' red; exit");
     assert!(screen.contains(r#"{"fg":1,"text":"red"}"#) && !screen.contains(r"\u001b"), "{screen}");
+    a_terminal_ends_with_its_session(&server.session(&user), &id);
     api.post(&at("/answer"), json!({ "text": "3" })).is(400, "from 1 to 2");
     api.post(&at("/answer"), json!({ "text": "2" })).is(200, "");
     follow(&mut stream, &mut seen, |name, _| name == "end");
@@ -125,6 +158,7 @@ fn a_tokens_colony_outlives_the_server_and_no_event_is_lost_or_doubled() {
 
     api.post(&at("/ask"), json!({ "text": "sleep 9999" })).is(200, r#""live":true"#);
     api.post(&at("/stop"), json!({})).is(200, r#""status":"stopped""#);
+    an_update_answers_while_it_still_publishes(&user, &api, &id);
     let tasks = std::fs::read_dir(format!("/proc/{}/task", server.process.id())).unwrap().flatten();
     let children = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok());
     assert!(

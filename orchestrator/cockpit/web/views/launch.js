@@ -47,7 +47,7 @@ export async function launch(signal) {
       field(
         "Repository",
         input("repository", { list: recent.id, value: repositories[0] }),
-        "An absolute path or a URL. With none, the workspace is empty.",
+        "An absolute path or a URL. With none: the issue's, or an empty workspace.",
       ),
       field("Agent", agent),
     ),
@@ -61,7 +61,7 @@ export async function launch(signal) {
     /** @type {Colony & { messages: string[] }} */
     const { id, messages } = await send("POST", "/colonies", {
       ...values,
-      publish: publish.checked && !!values.repository,
+      publish: publish.checked && !!(values.repository ?? values.issue),
     });
     localStorage.setItem("agent", agent.value);
     localStorage.setItem("publish", String(publish.checked));

@@ -7,10 +7,13 @@ import { diff } from "../../parts/diff.js";
 import { empty, later, notice, prose } from "../../parts/layout.js";
 
 /** @param {Watched} watched */
-export function changes({ path, bind, colony }) {
+export function changes(watched) {
+  const { path, bind, colony } = watched;
   const apply = async () => {
-    const detail = `This changes the files in ${colony.repository}.`;
-    if (await confirmed("Apply to your checkout?", detail, "Apply")) report(await send("POST", `${path}/apply`));
+    const unclean = !watched.colony.synced;
+    const risk = unclean && " The colony did not stop cleanly, so a file may be cut short.";
+    if (await confirmed("Apply to your checkout?", [`This changes the files in ${colony.repository}.`, risk], "Apply"))
+      report(await send("POST", `${path}/apply`, { unclean }));
   };
   /** @param {boolean} live */
   const draw = (live) =>

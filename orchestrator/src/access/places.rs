@@ -31,12 +31,12 @@ impl Places {
         })
     }
 
-    pub(super) fn is_unlimited(&self) -> bool {
+    pub(crate) fn is_unlimited(&self) -> bool {
         self.organisations.is_empty() && self.repositories.is_empty()
     }
 
     /// Whether any of a repository's `names` is inside the limits.
-    pub(super) fn cover<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> bool {
+    pub(crate) fn cover<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> bool {
         let covers = |name: &str| {
             // Forges ignore letter case; file systems do not.
             let name = if name.starts_with('/') { name.to_owned() } else { name.to_lowercase() };
@@ -47,7 +47,7 @@ impl Places {
 }
 
 /// The real path of a folder, or `host/path` of a URL so plain that git, ssh and a server all read it alike.
-pub(super) fn name_of(place: &str) -> Option<String> {
+pub(crate) fn name_of(place: &str) -> Option<String> {
     if place.starts_with('/') {
         return Path::new(place).canonicalize().ok()?.into_os_string().into_string().ok();
     }

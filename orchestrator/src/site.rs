@@ -1,7 +1,7 @@
-//! Where the server is: its address, the names that it answers to, and how other commands find it.
+//! Where `skep serve` is: its address, the names that it answers to, and how other commands find it.
 
 use std::fs::{self, File};
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Site {
     version: u32,
-    pub(super) address: SocketAddr,
+    pub(crate) address: SocketAddr,
     hosts: Vec<Listed>,
 }
 
@@ -48,8 +48,8 @@ impl Listed {
 }
 
 impl Site {
-    pub(super) fn configured(folders: &Folders) -> Result<Self> {
-        let config = Config::load(folders, Vec::new())?.for_subject(&Default::default())?;
+    pub(crate) fn configured(folders: &Folders) -> Result<Self> {
+        let config = Config::general(folders)?;
         Ok(Self { version: VERSION, address: config.one("serve.listen")?, hosts: config.list("serve.hosts")? })
     }
 
@@ -65,7 +65,7 @@ impl Site {
     }
 
     /// Puts the port out of the reach of later colonies, and fails if an earlier one that still runs may reach it.
-    pub(super) fn announce(&self, folders: &Folders) -> Result<()> {
+    pub(crate) fn announce(&self, folders: &Folders) -> Result<()> {
         let (draft, port) = (folders.state.join("serve.draft"), self.address.port());
         fs::write(&draft, crate::text::json(self))
             .and_then(|()| fs::rename(&draft, folders.state.join("serve.json")))
@@ -97,7 +97,8 @@ impl Site {
 
     /// WebAuthn takes `localhost`, but no address.
     pub(crate) fn local_origin(&self) -> String {
-        match self.address.ip().is_loopback() || self.address.ip().is_unspecified() {
+        let ip = self.address.ip();
+        match ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST || ip.is_unspecified() {
             true => format!("http://localhost:{}", self.address.port()),
             false => format!("http://{}", self.address),
         }
@@ -114,8 +115,13 @@ pub(crate) fn ports(folders: &Folders, configured: SocketAddr) -> Vec<u16> {
     [configured].into_iter().chain(Site::last(folders).map(|site| site.address)).map(|at| at.port()).collect()
 }
 
+/// The page on which a person approves, if a server runs.
+pub(crate) fn approval_link(folders: &Folders, nonce: &str) -> Option<String> {
+    Some(format!("{}/#/approve/{nonce}", Site::running(folders).ok()?.public_origin()))
+}
+
 /// Held for as long as the server runs.
-pub(super) fn lock(folders: &Folders) -> Result<File> {
+pub(crate) fn lock(folders: &Folders) -> Result<File> {
     create_private(&folders.state)?;
     let file = File::create(folders.state.join("serve.lock")).cannot("create the server's lock")?;
     file.try_lock().map(|()| file).map_err(|_| Error::usage("`skep serve` runs already; `skep open` leads to it"))
@@ -150,5 +156,13 @@ mod tests {
             assert_eq!(site.origin_of(host, local.parse().unwrap()).as_deref(), origin, "{host}");
         }
         assert!(["", "https://a.test", "a.test/x", "*.test", "a:b"].iter().all(|text| text.parse::<Listed>().is_err()));
+    }
+
+    #[test]
+    fn a_link_says_localhost_only_where_that_name_leads_to_the_server() {
+        let origin =
+            |at: &str| Site { version: VERSION, address: at.parse().unwrap(), hosts: Vec::new() }.local_origin();
+        assert_eq!(["127.0.0.1:1", "[::1]:1", "0.0.0.0:1"].map(origin), ["http://localhost:1"; 3]);
+        assert_eq!(origin("127.0.0.2:1"), "http://127.0.0.2:1");
     }
 }

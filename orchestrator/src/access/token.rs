@@ -1,0 +1,100 @@
+//! What a named token is, and what it may do.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use skep_gateway::Budget;
+
+use super::Places;
+use crate::colony::now;
+use crate::error::{Error, Result};
+use crate::units::Span;
+
+/// A name stands in tables, and in the record of each colony that the token launches.
+const MAX_NAME: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Scope {
+    /// Look at colonies, memory and the ledger
+    Read,
+    /// Also answer, stop and publish them, and open their terminals
+    Operate,
+    /// Also start and resume them
+    Launch,
+    /// Everything. Only the install's token and its sessions have it
+    #[value(skip)]
+    Operator,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Token {
+    pub(crate) name: String,
+    pub(crate) scope: Scope,
+    #[serde(flatten)]
+    pub(crate) places: Places,
+    pub(crate) created: i64,
+    pub(crate) expires: Option<i64>,
+    pub(crate) max_colonies: Option<u32>,
+    pub(crate) daily_budget: Option<String>,
+}
+
+/// What a new token is to be. The command line and the API both take it.
+#[derive(Deserialize, JsonSchema, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewToken {
+    /// A name of letters, digits and ._-
+    name: String,
+    /// What it may do
+    #[arg(long)]
+    scope: Scope,
+    /// Limit it to the repositories under this host/owner or folder
+    #[arg(long = "org", value_name = "ORG")]
+    #[serde(default)]
+    organisations: Vec<String>,
+    /// Limit it to this host/owner/name or folder
+    #[arg(long = "repo", value_name = "REPO")]
+    #[serde(default)]
+    repositories: Vec<String>,
+    /// How long it works, such as 30d [default: until it is revoked]
+    #[arg(long, value_name = "TIME")]
+    expires_in: Option<String>,
+    /// How many of its colonies may be unfinished at once
+    #[arg(long, value_name = "N")]
+    max_colonies: Option<u32>,
+    /// What its colonies may spend on models in a day: dollars as '$5', or tokens as 2M
+    #[arg(long, value_name = "AMOUNT")]
+    daily_budget: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Minted {
+    #[serde(flatten)]
+    pub(crate) token: Token,
+    /// It cannot be shown again.
+    pub(crate) secret: String,
+}
+
+impl NewToken {
+    pub(super) fn checked(self) -> Result<Token> {
+        let NewToken { name, scope, organisations, repositories, expires_in, max_colonies, daily_budget } = self;
+        let name = name.to_ascii_lowercase();
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        if !plain || !name.starts_with(char::is_alphanumeric) || name.len() > MAX_NAME {
+            return Err(Error::usage(format_args!("a token's name has 1 to {MAX_NAME} letters, digits and ._-")));
+        }
+        if scope == Scope::Operator {
+            return Err(Error::usage("a named token's scope is read, operate or launch"));
+        }
+        let lasts = expires_in.map(|text| text.parse::<Span>()).transpose().map_err(Error::usage)?;
+        let budget = daily_budget.as_ref().map(|text| text.parse::<Budget>()).transpose().map_err(Error::usage)?;
+        Ok(Token {
+            name,
+            scope,
+            places: Places::new(&organisations, &repositories)?,
+            created: now(),
+            expires: lasts.map(|span| now() + span.0.as_secs() as i64),
+            max_colonies,
+            daily_budget: daily_budget.filter(|_| budget != Some(Budget::None)),
+        })
+    }
+}
