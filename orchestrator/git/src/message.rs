@@ -8,8 +8,8 @@ use crate::tree::LINK;
 
 /// GitHub's limit for a pull request's body is 65,536 characters.
 const MAX_BYTES: u64 = 64 << 10;
-/// Forges take no longer title.
-const MAX_TITLE_CHARS: usize = 255;
+/// Gitea cuts a title at 255 bytes, a draft's `WIP: ` included, and it would then not be the one that was granted.
+const MAX_TITLE_BYTES: usize = 240;
 
 /// A title and a body, as plain text with no control code but line feed and tab.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,10 +48,10 @@ impl Message {
         let first =
             first.trim_start_matches('#').strip_prefix([' ', '\t']).unwrap_or(first).trim_start().replace('\t', " ");
         let body = lines.collect::<Vec<_>>().join("\n").trim_matches('\n').to_owned();
-        if first.chars().count() <= MAX_TITLE_CHARS {
+        if first.len() <= MAX_TITLE_BYTES {
             return Some(Self { title: first, body });
         }
-        let title = first.chars().take(MAX_TITLE_CHARS - 1).chain(['…']).collect();
+        let title = format!("{}…", &first[..first.floor_char_boundary(MAX_TITLE_BYTES - '…'.len_utf8())]);
         Some(Self { title, body: format!("{first}\n\n{body}").trim_end().to_owned() })
     }
 

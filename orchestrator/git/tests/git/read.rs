@@ -243,5 +243,5 @@ fn pr_md_reads_the_same_however_it_was_saved() {
     assert_eq!(read(b"\xef\xbb\xbf# \r\n\0"), None);
     assert_eq!(read(b"#1 is fixed").unwrap().title(), "#1 is fixed");
     let long = read("é".repeat(300).as_bytes()).unwrap();
-    assert_eq!((long.title().chars().count(), long.body().chars().count()), (255, 300));
+    assert_eq!((long.title(), long.body().chars().count()), (&*("é".repeat(118) + "…"), 300));
 }
