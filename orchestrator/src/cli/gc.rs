@@ -9,7 +9,7 @@ use crate::colony::{Colony, Store};
 use crate::config::Config;
 use crate::error::Result;
 use crate::folders::Folders;
-use crate::settings::Span;
+use crate::units::Span;
 use crate::{retention, text};
 
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ pub(super) fn collect(args: Gc) -> Result<u8> {
     let age = match args.older_than {
         _ if args.all => Duration::ZERO,
         Some(age) => age.0,
-        None => Config::load(&folders, Vec::new())?.for_subject(&Default::default())?.one::<Span>("retention.time")?.0,
+        None => Config::general(&folders)?.one::<Span>("retention.time")?.0,
     };
     let (kept, old): (Vec<_>, Vec<_>) = (retention::older_than(age, &store)?.into_iter())
         .partition(|record| retention::holds_unpublished_work(record, &Colony::at(&folders, &record.id)));
@@ -64,18 +64,38 @@ pub(super) fn collect(args: Gc) -> Result<u8> {
         old.iter().try_for_each(|record| retention::remove(record, &folders, &store, true))?;
         orphans.iter().try_for_each(Colony::remove)?;
     }
+    let caches = prune_git_cache(&folders, &store, age, args.dry_run)?;
     let removed: Vec<_> =
         old.into_iter().map(|record| record.id).chain(orphans.into_iter().map(|one| one.id)).collect();
     let kept: Vec<_> = kept.into_iter().map(|record| record.id).collect();
     if args.format.json {
-        return text::print(json!({ "removed": removed, "kept": kept, "dry_run": args.dry_run }));
+        return text::print(json!({ "removed": removed, "kept": kept, "git_caches": caches, "dry_run": args.dry_run }));
     }
-    match removed.is_empty() {
-        true => text::say("nothing to remove"),
-        false => text::say(text::listed(if args.dry_run { "would remove" } else { "removed" }, &removed)),
+    let verb = if args.dry_run { "would remove" } else { "removed" };
+    if !removed.is_empty() {
+        text::say(text::listed(verb, &removed));
+    } else if caches == 0 {
+        text::say("nothing to remove");
+    }
+    if caches > 0 {
+        text::say(format_args!("{verb} unused copies of repositories from the cache: {caches}"));
     }
     if !kept.is_empty() {
         text::say(text::listed("kept for their unpublished work (`skep rm --force` drops it)", &kept));
     }
     Ok(0)
+}
+
+/// Removes the cached copies of repositories that no run has used for `age`, and counts them.
+fn prune_git_cache(folders: &Folders, store: &Store, age: Duration, dry_run: bool) -> Result<usize> {
+    let records = store.list()?;
+    let sources: Vec<_> = records.iter().filter_map(|record| record.repository.as_deref()).collect();
+    let mut count = 0;
+    for entry in skep_git::Unused::find(&folders.cache, age, &sources)? {
+        if !dry_run {
+            entry.remove()?;
+        }
+        count += 1;
+    }
+    Ok(count)
 }
