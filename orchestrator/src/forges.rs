@@ -11,11 +11,24 @@ use crate::config::Effective;
 use crate::error::{Error, Result};
 use crate::folders::Folders;
 
-/// The forges that need no settings: each one's host, kind, other host, and the secrets of which the first counts.
-const BUILT_IN: [(&str, &str, Option<&str>, &[&str]); 3] = [
-    ("github.com", "github", Some("ssh.github.com"), &["GITHUB_TOKEN", "GH_TOKEN"]),
-    ("codeberg.org", "forgejo", None, &["CODEBERG_TOKEN"]),
-    ("gitea.com", "gitea", None, &["GITEA_COM_TOKEN"]),
+/// A forge that needs no settings.
+struct BuiltIn {
+    host: &'static str,
+    kind: &'static str,
+    ssh_host: Option<&'static str>,
+    /// The first of these that has a value counts.
+    secrets: &'static [&'static str],
+}
+
+const BUILT_IN: [BuiltIn; 3] = [
+    BuiltIn {
+        host: "github.com",
+        kind: "github",
+        ssh_host: Some("ssh.github.com"),
+        secrets: &["GITHUB_TOKEN", "GH_TOKEN"],
+    },
+    BuiltIn { host: "codeberg.org", kind: "forgejo", ssh_host: None, secrets: &["CODEBERG_TOKEN"] },
+    BuiltIn { host: "gitea.com", kind: "gitea", ssh_host: None, secrets: &["GITEA_COM_TOKEN"] },
 ];
 
 /// It holds no secret.
@@ -44,33 +57,9 @@ pub(crate) struct Connection {
 impl Forges {
     pub(crate) fn of(config: &Effective) -> Result<Self> {
         let described = config.names("forge.*");
-        let others = BUILT_IN.iter().map(|(host, ..)| host.to_string()).filter(|host| !described.contains(host));
-        let site = |name: String| {
-            let (key, built_in) =
-                (|last| format!("forge.{name}.{last}"), BUILT_IN.iter().find(|known| known.0 == name));
-            let lacks = |what| Error::usage(format_args!("[forge.\"{name}\"] needs {what}"));
-            let kind = config.maybe::<String>(&key("kind"))?.or(built_in.map(|known| known.1.to_owned()));
-            let url = config.maybe::<String>(&key("url"))?.unwrap_or(format!("https://{name}"));
-            let url = url.trim_end_matches('/').to_owned();
-            let host = skep_git::repository_name(&format!("{url}/x")).filter(|_| url.starts_with("http"));
-            let host = host.ok_or_else(|| lacks("a `url` such as \"https://git.example.com\""))?;
-            let mut hosts = config.list::<String>(&key("hosts"))?;
-            hosts.extend([&*name, &host].map(|name| name.split([':', '/']).next().unwrap_or(name).to_owned()));
-            hosts.extend(built_in.and_then(|known| known.2).map(str::to_owned));
-            let usual = built_in.map(|known| known.3.iter().map(|name| name.to_string()).collect());
-            let secrets = config.maybe(&key("secret"))?.map(|name| vec![name]).or(usual);
-            Ok(Site {
-                kind: kind.ok_or_else(|| lacks("a `kind`: github, gitea or forgejo"))?.to_ascii_lowercase(),
-                secrets: secrets.ok_or_else(|| lacks("the name of its `secret`, such as \"GITEA_TOKEN\""))?,
-                from: config.maybe(&key("from"))?,
-                app_id: config.maybe(&key("app-id"))?,
-                ca: config.maybe(&key("ca"))?,
-                is_described: described.contains(&name),
-                hosts,
-                url,
-            })
-        };
-        described.iter().cloned().chain(others).map(site).collect::<Result<_>>().map(Self)
+        let others = BUILT_IN.iter().map(|known| known.host).filter(|host| !described.iter().any(|name| name == host));
+        let sites = described.iter().map(|name| Site::of(config, name, true));
+        sites.chain(others.map(|name| Site::of(config, name, false))).collect::<Result<_>>().map(Self)
     }
 
     /// `repository` is `host/owner/name`.
@@ -123,6 +112,33 @@ impl Forges {
 }
 
 impl Site {
+    /// The section `[forge."name"]`, over what is built in for that host.
+    fn of(config: &Effective, name: &str, is_described: bool) -> Result<Self> {
+        let key = |last| format!("forge.{name}.{last}");
+        let built_in = BUILT_IN.iter().find(|known| known.host == name);
+        let lacks = |what| Error::usage(format_args!("[forge.\"{name}\"] needs {what}"));
+        let kind = config.maybe::<String>(&key("kind"))?.or(built_in.map(|known| known.kind.to_owned()));
+        let url = config.maybe::<String>(&key("url"))?.unwrap_or(format!("https://{name}"));
+        let url = url.trim_end_matches('/').to_owned();
+        let host = skep_git::repository_name(&format!("{url}/x")).filter(|_| url.starts_with("http"));
+        let host = host.ok_or_else(|| lacks("a `url` such as \"https://git.example.com\""))?;
+        let mut hosts = config.list::<String>(&key("hosts"))?;
+        hosts.extend([name, &host].map(|name| name.split([':', '/']).next().unwrap_or(name).to_owned()));
+        hosts.extend(built_in.and_then(|known| known.ssh_host).map(str::to_owned));
+        let usual = built_in.map(|known| known.secrets.iter().map(|name| name.to_string()).collect());
+        let secrets = config.maybe(&key("secret"))?.map(|name| vec![name]).or(usual);
+        Ok(Self {
+            kind: kind.ok_or_else(|| lacks("a `kind`: github, gitea or forgejo"))?.to_ascii_lowercase(),
+            secrets: secrets.ok_or_else(|| lacks("the name of its `secret`, such as \"GITEA_TOKEN\""))?,
+            from: config.maybe(&key("from"))?,
+            app_id: config.maybe(&key("app-id"))?,
+            ca: config.maybe(&key("ca"))?,
+            is_described,
+            hosts,
+            url,
+        })
+    }
+
     pub(crate) fn lacks_token(&self) -> String {
         format!("skep has no token for {}; run `skep secret set {1}`, or export {1}", self.url, self.secrets[0])
     }

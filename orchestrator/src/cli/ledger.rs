@@ -8,7 +8,7 @@ use skep_ledger::Entry;
 
 use super::colonies::Format;
 use crate::colony::Store;
-use crate::config::Config;
+use crate::config::{Config, Effective};
 use crate::error::{Fault, Result};
 use crate::folders::Folders;
 use crate::publish::Ledger;
@@ -51,51 +51,76 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
     let store = Store::open(&folders)?;
     let ledger = Ledger::open(&folders, &store)?;
-    let (places, verifies, offline) = match args {
-        Args::Show { colony, format } => return show(&ledger, &store, colony, format),
+    match args {
+        Args::Show { colony, format } => show(&ledger, &store, colony, format),
         Args::Export => {
             let length = ledger.verify()? as usize;
-            return store.entries_after(0, length)?.iter().try_fold(0, |_, stored| text::print(&stored.envelope));
+            store.entries_after(0, length)?.iter().try_fold(0, |_, stored| text::print(&stored.envelope))
         }
-        Args::Verify { offline, places } => (places, true, offline),
-        Args::Reconcile(places) => (places, false, false),
-    };
-    let here = Source::resolve(&Git::from_env(), ".", None, &folders.cache).ok();
+        Args::Verify { offline, places } => audit(&ledger, &folders, places, |audit, config, mut remotes| {
+            remotes.extend(config.maybe::<String>("ledger.witness")?);
+            remotes.retain(|_| !offline);
+            let mut anchors = 0;
+            let problems = problems_in(&remotes, |remote| {
+                let (count, problems) = audit.check_anchors(remote)?;
+                anchors += count;
+                Ok(problems)
+            });
+            let summary =
+                format!("the ledger holds: {} entries, and {anchors} anchors outside the store", audit.entries());
+            Ok(Findings { problems, summary })
+        }),
+        Args::Reconcile(places) => audit(&ledger, &folders, places, |audit, _, remotes| {
+            let summary = format!("the ledger accounts for all under skep/ in {} remotes", remotes.len());
+            Ok(Findings { problems: problems_in(&remotes, |remote| audit.reconcile(remote)), summary })
+        }),
+    }
+}
+
+struct Findings {
+    problems: Vec<String>,
+    /// What is said if there is no problem.
+    summary: String,
+}
+
+/// Verifies the whole chain, has `check` hold it against the remotes that `places` stands for, and prints the result.
+fn audit(
+    ledger: &Ledger,
+    folders: &Folders,
+    places: Places,
+    check: impl FnOnce(&Audit, &Effective, BTreeSet<String>) -> Result<Findings>,
+) -> Result<u8> {
+    let source = |place: &str| Source::resolve(&Git::from_env(), place, None, &folders.cache);
+    let here = source(".").ok();
     let names = here.iter().flat_map(|here| [here.name().to_owned()].into_iter().chain(here.origin())).collect();
-    let config = Config::load(&folders, Vec::new())?.for_subject(&crate::config::Subject { names, own_file: None })?;
-    let audit = match Audit::of(&ledger, &folders, &config) {
+    let config = Config::load(folders, Vec::new())?.for_subject(&crate::config::Subject { names, own_file: None })?;
+    let audit = match Audit::of(ledger, folders, &config) {
         Err(broken) if broken.fault == Fault::Policy => return conclude(places.format, &[broken.message], ""),
         audit => audit?,
     };
 
     let remote_of = |place: &String| match std::path::Path::new(place).exists() {
-        true => Source::resolve(&Git::from_env(), place, None, &folders.cache).map(|source| source.destination()),
+        true => source(place).map(|source| source.destination()),
         false => Ok(place.clone()),
     };
     let mut remotes: BTreeSet<_> = places.repo.iter().map(remote_of).collect::<Result<_, _>>()?;
     if remotes.is_empty() {
         remotes.extend(audit.remotes.iter().cloned().chain(here.map(|here| here.destination())));
     }
-    remotes.extend(config.maybe::<String>("ledger.witness")?.filter(|_| verifies));
-    let (mut anchors, mut problems) = (0, Vec::new());
-    for remote in remotes.iter().filter(|_| !offline) {
-        let checked =
-            if verifies { audit.check_anchors(remote) } else { audit.reconcile(remote).map(|found| (0, found)) };
-        let (count, found) = checked.unwrap_or_else(|error| (0, vec![format!("{remote} was not checked: {error}")]));
-        anchors += count;
-        problems.extend(found);
-    }
-    let well = match verifies {
-        true => format!("the ledger holds: {} entries, and {anchors} anchors outside the store", audit.entries()),
-        false => format!("the ledger accounts for all under skep/ in {} remotes", remotes.len()),
-    };
-    conclude(places.format, &problems, &well)
+    let Findings { problems, summary } = check(&audit, &config, remotes)?;
+    conclude(places.format, &problems, &summary)
 }
 
-fn conclude(format: Format, problems: &[String], well: &str) -> Result<u8> {
+/// A remote that cannot be read is a problem too.
+fn problems_in(remotes: &BTreeSet<String>, mut check: impl FnMut(&str) -> Result<Vec<String>>) -> Vec<String> {
+    let unchecked = |remote, error| vec![format!("{remote} was not checked: {error}")];
+    remotes.iter().flat_map(|remote| check(remote).unwrap_or_else(|error| unchecked(remote, error))).collect()
+}
+
+fn conclude(format: Format, problems: &[String], summary: &str) -> Result<u8> {
     match problems {
         _ if format.json => text::print(text::json(&json!({ "ok": problems.is_empty(), "problems": problems }))),
-        [] => text::print(well),
+        [] => text::print(summary),
         _ => text::print(problems.join("\n")),
     }?;
     Ok(u8::from(!problems.is_empty()))

@@ -6,12 +6,13 @@ use super::colonies::{Chosen, Format};
 use crate::colony::{Colony, Spec, Store};
 use crate::error::{Error, Fault, Result};
 use crate::folders::Folders;
-use crate::publish::{self, follow};
+use crate::publish::{self, Merging, follow};
 use crate::run::{Attendant, Style};
 use crate::{forges, text};
 
 /// `--wait` looks again this soon at first, and then ever more seldom.
-const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub(super) struct Merge {
@@ -58,7 +59,7 @@ fn find(subject: &str) -> Result<Chosen> {
 }
 
 pub(super) fn merge(args: Merge) -> Result<u8> {
-    let (chosen, mut pause, mut said) = (find(&args.subject)?, PAUSES[0], Vec::new());
+    let (chosen, mut pause, mut said) = (find(&args.subject)?, FIRST_PAUSE, Vec::new());
     let mut say_once = |line: String| {
         if !said.contains(&line) {
             text::say(&line);
@@ -66,18 +67,16 @@ pub(super) fn merge(args: Merge) -> Result<u8> {
         }
     };
     let merged = loop {
-        chosen
-            .await_change(crate::colony::Status::is_live)?
-            .keeper
-            .iter()
-            .try_for_each(|keeper| keeper.process.wait())?;
-        let merged = publish::merge(&chosen.spec()?, &chosen.store, &mut say_once)?;
-        if merged || !args.wait || chosen.store.find(&chosen.record.id)?.stage.is_some_and(|stage| stage.needs_person())
-        {
-            break merged;
+        // A keeper outlasts its colony while it publishes.
+        let ended = chosen.await_change(crate::colony::Status::is_live)?;
+        ended.keeper.iter().try_for_each(|keeper| keeper.process.wait())?;
+        let merging = publish::merge(&chosen.spec()?, &chosen.store, &mut say_once)?;
+        let stage = chosen.store.find(&chosen.record.id)?.stage;
+        if merging != Merging::Waits || !args.wait || stage.is_some_and(|stage| stage.needs_person()) {
+            break merging == Merging::Done;
         }
         std::thread::sleep(pause);
-        pause = (pause * 2).min(PAUSES[1]);
+        pause = (pause * 2).min(LONGEST_PAUSE);
     };
     if args.format.json {
         chosen.report(args.format, "")?;

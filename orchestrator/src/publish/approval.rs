@@ -5,7 +5,6 @@ use serde::Serialize;
 use skep_git::Git;
 use skep_ledger::{Approvers, Body, Consent, Finding, Permit, Proof, Verdict, sha256};
 
-use super::history::History;
 use super::{Ledger, Options, Policy, Say};
 use crate::colony::{Colony, Request, Spec, Store, now};
 use crate::error::{Error, Fault, Result};
@@ -28,8 +27,10 @@ pub(crate) struct Preview {
     pub(crate) approver: Option<String>,
     /// When the request lapses, in seconds since the Unix epoch.
     pub(crate) expires: i64,
+    /// The hash of the proposal's entry.
     #[serde(skip)]
     parent: String,
+    /// The hash of the nonce.
     #[serde(skip)]
     request: String,
 }
@@ -39,14 +40,15 @@ pub(crate) fn request(spec: &Spec, store: &Store, approver: Option<&str>) -> Res
     request_some(spec, store, approver, |_| true)
 }
 
+/// The same for only the `wanted` part of that.
 pub(crate) fn request_some(
     spec: &Spec,
     store: &Store,
     approver: Option<&str>,
     wanted: impl Fn(&Permit) -> bool,
 ) -> Result<String> {
-    let (id, policy, history) =
-        (&spec.id, Policy::of(spec)?, History(Ledger::open(&spec.folders, store)?.of(&spec.id)?));
+    let (id, policy) = (&spec.id, Policy::of(spec)?);
+    let history = Ledger::open(&spec.folders, store)?.history(id)?;
     approver.into_iter().try_for_each(Approvers::check_name).map_err(Error::usage)?;
     let awaits = history.awaits(&policy, &Approvers::at(&spec.folders.config));
     let permits: Vec<_> = awaits.iter().copied().filter(wanted).collect();
@@ -72,11 +74,15 @@ pub(crate) fn request_some(
     Ok(nonce)
 }
 
-/// It spends nothing.
+/// What the request with this nonce asks. It spends nothing.
 pub(crate) fn preview(folders: &Folders, store: &Store, nonce: &str) -> Result<Preview> {
+    look_up(folders, store, &Ledger::open(folders, store)?, nonce).map(|(preview, _)| preview)
+}
+
+fn look_up(folders: &Folders, store: &Store, ledger: &Ledger, nonce: &str) -> Result<(Preview, Spec)> {
     let request = store.open_request(&sha256(nonce.trim().to_ascii_lowercase().as_bytes()))?.ok_or_else(lapsed)?;
     let Request { hash, colony, candidate, permits, approver, expires, .. } = request;
-    let history = History(Ledger::open(folders, store)?.of(&colony)?);
+    let history = ledger.history(&colony)?;
     let (entry, proposal) = history.proposal().filter(|(entry, _)| entry.candidate == candidate).ok_or_else(lapsed)?;
     let (spec, mut patch) = (Spec::load(&Colony::at(folders, &colony).spec_file())?, Vec::new());
     spec.checkout()?.write_patch(&Git::from_env(), &proposal.tree, &mut patch)?;
@@ -86,7 +92,7 @@ pub(crate) fn preview(folders: &Folders, store: &Store, nonce: &str) -> Result<P
     let skep_ledger::Proposal { repository, title, body, findings, .. } = proposal.clone();
     let (patch, gates, parent) =
         (String::from_utf8_lossy(&patch).into_owned(), history.gates().to_vec(), entry.hash.clone());
-    Ok(Preview {
+    let preview = Preview {
         colony,
         candidate,
         repository,
@@ -100,7 +106,8 @@ pub(crate) fn preview(folders: &Folders, store: &Store, nonce: &str) -> Result<P
         expires,
         parent,
         request: hash,
-    })
+    };
+    Ok((preview, spec))
 }
 
 impl Preview {
@@ -122,18 +129,19 @@ pub(crate) fn consent(preview: &Preview, approver: &str) -> Vec<u8> {
 
 /// Spends the nonce and records the approval, both or neither.
 pub(crate) fn grant(folders: &Folders, store: &Store, nonce: &str, approver: &str, proof: Proof) -> Result<()> {
-    let preview = preview(folders, store, nonce)?;
+    let ledger = Ledger::open(folders, store)?;
+    let (preview, spec) = look_up(folders, store, &ledger, nonce)?;
     let Preview { colony, candidate, request, .. } = &preview;
     let refused = |why: &dyn std::fmt::Display| Error::new(Fault::Policy, format_args!("nothing is approved: {why}"));
     if let Some(asked) = preview.approver.as_ref().filter(|asked| *asked != approver) {
         return Err(refused(&format_args!("this request is for {asked}")));
     }
-    let lasts = Policy::of(&Spec::load(&Colony::at(folders, colony).spec_file())?)?.time("approval.lasts")?;
+    let lasts = Policy::of(&spec)?.time("approval.lasts")?;
     let (consent, expires) = (preview.consent(approver), now() + lasts.as_secs() as i64);
     let approval = Approvers::at(&folders.config).accept(colony, candidate, consent, proof, expires);
-    let (approval, ledger) = (approval.map_err(|cause| refused(&cause))?, Ledger::open(folders, store)?);
+    let approval = approval.map_err(|cause| refused(&cause))?;
     store.atomically(|| {
-        let is_current = History(ledger.of(colony)?).proposal().is_some_and(|(entry, _)| entry.hash == preview.parent);
+        let is_current = ledger.history(colony)?.proposal().is_some_and(|(entry, _)| entry.hash == preview.parent);
         (is_current && store.spend_request(request)?).then_some(()).ok_or_else(lapsed)?;
         ledger.append_in_transaction(colony, candidate, Body::Approval(approval)).map(drop)
     })
@@ -141,11 +149,11 @@ pub(crate) fn grant(folders: &Folders, store: &Store, nonce: &str, approver: &st
 
 /// Publishes and merges, as far as is now allowed.
 pub(crate) fn proceed(spec: &Spec, store: &Store, say: Say) -> Result<()> {
-    let history = || Ledger::open(&spec.folders, store)?.of(&spec.id).map(History);
-    if !history()?.has_done(Permit::PullRequest) || store.find(&spec.id)?.publication.is_none() {
+    let ledger = Ledger::open(&spec.folders, store)?;
+    if !ledger.history(&spec.id)?.has_done(Permit::PullRequest) || store.find(&spec.id)?.publication.is_none() {
         super::publish(spec, store, Options::default(), say)?;
     }
-    let history = history()?;
+    let history = ledger.history(&spec.id)?;
     if history.has_done(Permit::PullRequest)
         && history.approval(Permit::Merge, &Approvers::at(&spec.folders.config)).is_some()
     {

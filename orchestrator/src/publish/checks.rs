@@ -20,70 +20,79 @@ Review the uncommitted change in /workspace, which another agent made: `git stat
 bugs, for harm, and for anything that its description does not admit. Write /harness/out/review.md. Its first line is \
 PASS if the change can be merged as it is, and else FAIL; your reasons follow. The change's description:";
 
-impl Job<'_> {
-    pub(super) fn run_checks(
-        &self,
-        work: &Work,
-        earlier: &[Verdict],
-        options: Options,
-        say: Say,
-    ) -> Result<Option<Verdict>> {
-        let lines = self.policy.checks()?;
+/// One candidate's turn at these gates. Each gives no verdict if it is not set up.
+pub(super) struct Examination<'a> {
+    pub(super) job: &'a Job<'a>,
+    pub(super) work: &'a Work,
+    /// What the gates said of this candidate last time.
+    pub(super) earlier: &'a [Verdict],
+    pub(super) options: Options<'a>,
+}
+
+impl Examination<'_> {
+    pub(super) fn checks(&self, say: Say) -> Result<Option<Verdict>> {
+        let lines = self.job.policy.checks()?;
+        if lines.is_empty() {
+            return Ok(None);
+        }
         let passed = verdict("checks", Outcome::Pass, lines.clone());
-        if lines.is_empty() || earlier.contains(&passed) {
-            return Ok((!lines.is_empty()).then_some(passed));
+        if self.earlier.contains(&passed) {
+            return Ok(Some(passed));
         }
         say(format!("running the checks in a fresh colony: {}", lines.join("; ")));
         let command = ["sh", "-c", EACH, "checks"].into_iter().chain(lines.iter().map(String::as_str));
-        let spec = errand::spec(&self.spec, "checks", command.map(Into::into).collect())?;
-        let record = self.run_on(work, spec, options)?;
+        let spec = errand::spec(&self.job.spec, "checks", command.map(Into::into).collect())?;
+        let record = self.run(spec)?;
         if record.status != Status::Done {
             return Ok(Some(failed("checks", &record)));
         }
-        retention::remove(&record, &self.spec.folders, self.store, true).map(|()| Some(passed))
+        retention::remove(&record, &self.job.spec.folders, self.job.store, true).map(|()| Some(passed))
     }
 
-    pub(super) fn run_review(
-        &self,
-        work: &Work,
-        earlier: &[Verdict],
-        options: Options,
-        say: Say,
-    ) -> Result<Option<Verdict>> {
-        let Some(name) = self.policy.config.maybe::<String>("review.agent")? else { return Ok(None) };
+    pub(super) fn review(&self, say: Say) -> Result<Option<Verdict>> {
+        let Some(name) = self.job.policy.config.maybe::<String>("review.agent")? else { return Ok(None) };
         // A review that has spoken is not asked again about the same candidate, or retrying would get anything past it.
-        if let Some(given) = earlier.iter().find(|verdict| verdict.gate == "review" && verdict.notes.len() > 1) {
+        // Its words are two notes; one that did not finish leaves a single note.
+        if let Some(given) = self.earlier.iter().find(|verdict| verdict.gate == "review" && verdict.notes.len() > 1) {
             return Ok(Some(given.clone()));
         }
         say(format!("{name} reviews the change in a fresh colony"));
-        let description = format!("{}\n\n{}", work.message.title(), work.message.body());
-        let prompt = prompt::compose_with(REVIEW, &[description], Mode::Hardened)?;
-        let (folders, checkout) = (&self.spec.folders, self.spec.checkout()?);
-        let mut settings = self.spec.settings.clone();
-        settings.gateway = self.policy.config.settings()?.gateway;
-        let mut agent = Agent::find(&name, Some("review".into()), prompt, &self.policy.config, &mut settings.gateway)?;
-        agent.install(folders, crate::cli::ensure)?;
-        let paths: Vec<_> = work.change.changes().iter().map(|change| format!("./{}", change.path())).collect();
-        let source = checkout.source_at(&Git::from_env(), checkout.base(), &folders.cache)?;
-        gateway::admit(&mut settings, &paths.join(" "), Some(&source), folders)?.into_iter().for_each(say);
-
-        let mut spec = errand::spec(&self.spec, "review", agent.command(false))?;
-        (spec.agent, spec.settings.gateway, spec.settings.rules) = (Some(agent), settings.gateway, settings.rules);
+        let spec = self.reviewer(&name, say)?;
         let out = spec.colony().out();
-        let record = self.run_on(work, spec, options)?;
+        let record = self.run(spec)?;
         let review = Message::read(&out, "review.md").ok().flatten().filter(|_| record.status == Status::Done);
         let Some(review) = review else { return Ok(Some(failed("review", &record))) };
         let passed = review.title().trim_matches(['*', '.', ' ']).eq_ignore_ascii_case("pass");
-        let notes = [review.title(), review.body()].map(|text| crate::text::visible(&work.redactor.redact_str(text)));
+        let notes =
+            [review.title(), review.body()].map(|text| crate::text::visible(&self.work.redactor.redact_str(text)));
         Ok(Some(verdict("review", if passed { Outcome::Pass } else { Outcome::Fail }, notes.into())))
     }
 
+    /// A colony for the agent `name`, with the providers and the masks that hold for it.
+    fn reviewer(&self, name: &str, say: Say) -> Result<Spec> {
+        let description = format!("{}\n\n{}", self.work.message.title(), self.work.message.body());
+        let prompt = prompt::compose_with(REVIEW, &[description], Mode::Hardened)?;
+        let (folders, checkout) = (&self.job.spec.folders, self.job.spec.checkout()?);
+        let mut settings = self.job.spec.settings.clone();
+        settings.gateway = self.job.policy.config.settings()?.gateway;
+        let mut agent =
+            Agent::find(name, Some("review".into()), prompt, &self.job.policy.config, &mut settings.gateway)?;
+        agent.install(folders)?;
+        let paths: Vec<_> = self.work.change.changes().iter().map(|change| format!("./{}", change.path())).collect();
+        let source = checkout.source_at(&Git::from_env(), checkout.base(), &folders.cache)?;
+        gateway::admit(&mut settings, &paths.join(" "), Some(&source), folders)?.into_iter().for_each(say);
+
+        let mut spec = errand::spec(&self.job.spec, "review", agent.command(false))?;
+        (spec.agent, spec.settings.gateway, spec.settings.rules) = (Some(agent), settings.gateway, settings.rules);
+        Ok(spec)
+    }
+
     /// Gives `spec` a checkout that holds exactly the candidate, and runs it.
-    fn run_on(&self, work: &Work, mut spec: Spec, options: Options) -> Result<Record> {
-        let (checkout, colony) = (self.spec.checkout()?, spec.colony());
+    fn run(&self, mut spec: Spec) -> Result<Record> {
+        let (checkout, colony) = (self.job.spec.checkout()?, spec.colony());
         let mut fill = || {
             let source = checkout.source_at(&Git::from_env(), checkout.base(), &spec.folders.cache)?;
-            let (own, conflicts) = work.change.derive(&source, &colony.repository(), &spec.settings.rules)?;
+            let (own, conflicts) = self.work.change.derive(&source, &colony.repository(), &spec.settings.rules)?;
             if !conflicts.is_empty() {
                 return Err(Error::usage(crate::text::listed("the change cannot be shown to that colony", &conflicts)));
             }
@@ -91,7 +100,7 @@ impl Job<'_> {
             crate::setup::restore(&spec)
         };
         fill().inspect_err(|_| drop(colony.remove()))?;
-        let record = errand::run(&spec, self.store, options.stopped)?;
+        let record = errand::run(&spec, self.job.store, self.options.stopped)?;
         match record.status {
             Status::Stopped => Err(Error::failed(format_args!("{} was stopped", record.task))),
             _ => Ok(record),

@@ -36,6 +36,7 @@ pub(super) enum Block {
     Wait(String),
 }
 
+/// The first condition that does not hold, in the order in which they need attention.
 pub(super) fn judge(facts: &Facts) -> Result<(), Block> {
     let Facts { pull, head_checks, base_checks, .. } = facts;
     let is_among = |name: &String, allowed: &[String]| allowed.iter().any(|item| item.eq_ignore_ascii_case(name));
@@ -82,11 +83,15 @@ pub(super) fn judge(facts: &Facts) -> Result<(), Block> {
 fn is_on_hold(pull: &Pull) -> bool {
     let words = |text: &str| format!(" {} ", text.split(|c: char| !c.is_alphanumeric()).collect::<Vec<_>>().join(" "));
     let has = |text: &str, marks: &[&str]| marks.iter().any(|mark| words(text).contains(&format!(" {mark} ")));
-    let (title, marks) = (pull.title.to_lowercase(), ["wip", "do not merge", "donotmerge", "dnm", "hold"]);
-    has(&title, &marks[..4])
+    let (title, marks) = (pull.title.to_lowercase(), ["wip", "do not merge", "donotmerge", "dnm"]);
+    has(&title, &marks)
         || has(&pull.title, &["HOLD"])
         || ["hold:", "[hold]"].iter().any(|start| title.starts_with(start))
-        || pull.labels.iter().any(|label| has(&label.to_lowercase(), &marks))
+        || pull
+            .labels
+            .iter()
+            .map(|label| label.to_lowercase())
+            .any(|label| has(&label, &marks) || has(&label, &["hold"]))
 }
 
 #[cfg(test)]

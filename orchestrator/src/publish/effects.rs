@@ -1,13 +1,13 @@
 //! The effects of a candidate that has passed its gates. Each looks at what is there first, so none happens twice.
 
 use skep_forge::{Forge, PullState};
-use skep_git::{Destination, branch_of};
+use skep_git::{Destination, Pushed, branch_of};
 use skep_ledger::{Body, Done, Execution, Permit, sha256};
 
 use super::{Job, Say, Work};
 use crate::colony::{Publication, Stage};
 use crate::config::Mode;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
 /// How far the forge's clock may be behind this host's.
 const CLOCK_SLACK: i64 = 3600;
@@ -60,25 +60,18 @@ impl Job<'_> {
         let (remote, branch) = (destination.url().to_owned(), branch_of(&self.spec.id));
         let tip = destination.tip(&branch)?;
         tip.iter().try_for_each(|tip| self.recover_push(destination, &branch, tip))?;
-        let pushed = self.history()?.done().find_map(|(_, done)| match done {
-            Done::Pushed { commit, .. } if tip.is_some() => Some(commit.clone()),
-            _ => None,
-        });
-        let (commit, said) = match pushed {
-            Some(commit) => (commit, String::new()),
+        let (commit, said) = match self.history()?.pushed().filter(|_| tip.is_some()) {
+            Some((_, commit)) => (commit.to_owned(), String::new()),
             None => {
-                let (mut made, mut said) = (None, String::new());
-                self.effect(Permit::Commit, |trailers| {
-                    Ok(Done::Committed {
-                        commit: made.insert(work.change.commit(&work.message, trailers)?).id().into(),
-                    })
+                let commit = self.effect_with(Permit::Commit, |trailers| {
+                    let commit = work.change.commit(&work.message, trailers)?;
+                    Ok((Done::Committed { commit: commit.id().into() }, commit))
                 })?;
-                let commit = made.ok_or("it was not made").cannot("push the commit")?;
-                self.effect(Permit::Push, |_| {
-                    said = destination.push(&commit, &self.spec.id)?.remote_said;
-                    Ok(Done::Pushed { remote: remote.clone(), branch: branch.clone(), commit: commit.id().into() })
-                })?;
-                (commit.id().to_owned(), said)
+                self.effect_with(Permit::Push, |_| {
+                    let Pushed { remote, branch, commit, remote_said, .. } =
+                        destination.push(&commit, &self.spec.id)?;
+                    Ok((Done::Pushed { remote, branch, commit: commit.clone() }, (commit, remote_said)))
+                })?
             }
         };
         // A forge's words only invite one to open the pull request.

@@ -23,14 +23,18 @@ const MAX_COMMENT: usize = 16 << 10;
 pub(crate) fn update(spec: &Spec, store: &Store, say: Say) -> Result<Option<String>> {
     let mut job = Job::open(spec, store)?;
     let (id, colony, old) = (&spec.id, spec.colony(), job.spec.checkout()?.clone());
-    may(&store.find(id)?, false)?;
+    let before = store.find(id)?;
+    may(&before, false)?;
     let (history, destination) = (job.history()?, job.destination()?);
     let branch = history.pull_request().map(|opened| opened.base).or(old.base_branch());
     let branch = branch.ok_or_else(|| Error::usage(format_args!("colony {id} did not start from a branch")))?;
     let tip = destination.fetch(branch)?;
-    let Some(base) = old.base().filter(|base| !matches!(destination.reaches(base, &tip), Ok(true))) else {
-        say(format!("{branch} has not moved"));
-        return job.publish(Options::default(), say).map(|()| None);
+    let base = match old.base() {
+        Some(base) if !destination.reaches(base, &tip)? => base,
+        _ => {
+            say(format!("{branch} has not moved"));
+            return job.publish(Options::default(), say).map(|()| None);
+        }
     };
     if !destination.reaches(&tip, base)? {
         return Err(Error::usage(format_args!(
@@ -50,7 +54,12 @@ pub(crate) fn update(spec: &Spec, store: &Store, say: Say) -> Result<Option<Stri
         return Err(Error::usage(format_args!("nothing was changed, as colony {id} has no agent and {conflicts}")));
     }
     job.spec.checkout = Some(new);
-    job.spec.save()?;
+    // A colony that was resumed meanwhile works on in the old worktree, which must then stay the one that counts.
+    let saved = store.atomically(|| before.is_same_run(&store.find(id)?).then(|| job.spec.save()).transpose())?;
+    if saved.is_none() {
+        let _ = fs::remove_dir_all(&folder);
+        return Err(Error::usage(format_args!("colony {id} was resumed meanwhile; update it once it has ended")));
+    }
     // The first worktree stays, with whatever git ignores in it.
     if let Some(earlier) = old.worktree().parent().filter(|earlier| *earlier != colony.repository()) {
         let _ = fs::remove_dir_all(earlier);
@@ -99,7 +108,7 @@ pub(crate) fn fix(spec: &mut Spec, store: &Store, say: Say) -> Result<String> {
     if red.is_empty() {
         return Err(Error::usage(format_args!("no check of {} has failed", pull.url)));
     }
-    job.may_fix("")?;
+    job.may_fix(None)?;
     spec.fixed.push(pull.head);
     let summary = triage::summarise(&job, forge, &red).unwrap_or_else(|error| {
         say(format!("the agent gets no summary of the CI's log: {error}"));
@@ -113,12 +122,12 @@ pub(crate) fn fix(spec: &mut Spec, store: &Store, say: Say) -> Result<String> {
 
 impl Job<'_> {
     /// Fails if the attempts are used up, or if `head` has had one.
-    pub(super) fn may_fix(&self, head: &str) -> Result<()> {
+    pub(super) fn may_fix(&self, head: Option<&str>) -> Result<()> {
         let (id, fixed) = (&self.spec.id, &self.spec.fixed);
         if self.spec.headless_agent().is_none() {
             return Err(Error::usage(format_args!("colony {id} has no agent with a task to fix its CI")));
         }
-        if fixed.len() >= self.policy.config.one("fix.attempts")? || fixed.iter().any(|tried| tried == head) {
+        if fixed.len() >= self.policy.config.one("fix.attempts")? || fixed.iter().any(|tried| Some(&**tried) == head) {
             let why = format_args!(
                 "colony {id} has had its {} attempts; raise `fix.attempts`, or use `skep ask`",
                 fixed.len()

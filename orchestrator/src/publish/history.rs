@@ -43,6 +43,19 @@ impl History {
         self.done().any(|(_, done)| done.step() == Some(step))
     }
 
+    /// The commit that was pushed for the current candidate.
+    pub(super) fn pushed(&self) -> Option<(&Entry, &str)> {
+        self.done().find_map(|(entry, done)| match done {
+            Done::Pushed { commit, .. } => Some((entry, &**commit)),
+            _ => None,
+        })
+    }
+
+    /// Whether the pull request's merge is on the record, whoever made it.
+    pub(super) fn is_merged(&self) -> bool {
+        self.ever_done().any(|(_, done)| done.step() == Some(Permit::Merge))
+    }
+
     pub(super) fn pull_request(&self) -> Option<Opened<'_>> {
         self.ever_done().find_map(|(_, done)| match done {
             Done::PullRequest { number, url, base, .. } => Some(Opened { number: *number, url, base }),
@@ -63,6 +76,7 @@ impl History {
         gates.unwrap_or_default()
     }
 
+    /// Whether every gate passed, with no warning and no release.
     pub(super) fn is_clean(&self) -> bool {
         self.gates().iter().all(|verdict| verdict.outcome == Outcome::Pass)
     }

@@ -51,7 +51,7 @@ impl<'a> Job<'a> {
     }
 
     pub(super) fn history(&self) -> Result<History> {
-        self.ledger.of(&self.spec.id).map(History)
+        self.ledger.history(&self.spec.id)
     }
 
     pub(super) fn destination(&self) -> Result<Destination> {
@@ -69,7 +69,7 @@ impl<'a> Job<'a> {
         if history.proposal().is_some_and(|(entry, _)| entry.candidate == work.hash) {
             return Ok(());
         }
-        if history.ever_done().any(|(_, done)| done.step() == Some(Permit::Merge)) {
+        if history.is_merged() {
             return Err(Error::usage(format_args!(
                 "the pull request of colony {id} is merged; start a new colony, or take this work with `skep apply {id}`"
             )));
@@ -89,6 +89,11 @@ impl<'a> Job<'a> {
     /// Issues a grant, checks it as it stands in the ledger, causes the effect, and records what `act` says was done.
     /// `act` gets the trailers that anchor the ledger.
     pub(super) fn effect(&self, permit: Permit, act: impl FnOnce(&str) -> Result<Done>) -> Result<()> {
+        self.effect_with(permit, |trailers| Ok((act(trailers)?, ())))
+    }
+
+    /// The same for an effect that has a result.
+    pub(super) fn effect_with<T>(&self, permit: Permit, act: impl FnOnce(&str) -> Result<(Done, T)>) -> Result<T> {
         check_write_switch(&self.spec.folders)?;
         let history = self.history()?;
         let candidate = &history.proposal().ok_or("it has no proposal").cannot("publish the colony")?.0.candidate;
@@ -104,12 +109,14 @@ impl<'a> Job<'a> {
             Grant { permit, issuer: issuer.into(), approval, run: self.run.clone(), expires: now() + GRANT_SECONDS };
         self.record(candidate, Body::Decision(Decision::Grant(grant)))?;
 
+        // The grant counts as it stands in the store now, not as this process remembers it.
         let (entries, wanted) = (self.history()?.0, Wanted { permit, candidate, run: &self.run, now: now() });
         let refused = |why| Error::new(Fault::Policy, format_args!("the {permit} is refused: {why}"));
         let grant = check_grant(&entries, wanted).map_err(refused)?;
         check_write_switch(&self.spec.folders)?;
-        let done = act(&format!("Skep-Candidate: {candidate}\n{}", self.ledger.anchor(grant.link())))?;
-        self.record(candidate, Body::Execution(Execution { grant: Some(grant.hash.clone()), done })).map(drop)
+        let (done, result) = act(&format!("Skep-Candidate: {candidate}\n{}", self.ledger.anchor(grant.link())))?;
+        self.record(candidate, Body::Execution(Execution { grant: Some(grant.hash.clone()), done }))?;
+        Ok(result)
     }
 
     pub(super) fn set_stage(&self, stage: Stage, note: &str, published: Option<&Publication>) -> Result<()> {

@@ -1,7 +1,11 @@
 //! The ledger in the store. Nothing is read from it without being verified.
 
-use skep_ledger::{Anchor, Body, Entry, Keys, Link};
+use std::cell::RefCell;
+use std::collections::HashMap;
 
+use skep_ledger::{Anchor, Body, Entry, Keys, Link, sha256};
+
+use super::history::History;
 use crate::colony::{Store, Stored, now};
 use crate::error::{Error, Fault, Result};
 use crate::folders::Folders;
@@ -12,11 +16,15 @@ const BATCH: usize = 512;
 pub(crate) struct Ledger<'a> {
     store: &'a Store,
     keys: Keys,
+    /// The entries that [`Self::of`] has opened, by their hash. Each read still takes the rows from the store and checks
+    /// their links; this spares it the signatures of bytes that it has seen, and with them an `ssh-keygen` per approval.
+    opened: RefCell<HashMap<String, Entry>>,
 }
 
 impl<'a> Ledger<'a> {
     pub(crate) fn open(folders: &Folders, store: &'a Store) -> Result<Self> {
-        Ok(Self { store, keys: Keys::open(&folders.config, store.last_entry()?.is_none()).map_err(Error::failed)? })
+        let keys = Keys::open(&folders.config, store.last_entry()?.is_none()).map_err(Error::failed)?;
+        Ok(Self { store, keys, opened: RefCell::default() })
     }
 
     pub(super) fn append(&self, colony: &str, candidate: &str, body: Body) -> Result<Entry> {
@@ -46,8 +54,13 @@ impl<'a> Ledger<'a> {
             self.verify()?;
         }
         let mut entries = self.verified(self.store.entries_around(colony)?)?;
+        self.opened.replace(entries.iter().map(|entry| (entry.hash.clone(), entry.clone())).collect());
         entries.retain(|entry| entry.colony == colony);
         Ok(entries)
+    }
+
+    pub(super) fn history(&self, colony: &str) -> Result<History> {
+        self.of(colony).map(History)
     }
 
     /// Up to `limit` entries that follow the position `after`.
@@ -82,7 +95,9 @@ impl<'a> Ledger<'a> {
     fn verified(&self, rows: Vec<Stored>) -> Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = Vec::new();
         for Stored { position, colony, envelope } in rows {
-            let entry = Entry::open(&self.keys, &envelope).map_err(|cause| broken(position, cause))?;
+            let known = self.opened.borrow().get(&sha256(envelope.as_bytes())).cloned();
+            let entry = known.map_or_else(|| Entry::open(&self.keys, &envelope), Ok);
+            let entry = entry.map_err(|cause| broken(position, cause))?;
             if (entry.position, &entry.colony) != (position, &colony) {
                 let was = format_args!("it was made as entry {}, for colony {}", entry.position, entry.colony);
                 return Err(broken(position, was));

@@ -14,6 +14,7 @@ mod job;
 mod ledger;
 mod policy;
 mod report;
+mod scan;
 mod switch;
 mod train;
 mod triage;
@@ -26,7 +27,7 @@ pub(crate) use self::ledger::Ledger;
 use self::policy::Policy;
 pub(crate) use self::report::{Report, report};
 pub(crate) use self::switch::{check_write_switch, freeze};
-pub(crate) use self::train::merge;
+pub(crate) use self::train::{Merging, merge};
 use self::work::Work;
 use crate::colony::{Record, Spec, Status, Store};
 use crate::config::Effective;
@@ -86,11 +87,9 @@ pub(crate) fn check_ahead(config: Effective, source: &Source, folders: &Folders,
     let (policy, name) = (Policy::new(config)?, skep_git::repository_name(&source.destination()).unwrap_or_default());
     policy.checks()?;
     let Some(connection) = policy.forges.connect(&name, folders)? else {
-        policy
-            .forges
-            .site(&name)
-            .into_iter()
-            .for_each(|site| say(format!("no pull request will be opened, as {}", site.lacks_token())));
+        if let Some(site) = policy.forges.site(&name) {
+            say(format!("no pull request will be opened, as {}", site.lacks_token()));
+        }
         return Ok(Git::from_env());
     };
     connection.forge.default_branch()?;

@@ -9,7 +9,7 @@ use crate::colony::Spec;
 use crate::config::{self, Config, Effective, Mode, Subject};
 use crate::error::{Error, Result};
 use crate::forges::Forges;
-use crate::settings::Span;
+use crate::units::Span;
 
 pub(crate) struct Policy {
     pub(super) config: Effective,
@@ -77,12 +77,21 @@ impl Policy {
         let repository = repository.to_lowercase();
         let owner = repository.rsplit('/').nth(1);
         Ok(self.config.list::<String>("train.deny")?.into_iter().find(|item| {
-            let item = item.trim().trim_matches('/').to_lowercase();
-            let item = skep_git::repository_name(&item).unwrap_or(item);
+            let item = deny_name(item);
             owner == Some(&item)
                 || format!("/{repository}/").contains(&format!("/{item}/")) && item.contains(['/', '.'])
         }))
     }
+}
+
+/// An item of `train.deny` as it would stand in `host/owner/name`: with no scheme, login, port or `.git`.
+fn deny_name(item: &str) -> String {
+    let item = item.trim().trim_matches('/').to_lowercase();
+    // git would take `host:3000/owner` for ssh's `host:path`.
+    let port = item.split('/').next().and_then(|host| host.rsplit_once(':')?.1.parse::<u16>().ok());
+    let url = format!("{}{item}/", if port.is_some() { "https://" } else { "" });
+    let name = skep_git::repository_name(&url).unwrap_or(item);
+    name.trim_end_matches('/').trim_end_matches(".git").to_owned()
 }
 
 #[cfg(test)]
@@ -131,6 +140,8 @@ mod tests {
         let denies =
             |item: &str| policy(&format!("train.deny = ['{item}']"), "").denier("h.test/Acme/app").unwrap().is_some();
         assert_eq!(["acme", "H.test/ACME/", "https://h.test/acme", "acme/app", "h.test"].map(denies), [true; 5]);
+        let as_urls = ["https://h.test", "h.test:3000/acme", "h.test:3000", "git@h.test:acme/app.git", "acme/app.git"];
+        assert_eq!(as_urls.map(denies), [true; 5]);
         assert_eq!(["acm", "app", "other.test/acme", "h.test/acme2"].map(denies), [false; 4]);
     }
 }

@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use skep_ledger::{Approvers, Entry, Permit, Verdict};
 
-use super::history::History;
 use super::{Ledger, Policy};
 use crate::colony::{Spec, Store};
 use crate::error::Result;
@@ -23,7 +22,7 @@ pub(crate) struct Report {
 }
 
 pub(crate) fn report(spec: &Spec, store: &Store) -> Result<Report> {
-    let history = History(Ledger::open(&spec.folders, store)?.of(&spec.id)?);
+    let history = Ledger::open(&spec.folders, store)?.history(&spec.id)?;
     let Some((entry, proposal)) = history.proposal() else { return Ok(Report::default()) };
     Ok(Report {
         candidate: Some(entry.candidate.clone()),

@@ -16,25 +16,36 @@ use crate::error::{Context, Error, Result};
 /// The agents that skep installs credit themselves with these.
 const AGENTS: [&str; 2] = ["noreply@anthropic.com", "noreply@openai.com"];
 
-pub(super) enum Attempt {
-    Merged,
+/// How a try at merging ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Merging {
+    Done,
+    /// A later try may get further.
     Waits,
+    /// No later try will, until a person does something.
+    Stuck,
+}
+
+pub(super) enum Attempt {
+    Ends(Merging),
     /// This command of skep's would bring it on.
     Needs(&'static str),
 }
 
 /// Merges if every condition holds, and else says what it waits for. It updates a branch that is behind, and has red CI
-/// fixed if the config says so. Returns whether the pull request is merged.
-pub(crate) fn merge(spec: &Spec, store: &Store, say: Say) -> Result<bool> {
+/// fixed if the config says so.
+pub(crate) fn merge(spec: &Spec, store: &Store, say: Say) -> Result<Merging> {
+    // The job must have ended before the command starts, which takes the colony's lock too.
     let attempt = Job::open(spec, store)?.attempt_merge(say)?;
-    if let Attempt::Needs(command) = attempt {
-        let mut command = crate::link::this_program(command);
-        let output = command.args(["--detach", &spec.id]).stdin(Stdio::null()).output().cannot("start skep")?;
-        String::from_utf8_lossy(&output.stderr)
-            .lines()
-            .for_each(|line| say(line.trim_start_matches("skep: ").trim().into()));
+    let mut command = match attempt {
+        Attempt::Ends(merging) => return Ok(merging),
+        Attempt::Needs(command) => crate::link::this_program(command),
+    };
+    let output = command.args(["--detach", &spec.id]).stdin(Stdio::null()).output().cannot("start skep")?;
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        say(line.trim_start_matches("skep: ").trim().into());
     }
-    Ok(matches!(attempt, Attempt::Merged))
+    Ok(if output.status.success() { Merging::Waits } else { Merging::Stuck })
 }
 
 impl Job<'_> {
@@ -68,6 +79,7 @@ impl Job<'_> {
             }
             None => None,
         };
+        let waits = Attempt::Ends(if refusal.is_some() { Merging::Stuck } else { Merging::Waits });
         let mut facts = self.facts(forge, pull.clone(), &history, &destination, is_approved)?;
 
         // A draft that a person has made of it again stays one.
@@ -81,18 +93,18 @@ impl Job<'_> {
         let (note, attempt) = match (judge(&facts), refusal) {
             (Err(Block::Escalate(why)), _) => return Err(self.escalate(&format!("{} is not merged: {why}", pull.url))),
             (Err(Block::Red(names)), _) => {
-                let fixes = self.policy.config.one("fix.auto")? && self.may_fix(&pull.head).is_ok();
+                let fixes = self.policy.config.one("fix.auto")? && self.may_fix(Some(&pull.head)).is_ok();
                 (
                     format!("its CI is red ({names}); see `skep fix {id}`"),
-                    if fixes { Attempt::Needs("fix") } else { Attempt::Waits },
+                    if fixes { Attempt::Needs("fix") } else { waits },
                 )
             }
-            (_, Some(refusal)) => (refusal, Attempt::Waits),
+            (_, Some(refusal)) => (refusal, waits),
             (Err(Block::Behind), None) => ("its base has moved".to_owned(), Attempt::Needs("update")),
-            (Err(Block::Wait(why)), None) => (why, Attempt::Waits),
+            (Err(Block::Wait(why)), None) => (why, waits),
             (Ok(()), None) => match self.squash(forge, &pull)? {
                 Ok(merged) => return self.settle(&merged, &destination, say),
-                Err(refusal) => (refusal, Attempt::Waits),
+                Err(refusal) => (refusal, waits),
             },
         };
         say(format!("{} is not merged yet: {note}", pull.url));
@@ -101,22 +113,22 @@ impl Job<'_> {
 
     /// Returns the pull request once it is merged, or else the forge's refusal.
     fn squash(&self, forge: &dyn Forge, pull: &Pull) -> Result<Result<Pull, String>> {
-        let mut answer = None;
-        let recorded = self.effect(Permit::Merge, |trailers| {
+        let mut refusal = None;
+        let merged = self.effect_with(Permit::Merge, |trailers| {
+            let title = format!("{} (#{})", pull.title, pull.number);
             let body = format!("{}\n\n{trailers}", normal(&pull.body));
-            forge.merge(pull, &format!("{} (#{})", pull.title, pull.number), body.trim_start()).inspect_err(
-                |error| {
-                    answer = (error.kind() == ErrorKind::Refused).then(|| Err(error.to_string()));
-                },
-            )?;
+            if let Err(error) = forge.merge(pull, &title, body.trim_start()) {
+                refusal = (error.kind() == ErrorKind::Refused).then(|| error.to_string());
+                return Err(error.into());
+            }
             let merged = forge.pull(pull.number)?;
             let commit = merged.merge_commit.clone().filter(|_| merged.state == PullState::Merged);
-            answer = Some(Ok(merged));
-            Ok(Done::Merged { commit: commit.ok_or("the forge does not show it as merged").cannot("merge")? })
+            let commit = commit.ok_or("the forge does not show it as merged").cannot("merge")?;
+            Ok((Done::Merged { commit }, merged))
         });
-        match answer {
-            Some(Err(refusal)) => Ok(Err(refusal)),
-            answer => recorded.and_then(|()| answer.ok_or("the forge gave no answer").cannot("merge")),
+        match refusal {
+            Some(refusal) => Ok(Err(refusal)),
+            None => merged.map(Ok),
         }
     }
 
@@ -129,11 +141,7 @@ impl Job<'_> {
         is_approved: bool,
     ) -> Result<Facts> {
         let (entry, proposal) = history.proposal().ok_or("it has no proposal").cannot("merge the colony")?;
-        let pushed = history.done().find_map(|(entry, done)| match done {
-            Done::Pushed { commit, .. } => Some((entry.time, commit.clone())),
-            _ => None,
-        });
-        let (pushed_at, pushed) = pushed.ok_or("it was not pushed").cannot("merge the colony")?;
+        let (push, pushed) = history.pushed().ok_or("it was not pushed").cannot("merge the colony")?;
         let base = history.pull_request().map(|opened| opened.base.to_owned()).unwrap_or_default();
         let (base_tip, tip) = (remote.fetch(&base)?, remote.fetch(&branch_of(&self.spec.id))?);
         let is_up_to_date = remote.reaches(&tip, &base_tip)?;
@@ -149,18 +157,18 @@ impl Job<'_> {
         let listed = |name, usual: Vec<String>| {
             self.policy.config.list::<String>(name).map(|list| if list.is_empty() { usual } else { list })
         };
-        let own_addresses = remote.identity(&pushed)?.into_iter().chain(AGENTS.map(str::to_owned));
+        let own_addresses = remote.identity(pushed)?.into_iter().chain(AGENTS.map(str::to_owned));
         Ok(Facts {
             granted: entry.candidate.clone(),
-            head_checks: forge.checks(&pushed)?,
+            head_checks: forge.checks(pushed)?,
             base_checks: forge.checks(&base_tip)?,
             is_vouched_for: is_approved || history.gates().iter().any(|verdict| verdict.gate == "checks"),
             attribution: remote.attribution(&base_tip, &tip, &pull.body)?,
             allowed_attribution: listed("train.attribution", own_addresses.collect())?,
             allowed_authors: listed("train.authors", own_account.collect())?,
-            unquiet: pushed_at + self.policy.time("train.quiet")?.as_secs() as i64 - now(),
+            unquiet: push.time + self.policy.time("train.quiet")?.as_secs() as i64 - now(),
             pull,
-            pushed,
+            pushed: pushed.to_owned(),
             tip,
             base,
             is_up_to_date,
@@ -172,8 +180,7 @@ impl Job<'_> {
     fn settle(&self, pull: &Pull, destination: &Destination, say: Say) -> Result<Attempt> {
         let (history, branch) = (self.history()?, branch_of(&self.spec.id));
         let commit = pull.merge_commit.clone().unwrap_or_default();
-        let is_recorded = history.ever_done().any(|(_, done)| done.step() == Some(Permit::Merge));
-        if let Some((proposal, _)) = history.proposal().filter(|_| !is_recorded) {
+        if let Some((proposal, _)) = history.proposal().filter(|_| !history.is_merged()) {
             // It is skep's own if it names the grant: the process that asked for it died before it heard the answer.
             destination.fetch(&pull.base)?;
             let anchor = skep_ledger::Anchor::in_message(&destination.message_of(&commit).unwrap_or_default());
@@ -201,7 +208,7 @@ impl Job<'_> {
             }
             _ => {}
         }
-        self.set_stage(Stage::Merged, "", None).map(|()| Attempt::Merged)
+        self.set_stage(Stage::Merged, "", None).map(|()| Attempt::Ends(Merging::Done))
     }
 }
 

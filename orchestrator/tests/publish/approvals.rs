@@ -17,6 +17,7 @@ fn previewing_spends_nothing_and_of_25_racing_processes_one_approves() {
         assert!(scene.does(&format!("approve --preview {nonce}")).ok().stdout.contains(" hello\n+work\n"));
     }
     scene.does(&format!("approve {nonce}")).ends(2, "--yes");
+    assert!(scene.does(&format!("approve --json {nonce}")).ends(2, "--yes").stderr.contains("+work\n"));
 
     let start = |_| {
         scene

@@ -16,6 +16,24 @@ fn a_denied_path_is_refused_on_the_record_before_any_commit_or_check_and_cannot_
 }
 
 #[test]
+fn denied_paths_beyond_those_that_are_named_are_counted() {
+    let scene = Scene::new("");
+    scene.as_guest("mkdir -p .github/workflows; for n in $(seq 50); do echo $n > .github/workflows/$n; done");
+    scene.does("publish ID").ends(3, "and 30 more");
+}
+
+#[test]
+fn work_from_an_unclean_stop_is_published_or_applied_only_on_a_persons_word() {
+    let scene = Scene::new("");
+    scene.sql("UPDATE colonies SET synced = 0");
+    for command in ["publish ID", "apply ID", "update ID"] {
+        scene.does(command).ends(3, "--unclean");
+    }
+    assert_eq!((scene.ledger().len(), &*scene.published(), &*scene.sh("git status --short")), (0, "", ""));
+    scene.does("publish --unclean ID").ends(0, "pushed");
+}
+
+#[test]
 fn a_secret_holds_the_colony_until_a_person_releases_that_one_candidate() {
     let (scene, token) = (Scene::new("").enrol(), made_up_token());
     scene.as_guest(&format!(

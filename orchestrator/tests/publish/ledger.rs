@@ -1,13 +1,7 @@
 //! What `skep ledger` notices.
 
-use crate::scene::Scene;
+use crate::scene::{STORE, Scene, sql_script};
 use crate::user::Ran;
-
-const STORE: &str = "~/.local/state/skep/store.sqlite";
-
-fn sql(scene: &Scene, statements: &str) {
-    scene.sh(&format!("python3 -c 'import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])' {STORE} \"{statements}\""));
-}
 
 #[track_caller]
 fn assert_finds(scene: &Scene, command: &str, text: &str) {
@@ -42,7 +36,7 @@ fn an_edit_an_insertion_a_deletion_a_reordering_a_cut_and_a_new_chain_are_each_d
         ("DELETE FROM ledger WHERE position > 2", "cut short"),
     ];
     for (statements, text) in cases {
-        sql(&scene, statements);
+        scene.sql(statements);
         assert_finds(&scene, "ledger verify", text);
         if text.starts_with("entry") {
             scene.does("publish ID").ends(3, "the ledger is broken");
@@ -59,6 +53,15 @@ fn an_edit_an_insertion_a_deletion_a_reordering_a_cut_and_a_new_chain_are_each_d
 }
 
 #[test]
+fn an_edit_of_an_entry_that_the_publisher_has_verified_already_stops_its_next_effect() {
+    let scene = Scene::new("");
+    let edit = sql_script("UPDATE ledger SET envelope = replace(envelope, 'eyJf', 'eyJg') WHERE position = 1");
+    let path = scene.path_with_git("commit-tree", &format!("{edit}; real \"$@\""));
+    Ran::from(scene.prefixed(&[&path], "publish ID").output().unwrap()).ends(3, "broken at entry 1");
+    assert_eq!(scene.published(), "");
+}
+
+#[test]
 fn a_witness_holds_the_very_last_entry_and_a_missing_key_stops_publishing() {
     let scene = Scene::new("");
     scene.add_config(&format!("ledger.witness = '{}'", scene.path("witness.git").display()));
@@ -70,7 +73,7 @@ fn a_witness_holds_the_very_last_entry_and_a_missing_key_stops_publishing() {
     scene.as_guest("echo more >> README.md");
     scene.does("publish ID").ends(125, "policy.key");
     assert_eq!(scene.published().matches("Skep-Ledger").count(), 1);
-    sql(&scene, "DELETE FROM ledger WHERE position > 5");
+    scene.sql("DELETE FROM ledger WHERE position > 5");
     assert_finds(&scene, "ledger verify", "witness.git anchors entry 6");
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::forges::{GitHub, Server};
-use crate::scene::{Scene, gitea, made_up_token};
+use crate::scene::{Scene, gitea, made_up_token, sql_script};
 use crate::user::Ran;
 
 /// A scene whose origin is `name` on a forge, with calls to that repository.
@@ -71,10 +71,12 @@ fn on_github_an_app_opens_a_draft_that_only_a_persons_approval_merges() {
     stage.report(&branch, "pending");
     scene.does("train").ends(0, "needs a person's approval");
     assert_eq!(stage.pull()["draft"], true);
+    let nonce = scene.does("approve --request ID").ok().stdout;
+    scene.does(&format!("approve --yes --no-merge {}", nonce.trim())).ends(2, "that request is for: merge");
     scene.does("approve --yes ID").ends(0, "its checks still run: ci");
     stage.report(&branch, "success");
     scene.add_config(&format!("train.deny = ['{}']", github.user.to_uppercase()));
-    scene.does("merge 1").ends(3, "`train.deny`");
+    scene.does("merge --wait 1").ends(3, "`train.deny`");
     scene.sh("sed -i /train.deny/d ~/.config/skep/config.toml");
     Ran::from(scene.prefixed(&["SKEP_NO_WRITE=1"], "train").output().unwrap()).ends(3, "SKEP_NO_WRITE");
     scene.does("train").ends(0, "merged");
@@ -122,6 +124,36 @@ fn the_train_updates_a_branch_carries_an_approval_over_and_escalates_what_was_no
     assert_eq!(github.git("app", &["show", "main:README.md"]), "theirs\nhello\nwork");
     assert_eq!(github.git("app", &["show", &format!("{branch}:late.txt")]), "theirs");
     assert!(scene.does("ledger reconcile").ends(1, "").stdout.contains(&branch));
+}
+
+#[test]
+fn waiting_for_a_merge_ends_when_the_update_that_it_needs_fails() {
+    let github = GitHub::start();
+    let stage = Stage::new(&github, "github", "app", "mode = 'guarded'\ntrain.enabled = true");
+    stage.scene.does("publish ID").ok();
+    stage.scene.sh(&stage.others_commit("main", "README.md"));
+    stage.scene.does("merge --wait ID").ends(3, "has no agent and these files did not merge");
+}
+
+#[test]
+fn an_update_gives_way_to_a_colony_that_is_resumed_meanwhile() {
+    let scene = Scene::new("");
+    scene.sh("echo theirs > other.txt; git add .; git commit -qm Theirs; git push -q origin main");
+    let resume = sql_script("UPDATE colonies SET ticket = ticket + 1");
+    let path = scene.path_with_git("fetch", &format!("{resume}; real \"$@\""));
+    Ran::from(scene.prefixed(&[&path], "update ID").output().unwrap()).ends(2, "was resumed meanwhile");
+    scene.as_guest("echo later > later.txt");
+    assert_eq!(scene.does("diff --name-status ID").ok().stdout, "M README.md\nA later.txt\n");
+}
+
+#[test]
+fn a_title_of_any_length_is_merged_on_gitea() {
+    let gitea = gitea();
+    let stage = Stage::new(&gitea, "gitea", "long", "");
+    stage.scene.as_guest(&format!("echo {} > $OUT/pr.md", "é".repeat(300)));
+    stage.scene.does("publish ID").ok();
+    stage.scene.does("approve --yes ID").ok();
+    stage.scene.does("merge --wait ID").ends(0, "merged");
 }
 
 #[test]

@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::forges::{Gitea, Options, Server};
 use crate::user::{Ran, User};
 
+pub const STORE: &str = "~/.local/state/skep/store.sqlite";
+
 pub struct Scene {
     user: User,
     pub id: String,
@@ -107,6 +109,11 @@ impl Scene {
         self.prefixed(&[], words).output().unwrap().into()
     }
 
+    /// Changes the store behind skep's back.
+    pub fn sql(&self, statements: &str) {
+        self.sh(&sql_script(statements));
+    }
+
     /// What each entry of the ledger says.
     pub fn ledger(&self) -> Vec<String> {
         let entries: Vec<Value> = serde_json::from_str(&self.does("ledger show --json").ok().stdout).unwrap();
@@ -131,6 +138,12 @@ impl Scene {
         self.sh("mkdir -p ../bin; install ../wrapper ../bin/git");
         format!("PATH={}:{}", self.path("bin").display(), std::env::var("PATH").unwrap())
     }
+}
+
+/// The script that [`Scene::sql`] runs.
+pub fn sql_script(statements: &str) -> String {
+    let run = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";
+    format!("python3 -c '{run}' {STORE} \"{statements}\"")
 }
 
 pub fn enrol(user: &User) {
