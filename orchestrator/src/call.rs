@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
-    /// The streams of a new command follow, and then its [`Ending`](crate::proxy::Ending).
+    /// The streams of a new command follow, and then its [`Ending`](crate::colony::Ending).
     Exec {
         command: Vec<OsString>,
         terminal: Option<Terminal>,

@@ -85,7 +85,7 @@ fn checks(folders: &Folders) -> Vec<Check> {
         let lab = skep_lab::check_host().map(|()| "`skep lab -- CMD` runs a command with an emulated KVM");
         checks.push(Check::explained("lab", lab, Status::Warn));
     }
-    let waived = Config::load(folders, Vec::new()).and_then(|all| all.for_subject(&Default::default())?.jail_without());
+    let waived = Config::general(folders).and_then(|config| config.jail_without());
     checks.push(Check::new("config", waived.as_ref().map(|_| "valid"), Status::Fail, "correct that setting"));
     checks.extend(Layer::ALL.iter().map(|&one| layer(one, waived.as_ref().is_ok_and(|waived| waived.contains(&one)))));
 

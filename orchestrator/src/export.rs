@@ -1,13 +1,11 @@
 //! A colony as one tar archive that can be handed to others: its record, logs, patch and reports, all redacted.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{Read, Write};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde_json::json;
 use skep_redact::Redactor;
 
+use crate::beneath::Beneath;
 use crate::colony::{Record, Spec};
 use crate::error::{Context, Result};
 use crate::publish;
@@ -33,8 +31,8 @@ pub(crate) fn write(spec: &Spec, record: &Record, to: impl Write) -> Result<Vec<
 
     let mut names: Vec<_> = ["events.jsonl", "gateway.jsonl", "output.log", "console.log"].map(str::to_owned).into();
     names.retain(|name| colony.folder.join(name).exists());
-    list(&colony.folder, "out", &mut names);
-    let folder = File::open(&colony.folder).cannot("open the colony's folder")?;
+    let folder = Beneath::open(&colony.folder).cannot("open the colony's folder")?;
+    list(&folder, "out", &mut names);
     for name in names {
         match read(&folder, &name).filter(|_| !is_withheld(&name)) {
             Some(text) => add(&name, &text)?,
@@ -60,22 +58,21 @@ fn is_withheld(path: &str) -> bool {
     })
 }
 
-fn list(top: &Path, folder: &str, names: &mut Vec<String>) {
-    for entry in fs::read_dir(top.join(folder)).into_iter().flatten().flatten() {
-        let name = format!("{folder}/{}", entry.file_name().to_string_lossy());
-        match entry.file_type().is_ok_and(|kind| kind.is_dir()) && name.matches('/').count() < MAX_DEPTH {
-            true => list(top, &name, names),
-            false => names.push(name),
+/// Adds all that is below `folder` to `names`. Returns whether it is a folder.
+fn list(top: &Beneath, folder: &str, names: &mut Vec<String>) -> bool {
+    let Some(inside) = top.names(folder) else { return false };
+    for name in inside.into_iter().map(|name| format!("{folder}/{name}")) {
+        if name.matches('/').count() >= MAX_DEPTH || !list(top, &name, names) {
+            names.push(name);
         }
     }
+    true
 }
 
-/// The colony may be running, so whatever `list` saw, this follows no link. A file that is no text cannot be redacted.
-fn read(top: &File, name: &str) -> Option<String> {
-    let (flags, resolve) = (OFlags::NONBLOCK | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
-    let (file, mut bytes) = (File::from(openat2(top, name, flags, Mode::empty(), resolve).ok()?), Vec::new());
-    file.metadata().ok().filter(fs::Metadata::is_file)?;
-    io::copy(&mut file.take(MAX_FILE), &mut bytes).ok()?;
+/// A file that is no text cannot be redacted.
+fn read(top: &Beneath, name: &str) -> Option<String> {
+    let mut bytes = Vec::new();
+    top.file(name)?.take(MAX_FILE).read_to_end(&mut bytes).ok()?;
     if bytes.len() as u64 == MAX_FILE {
         bytes.truncate(memchr::memrchr(b'\n', &bytes)?);
     }

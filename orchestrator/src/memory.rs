@@ -1,13 +1,13 @@
 //! Notes that agents leave for later ones. Each is proposed by a colony, and shared only once a person has approved it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Read;
 use std::path::Path;
 
-use rustix::fs::{CWD, Dir, Mode, OFlags, ResolveFlags, openat, openat2};
 use serde::{Deserialize, Serialize};
 use skep_redact::Redactor;
 
+use crate::beneath::Beneath;
 use crate::colony::{Spec, Store};
 use crate::error::{Context, Result};
 use crate::folders::create_private;
@@ -83,18 +83,13 @@ pub(crate) fn collect(spec: &Spec, store: &Store, say: &mut dyn FnMut(String)) -
 
 /// The text of each file in `out/memory/<scope>`, or why it is left out.
 fn proposals(out: &Path, scope: &str) -> Vec<Result<String, String>> {
-    let open = |from, path: &Path, flags, resolve| openat2(from, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve);
-    let Ok(out) = openat(CWD, out, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else { return Vec::new() };
-    let (out, folder) = (std::os::fd::AsFd::as_fd(&out), Path::new("memory").join(scope));
-    let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    let entries = open(out, &folder, OFlags::DIRECTORY, within).and_then(Dir::new).into_iter().flatten().flatten();
-    let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
-    let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
-    names.sort();
+    let Ok(out) = Beneath::open(out) else { return Vec::new() };
+    let mut names = out.names(&format!("memory/{scope}")).unwrap_or_default();
+    names.retain(|name| !name.starts_with('.'));
 
     let read = |name: &String| {
-        let file = open(out, &folder.join(name), OFlags::NONBLOCK, within).ok().map(File::from);
-        let file = file.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_NOTE));
+        let file = out.file(&format!("memory/{scope}/{name}"));
+        let file = file.filter(|file| file.metadata().is_ok_and(|file| file.len() <= MAX_NOTE));
         let mut text = String::new();
         file.and_then(|file| file.take(MAX_NOTE).read_to_string(&mut text).ok())
             .map(|_| text::visible(&text).trim().to_owned() + "\n")
@@ -109,6 +104,8 @@ fn proposals(out: &Path, scope: &str) -> Vec<Result<String, String>> {
 mod tests {
     use std::os::unix::fs::symlink;
 
+    use rustix::fs::{CWD, FileType, Mode, mknodat};
+
     use super::*;
 
     #[test]
@@ -122,7 +119,7 @@ mod tests {
         fs::write(notes.join("large"), vec![b'x'; MAX_NOTE as usize + 1]).unwrap();
         symlink(private.join("host"), notes.join("link")).unwrap();
         symlink(&private, out.join("memory/all")).unwrap();
-        rustix::fs::mknodat(CWD, notes.join("pipe"), rustix::fs::FileType::Fifo, Mode::RWXU, 0).unwrap();
+        mknodat(CWD, notes.join("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
 
         let found: Vec<_> = proposals(&out, "repo").into_iter().map(Result::ok).collect();
         assert_eq!(found, [Some("Use make.\n".to_owned()), None, None, None]);

@@ -1,6 +1,6 @@
 //! What skep prints. Text that came from a guest, a repository or a remote never acts on the user's terminal.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -75,10 +75,19 @@ pub(crate) fn json(value: &impl Serialize) -> String {
     if line.is_ascii() && !line.contains('\x7f') { line } else { line.chars().map(escape).collect() }
 }
 
+/// Writes an enum's variant as JSON names it.
+pub(crate) fn variant(value: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.pad(serde_json::json!(value).as_str().ok_or(fmt::Error)?)
+}
+
 /// `text` on one line, cut to `width` characters.
 pub(crate) fn shortened(text: &str, width: usize) -> String {
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     if line.chars().count() <= width { line } else { line.chars().take(width - 1).chain(['…']).collect() }
+}
+
+pub(crate) fn last_lines(text: &str, count: usize) -> impl Iterator<Item = &str> {
+    text.lines().skip(text.lines().count().saturating_sub(count))
 }
 
 /// A heading and the first of `items`, a line each.

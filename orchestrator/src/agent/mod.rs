@@ -6,17 +6,20 @@
 mod claude;
 mod codex;
 mod event;
+mod mcp;
 pub(crate) mod prompt;
+mod stream;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use skep_assets::{Assets, Recipe};
 
 pub(crate) use self::claude::permit;
 pub(crate) use self::event::{Event, Heard, Question};
+use self::mcp::Server;
+pub(crate) use self::stream::Stream;
 use crate::config::Effective;
 use crate::error::{Error, Result};
 use crate::folders::Folders;
@@ -30,7 +33,7 @@ pub(crate) struct Agent {
     /// It is shared as `/harness/agent`.
     pub(crate) folder: Option<PathBuf>,
     /// Whether that folder is one of skep's assets.
-    fetched: bool,
+    pub(crate) fetched: bool,
     /// It is shared as `/harness/plugins`.
     pub(crate) plugins: Option<PathBuf>,
     /// Shell scripts: to begin a conversation, and to go on with one.
@@ -44,51 +47,6 @@ pub(crate) struct Agent {
     pub(crate) begun: bool,
     /// The length of the event log when `prompt` was set.
     pub(crate) events_before: u64,
-}
-
-/// What an agent prints.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Stream {
-    Text,
-    Claude,
-    Codex,
-}
-
-impl FromStr for Stream {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        serde_json::from_value(text.to_ascii_lowercase().into())
-            .map_err(|_| format!("{text:?} is not a kind of stream; they are text, claude and codex"))
-    }
-}
-
-impl Stream {
-    pub(crate) fn parse(self, line: &[u8]) -> Vec<Heard> {
-        let object = || serde_json::from_slice(line).ok().filter(serde_json::Value::is_object);
-        let parsed = match self {
-            Self::Text => None,
-            Self::Claude => object().map(|object| claude::parse(&object)),
-            Self::Codex => object().map(|object| codex::parse(&object)),
-        };
-        parsed.unwrap_or_else(|| vec![Event::Text { text: event::clipped(&String::from_utf8_lossy(line)) }.into()])
-    }
-
-    /// What to write to the agent's stdin as its turn begins, and whether stdin must then stay open for answers.
-    pub(crate) fn opening(self, prompt: &str) -> (String, bool) {
-        match self {
-            Self::Claude => (claude::message(prompt), true),
-            Self::Text | Self::Codex => (format!("{prompt}\n"), false),
-        }
-    }
-}
-
-/// An MCP server that the operator has configured. It runs, or is reached from, inside the colony.
-struct Server {
-    name: String,
-    command: Option<String>,
-    url: Option<String>,
 }
 
 /// An agent that skep installs itself.
@@ -146,7 +104,7 @@ impl Agent {
                 let named = model.as_deref().filter(|_| !builtin.models.is_empty()).map(|model| [model]);
                 let models = named.as_ref().map_or(builtin.models, |named| named);
                 model = gateway.priced(builtin.wire, models)?.map(str::to_owned).or(model);
-                variables.push(("SKEP_MCP".to_owned(), (builtin.servers)(&servers(config)?)));
+                variables.push(("SKEP_MCP".to_owned(), (builtin.servers)(&mcp::servers(config)?)));
                 let mode = if task.is_some() { "headless" } else { "screen" };
                 let script = |turn| Some(format!("set -- {mode} {turn}\n{}", builtin.launcher));
                 (builtin.stream, [script("first"), script("again")])
@@ -180,13 +138,13 @@ impl Agent {
         })
     }
 
-    /// Finds the files of one of skep's own agents, and has `ensure` fetch them if they are missing.
-    pub(crate) fn install(&mut self, folders: &Folders, ensure: fn(&Folders, &[Recipe]) -> Result<()>) -> Result<()> {
+    /// Finds the files of one of skep's own agents, and fetches them if they are missing.
+    pub(crate) fn install(&mut self, folders: &Folders) -> Result<()> {
         if self.fetched {
             let assets = Assets::new(&folders.cache);
             // A lab seldom has a network, so there the error names the command to run outside it.
             if assets.agent(&self.name).is_err() && !skep_lab::inside() {
-                ensure(folders, &[Recipe::agent(&self.name)?])?;
+                crate::assets::ensure(folders, &[Recipe::agent(&self.name)?])?;
             }
             self.folder = Some(assets.agent(&self.name)?);
         }
@@ -202,17 +160,6 @@ impl Agent {
         let script = self.scripts[usize::from(begun)].as_ref().or(self.scripts[0].as_ref());
         ["sh", "-c", script.map_or("", String::as_str), &self.name].map(OsString::from).into()
     }
-}
-
-fn servers(config: &Effective) -> Result<Vec<Server>> {
-    let server = |name: String| {
-        let (command, url) = (config.maybe(&format!("mcp.{name}.command"))?, config.maybe(&format!("mcp.{name}.url"))?);
-        if command.is_some() == url.is_some() {
-            return Err(Error::usage(format_args!("[mcp.{name}] needs either `command` or `url`")));
-        }
-        Ok(Server { name, command, url })
-    };
-    config.names("mcp.*").into_iter().map(server).collect()
 }
 
 #[cfg(test)]

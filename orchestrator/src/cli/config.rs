@@ -1,7 +1,8 @@
-//! `skep config effective`.
+//! `skep config`.
 
 use serde_json::json;
 
+use super::colonies::Format;
 use super::run::ColonyFlags;
 use crate::error::Result;
 use crate::folders::Folders;
@@ -13,14 +14,34 @@ pub(super) enum Args {
     /// Print each setting, where it came from, and the authority that a colony would have
     Effective {
         #[command(flatten)]
-        colony: ColonyFlags,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
+        colony: Box<ColonyFlags>,
+        #[command(flatten)]
+        format: Format,
     },
+    /// List every key that config.toml may set
+    Keys(Format),
 }
 
-pub(super) fn run(Args::Effective { colony, json }: Args) -> Result<u8> {
+pub(super) fn run(args: Args) -> Result<u8> {
+    match args {
+        Args::Effective { colony, format } => effective(&colony, format),
+        Args::Keys(format) => keys(format),
+    }
+}
+
+fn keys(format: Format) -> Result<u8> {
+    let keys = crate::config::reference();
+    if format.json {
+        return text::print(text::json(&keys.collect::<Vec<_>>()));
+    }
+    let rows = keys.map(|one| {
+        let default = one.default.unwrap_or(if one.list { "[]" } else { "" });
+        [one.key, default.to_owned(), one.meaning.to_owned()]
+    });
+    text::print(text::table(["KEY", "DEFAULT", "MEANING"], rows))
+}
+
+fn effective(colony: &ColonyFlags, format: Format) -> Result<u8> {
     let folders = Folders::from_env()?;
     let config = colony.config(&folders)?;
     let resolve =
@@ -34,7 +55,7 @@ pub(super) fn run(Args::Effective { colony, json }: Args) -> Result<u8> {
     };
     let effective = config.for_subject(&subject)?;
     let authority = authority(&effective.settings()?);
-    if json {
+    if format.json {
         let (settings, ignored) = (effective.values, effective.ignored);
         return text::print(text::json(&json!({ "settings": settings, "ignored": ignored, "authority": authority })));
     }

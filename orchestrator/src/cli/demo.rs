@@ -1,7 +1,6 @@
 //! `skep demo`.
 
-use skep_assets::{BASE_IMAGE, Recipe};
-
+use crate::assets;
 use crate::error::Result;
 use crate::folders::Folders;
 use crate::text::say;
@@ -9,7 +8,7 @@ use crate::text::say;
 pub(super) fn run() -> Result<u8> {
     let folders = Folders::from_env()?;
     if !skep_lab::inside() {
-        super::setup::ensure(&folders, &[Recipe::kernel(), Recipe::image(BASE_IMAGE)?])?;
+        assets::ensure(&folders, &assets::usual()?)?;
     }
     match skep_vmm::check_kvm() {
         Err(cause) if !skep_lab::inside() => {

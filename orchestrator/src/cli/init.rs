@@ -4,10 +4,11 @@ use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::os::unix::process::CommandExt;
 
 use clap::ValueEnum;
-use skep_assets::{BASE_IMAGE, Recipe};
+use skep_assets::Recipe;
 use skep_secrets::{Secret, Store, read_value};
 
 use super::login::{self, Agent};
+use crate::assets;
 use crate::config::{self, Config};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
@@ -65,7 +66,7 @@ struct Questions {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
-    let config = Config::load(&folders, Vec::new())?.for_subject(&Default::default())?;
+    let config = Config::general(&folders)?;
     let needs_lab = !skep_lab::inside() && skep_vmm::check_kvm().is_err();
     // No Secret Service answers in the lab.
     let store = Store::open(&folders.config);
@@ -121,12 +122,12 @@ pub(super) fn run(args: Args) -> Result<u8> {
         return Ok(0);
     };
     if !skep_lab::inside() {
-        let mut recipes = vec![Recipe::kernel(), Recipe::image(BASE_IMAGE)?];
+        let mut recipes = assets::usual()?;
         // A run in the lab does not fetch its agent.
         if needs_lab && config.maybe::<String>(&format!("agent.{agent}.command"))?.is_none() {
             recipes.push(Recipe::agent(&agent)?);
         }
-        super::ensure(&folders, &recipes)?;
+        assets::ensure(&folders, &recipes)?;
     }
     let mut words = lab.split_whitespace().chain(["skep", "run", "--agent", &agent]).skip(1);
     say(format_args!("running: {lab}skep run --agent {agent} …"));

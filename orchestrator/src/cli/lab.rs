@@ -10,7 +10,6 @@ use std::time::Duration;
 use skep_assets::{Assets, Recipe};
 use skep_lab::{Job, Lab, LabSpec};
 
-use super::setup;
 use crate::colony::{LAB_VARIABLE, Process};
 use crate::error::{Context, Error, Fault, Result};
 use crate::folders::{Folders, create_private};
@@ -102,7 +101,7 @@ fn find_or_start(folders: &Folders, args: &Args) -> Result<Lab> {
     }
     skep_lab::check_host()?;
     if Assets::new(&folders.cache).lab_kernel().is_err() {
-        setup::ensure(folders, &[Recipe::lab_kernel()])?;
+        crate::assets::ensure(folders, &[Recipe::lab_kernel()])?;
     }
     Ok(if args.keep { with_cwd.keep(&socket) } else { with_cwd.start() }?)
 }

@@ -19,7 +19,7 @@ pub(super) fn completions(shell: clap_complete::Shell) -> Result<u8> {
     // The generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut visible(), "skep", &mut script);
-    io::stdout().write_all(&script).cannot("write to stdout").map(|()| 0)
+    crate::text::written(io::stdout().write_all(&script))
 }
 
 pub(super) fn pages(folder: &Path) -> Result<u8> {

@@ -23,6 +23,8 @@ mod run;
 mod secret;
 mod serve;
 mod setup;
+#[cfg(test)]
+mod tests;
 mod token;
 mod verify;
 mod work;
@@ -33,7 +35,6 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::colonies::{Format, Which};
-pub(crate) use self::setup::ensure;
 use crate::error::Result;
 use crate::text::say;
 
@@ -128,7 +129,7 @@ enum Command {
     Login(login::Args),
     /// Show the settings
     #[command(subcommand)]
-    Config(Box<config::Args>),
+    Config(config::Args),
     /// Show a whole run on a sample repository; it needs no account
     Demo,
     /// Attack real colonies from inside, and show that each boundary holds on this host
@@ -199,7 +200,7 @@ impl Command {
             Self::Open(args) => serve::open(args),
             Self::Token(args) => token::run(args),
             Self::Login(args) => login::run(args),
-            Self::Config(args) => config::run(*args),
+            Self::Config(args) => config::run(args),
             Self::Demo => demo::run(),
             Self::Verify(format) => verify::run(format),
             Self::Setup(args) => setup::run(args),

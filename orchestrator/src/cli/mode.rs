@@ -18,7 +18,9 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
-    args.mode.iter().try_for_each(|mode| config::set(&folders, &["mode"], &mode.to_string()))?;
+    if let Some(mode) = args.mode {
+        config::set(&folders, &["mode"], &mode.to_string())?;
+    }
     let config = Config::load(&folders, Vec::new())?;
     let subject = crate::run::resolve(".".as_ref(), None, &folders, &config).map(|(_, subject)| subject);
     let effective = config.for_subject(&subject.unwrap_or_default())?;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::agent::prompt;
 use crate::colony::Terminal;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::error::{Error, Result};
 use crate::folders::Folders;
 use crate::run::{Attendant, Order, Style, Work, streams};
@@ -107,26 +107,27 @@ impl ColonyFlags {
     /// The user's config, with these flags as its last layer.
     pub(super) fn config(&self, folders: &Folders) -> Result<Config> {
         let no_setup = self.no_setup.then(|| "true".to_owned());
-        let layers: [(_, _, &[String]); _] = [
-            ("colony.image", "--image", self.image.as_slice()),
-            ("setup.skip", "--no-setup", no_setup.as_slice()),
-            ("colony.ports", "--port", &self.port),
-            ("colony.model", "--model", self.model.as_slice()),
-            ("colony.cpus", "--cpus", self.cpus.as_slice()),
-            ("colony.memory", "--memory", self.memory.as_slice()),
-            ("limits.timeout", "--timeout", self.timeout.as_slice()),
-            ("colony.env", "--env", &self.env),
-            ("colony.mounts", "--mount", &self.mount),
-            ("gateway.providers", "--provider", &self.provider),
-            ("budget.colony", "--budget", self.budget.as_slice()),
-            ("network.allow", "--allow", &self.network.allow),
-            ("network.deny", "--deny", &self.network.deny),
-            ("network.secrets", "--secret", &self.network.secret),
-            ("network.upstream-ca", "--upstream-ca", &self.network.upstream_ca),
-            ("network.resolve", "--resolve", &self.network.resolve),
+        let layers: [(_, &[String]); _] = [
+            ("colony.image", self.image.as_slice()),
+            ("setup.skip", no_setup.as_slice()),
+            ("colony.ports", &self.port),
+            ("colony.model", self.model.as_slice()),
+            ("colony.cpus", self.cpus.as_slice()),
+            ("colony.memory", self.memory.as_slice()),
+            ("limits.timeout", self.timeout.as_slice()),
+            ("colony.env", &self.env),
+            ("colony.mounts", &self.mount),
+            ("gateway.providers", &self.provider),
+            ("budget.colony", self.budget.as_slice()),
+            ("network.allow", &self.network.allow),
+            ("network.deny", &self.network.deny),
+            ("network.secrets", &self.network.secret),
+            ("network.upstream-ca", &self.network.upstream_ca),
+            ("network.resolve", &self.network.resolve),
         ];
-        let flags =
-            layers.iter().flat_map(|&(key, flag, values)| values.iter().map(move |value| (key, flag, value.clone())));
+        let flags = layers
+            .iter()
+            .flat_map(|&(key, values)| values.iter().map(move |value| (key, config::flag(key), value.clone())));
         Config::load(folders, flags.collect())
     }
 }

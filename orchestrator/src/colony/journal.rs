@@ -3,7 +3,8 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use super::Colony;
 use crate::error::{Context, Result};
 
 const VERSION: u32 = 1;
-/// The proxy and the share server each limit their rate; this bounds the total. It holds about 300,000 entries.
+/// The proxy and the share server each limit their rate; this bounds what one run adds. It holds about 300,000 entries.
 const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,8 +72,9 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(crate) fn create(colony: &Colony) -> Result<Self> {
-        let file = File::options().append(true).create(true).open(colony.journal());
-        Ok(Self { file: file.cannot("create the colony's event log")?, room: MAX_BYTES })
+        let file = File::options().read(true).append(true).create(true).open(colony.journal());
+        let file = file.and_then(end_last_line).cannot("create the colony's event log")?;
+        Ok(Self { file, room: MAX_BYTES })
     }
 
     pub(crate) fn add(&mut self, event: Entry) -> Result<()> {
@@ -101,6 +103,16 @@ impl Journal {
         let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
         lines.filter_map(|line| serde_json::from_slice(&line).ok())
     }
+}
+
+/// A line that a crash cut short would else take the next run's first with it.
+fn end_last_line(mut file: File) -> io::Result<File> {
+    let mut last = [b'\n'];
+    file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+    if last != [b'\n'] {
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
 }
 
 impl fmt::Display for Entry {
@@ -141,6 +153,15 @@ mod tests {
         journal.add(Entry::Defeated("a pin".into())).unwrap();
         let entries: Vec<_> = Journal::read(&colony, 0).map(|line| line.event).collect();
         assert!(matches!(entries[..], [_, _, _, Entry::Full, Entry::Defeated(_)]), "{entries:?}");
+    }
+
+    #[test]
+    fn a_line_that_a_crash_cut_short_costs_the_next_run_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let colony = Colony { id: String::new(), folder: folder.path().into() };
+        std::fs::write(colony.journal(), r#"{"version":1,"ti"#).unwrap();
+        Journal::create(&colony).unwrap().add(Entry::Defeated("a pin".into())).unwrap();
+        assert_eq!(Journal::read(&colony, 0).count(), 1);
     }
 
     #[test]

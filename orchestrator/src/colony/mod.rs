@@ -1,8 +1,10 @@
 //! A colony as it is kept on disk: its folder, its spec and its record in the store.
 
+mod ending;
 mod entries;
 mod journal;
 mod keeper;
+mod migrations;
 mod notes;
 mod query;
 mod record;
@@ -17,6 +19,7 @@ use std::path::PathBuf;
 
 use rustix::rand::{GetRandomFlags, getrandom};
 
+pub(crate) use self::ending::Ending;
 pub(crate) use self::entries::{Request, Stored};
 pub(crate) use self::journal::{Entry, Journal, Line};
 pub(crate) use self::keeper::{Keeper, LAB_VARIABLE, Process};

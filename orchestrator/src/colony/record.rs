@@ -75,7 +75,7 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(serde_json::json!(self).as_str().ok_or(fmt::Error)?)
+        crate::text::variant(self, f)
     }
 }
 
@@ -121,7 +121,7 @@ impl Stage {
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(serde_json::json!(self).as_str().ok_or(fmt::Error)?)
+        crate::text::variant(self, f)
     }
 }
 

@@ -58,27 +58,24 @@ impl Terminal {
 
 impl Spec {
     pub(crate) fn new(colony: &Colony, folders: Folders, settings: Settings, command: Vec<OsString>) -> Self {
-        let id = colony.id.clone();
-        let (agent, checkout, repository, terminal, publish, hostile_guest) = Default::default();
-        let (launcher, parent, purpose, issue, heard, fixed) = Default::default();
         Self {
             version: VERSION,
-            id,
+            id: colony.id.clone(),
             folders,
             settings,
             command,
-            agent,
-            checkout,
-            repository,
-            terminal,
-            publish,
-            hostile_guest,
-            launcher,
-            parent,
-            purpose,
-            issue,
-            heard,
-            fixed,
+            agent: None,
+            checkout: None,
+            repository: None,
+            terminal: None,
+            publish: false,
+            hostile_guest: false,
+            launcher: None,
+            parent: None,
+            purpose: None,
+            issue: None,
+            heard: Vec::new(),
+            fixed: Vec::new(),
         }
     }
 

@@ -9,60 +9,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use skep_redact::Redactor;
 
-use super::{Keeper, Publication, Record, Spec, Stage, Status};
+use super::migrations::MIGRATIONS;
+use super::{Ending, Keeper, Publication, Record, Spec, Stage, Status};
 use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
-use crate::proxy::Ending;
-
-const MIGRATIONS: &[&str] = &[
-    "CREATE TABLE colonies (
-    id TEXT PRIMARY KEY,
-    created INTEGER NOT NULL,
-    task TEXT NOT NULL,
-    repository TEXT,
-    status TEXT NOT NULL,
-    exit_code INTEGER,
-    reason TEXT,
-    synced INTEGER NOT NULL DEFAULT 0,
-    publication TEXT,
-    keeper TEXT
-) STRICT",
-    "
-ALTER TABLE colonies ADD agent TEXT;
-ALTER TABLE colonies ADD ended INTEGER;
-ALTER TABLE colonies ADD memory INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE colonies ADD ticket INTEGER NOT NULL DEFAULT 0;
-CREATE TABLE notes (
-    id INTEGER PRIMARY KEY,
-    scope TEXT NOT NULL,
-    subject TEXT NOT NULL,
-    colony TEXT NOT NULL,
-    review TEXT NOT NULL,
-    text TEXT NOT NULL,
-    UNIQUE (scope, subject, text)
-) STRICT",
-    "
-ALTER TABLE colonies ADD origin TEXT;
-ALTER TABLE colonies ADD launcher TEXT;
-ALTER TABLE colonies ADD parent TEXT;
-ALTER TABLE colonies ADD stage TEXT;
-ALTER TABLE colonies ADD stage_note TEXT;
-CREATE INDEX colonies_by_status ON colonies (status);
-CREATE INDEX colonies_by_ticket ON colonies (ticket);
-CREATE INDEX colonies_by_stage ON colonies (stage);
-CREATE TABLE ledger (position INTEGER PRIMARY KEY, colony TEXT NOT NULL, kind TEXT NOT NULL, envelope TEXT NOT NULL) STRICT;
-CREATE INDEX ledger_by_colony ON ledger (colony);
-CREATE TABLE requests (
-    hash TEXT PRIMARY KEY,
-    colony TEXT NOT NULL,
-    candidate TEXT NOT NULL,
-    permits TEXT NOT NULL,
-    approver TEXT,
-    after INTEGER NOT NULL,
-    expires INTEGER NOT NULL,
-    spent INTEGER
-) STRICT",
-];
 
 pub(super) const LIVE: &str = "status IN ('queued', 'starting', 'running', 'waiting')";
 const NEXT_TICKET: &str = "(SELECT coalesce(max(ticket), 0) + 1 FROM colonies)";
@@ -207,12 +157,12 @@ impl Store {
         }
     }
 
-    /// The newest colony of the repository that `folder` is in.
+    /// The newest colony of the repository that `folder` is in. One that runs another's errand does not count.
     pub(crate) fn newest_in(&self, folder: &Path) -> Result<Option<Record>> {
         let holds = |record: &Record| record.repository.as_ref().is_some_and(|top| folder.starts_with(top));
         // Of nested repositories the innermost counts, and `min_by_key` keeps the first of equals.
         let outward = |record: &Record| std::cmp::Reverse(record.repository.as_ref().map(String::len));
-        Ok(self.list()?.into_iter().filter(holds).min_by_key(outward))
+        Ok(self.read("parent IS NULL", [])?.into_iter().filter(holds).min_by_key(outward))
     }
 
     /// Moves a colony to `status` and makes the other `changes`, if the state machine lets it. Returns whether it did.

@@ -35,7 +35,9 @@ pub(crate) fn set(folders: &Folders, key: &[&str], value: &str) -> Result<()> {
     }
     let last = spelled(table, last);
     let (slot, mut new) = (table.entry(&last).or_insert(Item::None), toml_edit::Value::from(value));
-    slot.as_value().into_iter().for_each(|old| new.decor_mut().clone_from(old.decor()));
+    if let Some(old) = slot.as_value() {
+        new.decor_mut().clone_from(old.decor());
+    }
     *slot = Item::Value(new);
 
     let (text, folder) = (document.to_string(), path.parent().unwrap_or(&folders.config));

@@ -3,7 +3,8 @@
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::schema::{KEYS, Key, Kind};
+use super::keys::KEYS;
+use super::schema::{Key, Kind};
 use crate::error::{Error, Result};
 
 /// A config with a section for each of a thousand repositories takes a quarter of this.
@@ -27,6 +28,14 @@ pub(super) struct Found {
     pub(super) text: String,
     /// The file and line.
     pub(super) place: String,
+}
+
+impl Found {
+    /// A default, or the value of a flag or a variable.
+    pub(super) fn outside_files(name: &str, text: String, place: &str) -> Self {
+        let path = name.split('.').map(str::to_owned).collect();
+        Self { scope: Scope::All, key: Key::of(name), path, text, place: place.to_owned() }
+    }
 }
 
 pub(super) fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Found>> {
@@ -130,7 +139,7 @@ impl File<'_> {
             let whole = strsim::damerau_levenshtein(key.name, name);
             (whole.min(strsim::damerau_levenshtein(&last(key.name), &last(name)) + 1), whole)
         };
-        let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| key.name).replace('*', "NAME");
+        let nearest = KEYS.iter().min_by_key(distance).map(Key::shown).unwrap_or_default();
         self.error(at.span().start, &format!("unknown key `{full}`; the nearest is `{nearest}`"))
     }
 

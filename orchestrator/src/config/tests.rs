@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::*;
-use crate::settings::Size;
+use crate::units::Size;
 
 struct Home(tempfile::TempDir);
 

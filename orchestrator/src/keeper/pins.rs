@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::watch::{Event, Inbox};
+use super::inbox::{Event, Inbox};
 use crate::colony::Spec;
 use crate::error::{Context, Result};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Notice;
-use super::watch::Inbox;
+use super::inbox::Inbox;
 use crate::colony::{Spec, Store};
 use crate::error::Result;
 

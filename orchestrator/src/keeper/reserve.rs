@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-use crate::colony::{Spec, Status};
-use crate::proxy::Ending;
+use crate::colony::{Ending, Spec, Status};
 
 /// Far more than the store's journal takes for one row. A disk with less than this free counts as full.
 const BYTES: u64 = 256 << 10;

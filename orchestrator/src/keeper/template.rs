@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use skep_guest::BOOT_PORT;
 use skep_vmm::{Share, Vm, VmSpec};
 
+use super::watch::BOOT_DEADLINE;
 use crate::error::{Context, Result};
 use crate::folders::create_private;
 use crate::settings::Settings;
@@ -19,8 +19,6 @@ use crate::settings::Settings;
 const COLD_BOOT: &str = "SKEP_COLD_BOOT";
 /// A template takes about 25 MiB and a 64th of its memory. The one that has been unused longest makes room.
 const MAX_TEMPLATES: usize = 8;
-/// As long as the keeper gives a colony to boot.
-const BOOT_DEADLINE: Duration = Duration::from_secs(300);
 /// A draft of this age was left by a keeper that died.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
@@ -108,11 +106,7 @@ impl Machine<'_> {
         let mut vm = self.spec().disk(disk).share(Share::read_only("none", share)).allow_snapshots().start()?;
 
         let listener = vm.take_listener(BOOT_PORT).expect("the spec listens on it");
-        let deadline = BOOT_DEADLINE.try_into().ok();
-        let dialled =
-            rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&listener, PollFlags::IN)], deadline.as_ref()));
-        let parked = if dialled == Ok(1) { listener.accept() } else { Err(io::ErrorKind::TimedOut.into()) };
-        let parked = parked.cannot("boot the template's guest")?;
+        let parked = listener.accept_timeout(BOOT_DEADLINE).cannot("boot the template's guest")?;
         let kernel_only = skep_guest::settle(&parked, BOOT_DEADLINE).cannot("settle the template's guest")?;
         vm.snapshot(&snapshot, &kernel_only)?;
         fs::rename(snapshot, path).cannot(format_args!("write {}", path.display()))

@@ -1,98 +1,33 @@
-//! The keeper's loop: one inbox of events, a deadline, and the decision of how the colony ended.
+//! The keeper's loop: its inbox's events, a deadline, and the decision of how the colony ended.
 
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGSYS, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::consts::{SIGSYS, SIGTERM};
 use skep_vmm::{Exit, ExitReason, ShareEvent};
 
+use super::inbox::{Event, Inbox};
 use super::launch::Running;
+use super::pins::Pins;
 use super::{Notice, notify};
 use crate::agent;
-use crate::colony::{Entry, Journal, Spec, Status, Store};
-use crate::egress::Supply;
+use crate::colony::{Ending, Entry, Journal, Spec, Status, Store};
 use crate::error::{Context, Error, Fault, Result};
 use crate::link::{self, Request};
-use crate::proxy::{Ending, Report};
+use crate::proxy::Report;
 
 /// A boot takes well under a second on real hardware, and up to a minute in a lab whose host is busy.
-const BOOT_DEADLINE: Duration = Duration::from_secs(300);
+pub(super) const BOOT_DEADLINE: Duration = Duration::from_secs(300);
 /// How long the guest has to end its processes and write out its dirty pages.
 const STOP_DEADLINE: Duration = Duration::from_secs(60);
 /// How long a VMM may take to give up a large guest's memory.
 const DYING: Duration = Duration::from_secs(10);
-/// When this many events wait, their senders wait too.
-const INBOX_SIZE: usize = 256;
 /// How many lines of the console go into the message about a guest that died.
 const CONSOLE_LINES: usize = 12;
-
-pub(super) enum Event {
-    Request(Request),
-    Proxy(Report),
-    ProxyGone,
-    Share(ShareEvent),
-    VmEnded,
-    PinTouched,
-    Warning(String),
-}
-
-pub(super) struct Inbox {
-    sender: SyncSender<Event>,
-    receiver: Receiver<Event>,
-}
-
-impl Inbox {
-    /// Starts to take the CLI's requests, and signals: `skep stop` sends SIGTERM. A `tied` colony stops once the
-    /// process that started it is gone.
-    pub(super) fn open(cli: &UnixStream, tied: bool) -> Result<Self> {
-        let (sender, receiver) = sync_channel(INBOX_SIZE);
-        let inbox = Self { sender, receiver };
-        let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).cannot("handle signals")?;
-        let post = inbox.post();
-        thread::spawn(move || signals.forever().for_each(|signal| post(Event::Request(Request::Stop(signal)))));
-        let (cli, post) = (cli.try_clone().cannot("copy the CLI's socket")?, inbox.post());
-        let last = tied.then_some(Request::Stop(SIGTERM));
-        thread::spawn(move || {
-            std::iter::from_fn(|| link::receive(&cli).ok()).chain(last).map(Event::Request).for_each(post)
-        });
-        Ok(inbox)
-    }
-
-    /// The signal of a request to stop, if one comes within `time`.
-    pub(super) fn stop_within(&self, time: Duration) -> Option<i32> {
-        match self.receiver.recv_timeout(time) {
-            Ok(Event::Request(Request::Stop(signal))) => Some(signal),
-            _ => None,
-        }
-    }
-
-    /// A way for another thread to add events.
-    pub(super) fn post(&self) -> impl Fn(Event) + Send + use<> {
-        let sender = self.sender.clone();
-        move |event| drop(sender.send(event))
-    }
-
-    /// Fetches secrets again as they run out. It has a thread, as a slow host command must not hold up a deadline.
-    pub(super) fn keep_fresh(&self, mut supply: Supply, mut proxy: UnixStream) {
-        let post = self.post();
-        thread::spawn(move || {
-            while let Some(due) = supply.due() {
-                thread::sleep(due.saturating_duration_since(Instant::now()));
-                match supply.refresh() {
-                    Ok(values) if values.send(&mut proxy).is_err() => return,
-                    Ok(_) => {}
-                    Err(error) => post(Event::Warning(error.message)),
-                }
-            }
-        });
-    }
-}
 
 pub(super) struct Outcome {
     pub(super) ending: Ending,
@@ -110,9 +45,9 @@ pub(super) fn until_end(
 ) -> Result<Outcome> {
     let Running { vm, mut proxy, desk, pins, marks } = running;
     let vm = Arc::new(vm);
-    let (watched, post) = (vm.clone(), inbox.post());
+    let (running_vm, post) = (vm.clone(), inbox.post());
     let watcher = thread::spawn(move || {
-        let _ = watched.watch(|event| post(Event::Share(event)));
+        let _ = running_vm.watch(|event| post(Event::Share(event)));
         post(Event::VmEnded);
     });
     let (reports, post) = (proxy.socket.try_clone().cannot("copy the proxy's socket")?, inbox.post());
@@ -126,6 +61,7 @@ pub(super) fn until_end(
         cli,
         proxy: &proxy.socket,
         journal: Journal::create(&spec.colony())?,
+        pins,
         marks,
         deadline: Instant::now() + BOOT_DEADLINE,
         running: false,
@@ -133,16 +69,7 @@ pub(super) fn until_end(
         finished: None,
         quota_reached: false,
     };
-    let mut over = Ok(false);
-    while let Ok(false) = over {
-        over = match inbox.receiver.recv_timeout(watch.deadline.saturating_duration_since(Instant::now())) {
-            // A steady flow of events must not put a deadline off.
-            Ok(event) if Instant::now() < watch.deadline || matches!(event, Event::ProxyGone) => {
-                watch.take(event, &pins)
-            }
-            _ => Ok(watch.deadline_passed()),
-        };
-    }
+    let mut watched = watch.until_over(inbox);
 
     // A VMM that dies drops its sockets before it is gone. Stopping it then would hide why it went.
     let lost_guest = watch.ending.as_ref().is_some_and(|ending| ending.status == Status::Error)
@@ -154,15 +81,15 @@ pub(super) fn until_end(
     // The watcher may be waiting for room in the inbox, with share events that still count.
     let stopper = thread::spawn(move || vm.stop());
     while !watcher.is_finished() {
-        match inbox.receiver.recv_timeout(STOP_DEADLINE) {
-            Ok(event @ Event::Share(_)) => over = over.and(watch.take(event, &pins)),
-            Ok(Event::VmEnded) | Err(_) => break,
-            Ok(_) => {}
+        match inbox.next_within(STOP_DEADLINE) {
+            Some(event @ Event::Share(_)) => watched = watched.and(watch.take(event).map(drop)),
+            Some(Event::VmEnded) | None => break,
+            Some(_) => {}
         }
     }
     let exit = stopper.join().map_err(|_| "it panicked").cannot("stop the VM")??;
-    over?;
-    watch.take(Event::PinTouched, &pins)?;
+    watched?;
+    watch.take(Event::PinTouched)?;
     let _ = proxy.child.kill();
     let proxy_end = proxy.child.wait().cannot("reap the proxy")?;
     if proxy_end.signal() == Some(SIGSYS) {
@@ -177,6 +104,7 @@ struct Watch<'a> {
     cli: &'a UnixStream,
     proxy: &'a UnixStream,
     journal: Journal,
+    pins: Pins,
     marks: [Instant; 2],
     deadline: Instant,
     running: bool,
@@ -187,8 +115,20 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
+    /// Takes events until the VM is to be stopped.
+    fn until_over(&mut self, inbox: &Inbox) -> Result<()> {
+        loop {
+            let event = inbox.next_within(self.deadline.saturating_duration_since(Instant::now()));
+            let is_over = event.map_or(Ok(false), |event| self.take(event))?;
+            // A steady flow of events must not put a deadline off.
+            if is_over || Instant::now() >= self.deadline && self.deadline_passed() {
+                return Ok(());
+            }
+        }
+    }
+
     /// Returns whether the VM is to be stopped now.
-    fn take(&mut self, event: Event, pins: &super::pins::Pins) -> Result<bool> {
+    fn take(&mut self, event: Event) -> Result<bool> {
         match event {
             Event::Request(Request::Stop(signal)) => return Ok(self.stop(Ending::stopped(signal), signal)),
             Event::Request(request) => self.ask(request),
@@ -201,20 +141,7 @@ impl Watch<'_> {
             }
             Event::Proxy(Report::Running(_)) | Event::VmEnded => {}
             Event::Proxy(Report::Network(decision)) => self.journal.add(Entry::Network(decision))?,
-            Event::Proxy(Report::Agent(event)) => {
-                let status = match event {
-                    agent::Event::Question(_) => Some(Status::Waiting),
-                    agent::Event::Answer { .. } | agent::Event::Prompt { .. } => Some(Status::Running),
-                    _ => None,
-                };
-                // Whoever sees a question can answer it.
-                status.into_iter().try_for_each(|status| self.store.set_status(&self.spec.id, status))?;
-                self.journal.add(Entry::Agent(event))?;
-                if status == Some(Status::Waiting) {
-                    let (spec, record) = (self.spec.clone(), self.store.find(&self.spec.id)?);
-                    thread::spawn(move || crate::webhook::notify(&spec, &record));
-                }
-            }
+            Event::Proxy(Report::Agent(event)) => self.hear(event)?,
             Event::Proxy(Report::Ended(Ending { status: Status::Flagged, reason, .. })) => {
                 return self.defeated(reason.unwrap_or_default());
             }
@@ -232,7 +159,7 @@ impl Watch<'_> {
                 self.journal.add(Entry::Share(event))?;
             }
             Event::PinTouched => {
-                if let Some(path) = pins.changed() {
+                if let Some(path) = self.pins.changed() {
                     return self.defeated(format!("the pinned path {} changed on the host", path.display()));
                 }
             }
@@ -241,6 +168,25 @@ impl Watch<'_> {
         Ok(false)
     }
 
+    fn hear(&mut self, event: agent::Event) -> Result<()> {
+        let status = match event {
+            agent::Event::Question(_) => Some(Status::Waiting),
+            agent::Event::Answer { .. } | agent::Event::Prompt { .. } => Some(Status::Running),
+            _ => None,
+        };
+        // Whoever sees a question can answer it.
+        if let Some(status) = status {
+            self.store.set_status(&self.spec.id, status)?;
+        }
+        self.journal.add(Entry::Agent(event))?;
+        if status == Some(Status::Waiting) {
+            let (spec, record) = (self.spec.clone(), self.store.find(&self.spec.id)?);
+            thread::spawn(move || crate::webhook::notify(&spec, &record));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the VM is to be stopped now.
     fn deadline_passed(&mut self) -> bool {
         let ending = if self.running {
             let timeout = self.spec.settings.timeout;
@@ -299,9 +245,8 @@ impl Watch<'_> {
         let mut ending = match self.ending {
             // The proxy sees only that the guest went silent; the VMM knows why.
             None | Some(Ending { status: Status::Error, .. }) if died => {
-                let lines: Vec<_> = exit.console.lines().collect();
-                let tail = &lines[lines.len().saturating_sub(CONSOLE_LINES)..];
-                failure([&[&*exit.reason.to_string()], tail].concat().join("\n"))
+                let last_words = crate::text::last_lines(&exit.console, CONSOLE_LINES).map(|line| format!("\n{line}"));
+                failure(format!("{}{}", exit.reason, last_words.collect::<String>()))
             }
             Some(ending) => ending,
             None => failure(proxy_failure.to_owned()),

@@ -49,7 +49,11 @@ impl Attendant {
         thread::spawn(move || {
             for signal in signals.forever() {
                 match signal {
-                    SIGWINCH => streams::terminal().into_iter().for_each(|size| copy.ask(Request::Resize(size))),
+                    SIGWINCH => {
+                        if let Some(size) = streams::terminal() {
+                            copy.ask(Request::Resize(size));
+                        }
+                    }
                     _ => copy.ask(Request::Stop(signal)),
                 }
             }
@@ -110,12 +114,16 @@ impl Attendant {
 
     fn follow(&self, spec: &Spec, started: Started, preparing: Duration) -> Result<u8> {
         let Started { mut keeper, link, attachment } = started;
-        let (streams, ended, mut output) = (Streams::new(attachment), Arc::new(AtomicBool::new(false)), None);
+        let (streams, ended) = (Streams::new(attachment), Arc::new(AtomicBool::new(false)));
+        let mut output: Option<JoinHandle<()>> = None;
         let outcome = loop {
             let notice = link::receive(&link);
             if matches!(notice, Ok(Notice::Ended | Notice::Finished(_)) | Err(_)) {
                 ended.store(true, Ordering::SeqCst);
-                output.take().inspect(|shown: &JoinHandle<()>| shown.thread().unpark()).map(JoinHandle::join);
+                if let Some(showing) = output.take() {
+                    showing.thread().unpark();
+                    let _ = showing.join();
+                }
             }
             match notice {
                 Ok(Notice::Queued(ahead)) => {
@@ -158,7 +166,9 @@ impl Attendant {
             let view = View { colony: spec.colony(), subject, json, offset };
             view::take_replies(spec.folders.clone(), spec.id.clone());
             return thread::spawn(move || {
-                view.follow(|| Ok(ended.load(Ordering::SeqCst))).err().into_iter().for_each(text::say);
+                if let Err(error) = view.follow(|| Ok(ended.load(Ordering::SeqCst))) {
+                    text::say(error);
+                }
             });
         }
         let (attendant, insisted) = (self.clone(), self.clone());

@@ -59,11 +59,14 @@ pub(super) fn add(
     *prompt = prompt::compose_with(format!("{words}, which follows. {prompt}").trim_end(), &[text], config.mode()?)?;
     *task = Some(task.as_ref().map_or(words.clone(), |task| format!("{words}: {task}")));
 
-    let place =
-        |name: &str| name.rsplitn(3, '/').take(2).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("/");
     let own = own.filter(|own| forges.site(own).is_some_and(|other| std::ptr::eq(other, site)));
-    Ok(own.map(|own| match place(&own).eq_ignore_ascii_case(&place(&name)) {
+    Ok(own.map(|own| match owner_and_name(&own).eq_ignore_ascii_case(owner_and_name(&name)) {
         true => format!("#{number}"),
-        false => format!("{}#{number}", place(&name)),
+        false => format!("{}#{number}", owner_and_name(&name)),
     }))
+}
+
+/// The last two parts of `host/…/owner/name`.
+fn owner_and_name(repository: &str) -> &str {
+    repository.rmatch_indices('/').nth(1).map_or(repository, |(slash, _)| &repository[slash + 1..])
 }

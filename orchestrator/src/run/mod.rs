@@ -16,7 +16,7 @@ use std::path::Path;
 use std::process::Child;
 
 use skep_assets::Assets;
-use skep_git::{Git, Source};
+use skep_git::{Checkout, Git, Source};
 
 pub(crate) use self::attend::{Attendant, Style, farewell};
 pub(crate) use self::resume::reopen;
@@ -98,21 +98,19 @@ pub(crate) fn resolve(
 
 impl Order {
     pub(crate) fn check(mut self, folders: Folders, config: &Config, say: &mut dyn FnMut(String)) -> Result<Plan> {
-        // A mistake of the user's is named first, unless finding it would take a clone.
-        if self
-            .repository
-            .as_ref()
-            .is_some_and(|place| place.as_encoded_bytes().contains(&b':') && !Path::new(place).exists())
-        {
+        // A mistake of the user's is named before a lack of the host's, unless finding it would take a clone.
+        let is_remote = |place: &OsStr| place.as_encoded_bytes().contains(&b':') && !Path::new(place).exists();
+        if self.repository.as_deref().is_some_and(is_remote) {
             check_kvm()?;
         }
         let found = self.repository.as_ref().map(|place| resolve(place, self.base.as_deref(), &folders, config));
         let (source, subject) = found.transpose()?.unzip();
         let effective = config.for_subject(&subject.unwrap_or_default())?;
         let mut settings = effective.settings()?;
-        let issue =
-            self.issue.as_ref().map(|issue| issue::add(issue, &mut self.work, source.as_ref(), &effective, &folders));
-        let closes = issue.transpose()?.flatten();
+        let closes = match &self.issue {
+            Some(issue) => issue::add(issue, &mut self.work, source.as_ref(), &effective, &folders)?,
+            None => None,
+        };
         let (mut agent, task) = match &self.work {
             Work::Command(command) => (None, command.join(OsStr::new(" ")).to_string_lossy().into_owned()),
             Work::Agent { name, task, prompt } => (
@@ -124,7 +122,9 @@ impl Order {
         settings.setup = crate::setup::Settings::of(&effective)?;
         check_assets(&folders)?;
         crate::image::choose(&mut settings, (&effective, source.as_ref()), &folders, say)?;
-        agent.iter_mut().try_for_each(|agent| agent.install(&folders, crate::cli::ensure))?;
+        if let Some(agent) = &mut agent {
+            agent.install(&folders)?;
+        }
         effective.ignored.iter().cloned().chain(warnings).for_each(&mut *say);
         let publishes = source.as_ref().filter(|_| self.publish);
         let git = publishes.map(|source| publish::check_ahead(effective, source, &folders, say)).transpose()?;
@@ -151,23 +151,19 @@ impl Plan {
     /// Fills the colony's folder, and adds the colony to the store.
     pub(crate) fn prepare(self, colony: &Colony, store: &Store, say: &mut dyn FnMut(String)) -> Result<Spec> {
         let Self { order, folders, source, settings, agent, closes, git } = self;
-        let command = match order.work {
-            Work::Command(command) => command,
+        let command = match &order.work {
+            Work::Command(command) => command.clone(),
             Work::Agent { .. } => agent.iter().flat_map(|agent| agent.command(false)).collect(),
         };
         let mut spec = Spec::new(colony, folders, settings, command);
-        (spec.agent, spec.launcher, spec.issue) = (agent, order.launcher, closes);
-        (spec.terminal, spec.publish, spec.hostile_guest) = (order.terminal, order.publish, order.hostile_guest);
+        spec.agent = agent;
+        spec.issue = closes;
+        spec.launcher = order.launcher.clone();
+        spec.terminal = order.terminal;
+        spec.publish = order.publish;
+        spec.hostile_guest = order.hostile_guest;
         if let Some(source) = &source {
-            let uncommitted = if order.dirty || order.base.is_some() { Vec::new() } else { source.uncommitted()? };
-            if !uncommitted.is_empty() {
-                say(text::listed("uncommitted changes are left out (--dirty takes them along)", &uncommitted));
-            }
-            let checkout = source.prepare(&colony.repository(), &spec.settings.rules, order.dirty)?;
-            if !checkout.withheld().is_empty() {
-                say(text::listed("withheld from the colony", checkout.withheld()));
-                gateway::explain_masks(&spec.settings, checkout.withheld()).into_iter().for_each(&mut *say);
-            }
+            let checkout = check_out(source, &order, &spec, say)?;
             if let Some(git) = &git {
                 checkout.check_publish(git, &colony.id)?.warnings().into_iter().for_each(&mut *say);
             }
@@ -179,6 +175,20 @@ impl Plan {
         store.insert(&spec)?;
         Ok(spec)
     }
+}
+
+/// Makes the colony's worktree, and says what is not in it.
+fn check_out(source: &Source, order: &Order, spec: &Spec, say: &mut dyn FnMut(String)) -> Result<Checkout> {
+    let uncommitted = if order.dirty || order.base.is_some() { Vec::new() } else { source.uncommitted()? };
+    if !uncommitted.is_empty() {
+        say(text::listed("uncommitted changes are left out (--dirty takes them along)", &uncommitted));
+    }
+    let checkout = source.prepare(&spec.colony().repository(), &spec.settings.rules, order.dirty)?;
+    if !checkout.withheld().is_empty() {
+        say(text::listed("withheld from the colony", checkout.withheld()));
+        gateway::explain_masks(&spec.settings, checkout.withheld()).into_iter().for_each(say);
+    }
+    Ok(checkout)
 }
 
 /// The keeper inherits this process's environment and working folder, from which it fetches secrets and publishes.

@@ -1,7 +1,6 @@
 //! Readies a colony that has ended to run again, on the same worktree and with the same conversation.
 
 use std::fs;
-use std::io::ErrorKind;
 
 use crate::agent::Agent;
 use crate::colony::{Colony, Entry, Journal, Record, Spec, Status, Store};
@@ -40,16 +39,19 @@ pub(crate) fn reopen(
     spec.settings.gateway.renew(&now.settings()?.gateway);
     super::check_assets(&spec.folders)?;
     crate::image::keep(&spec.settings, &spec.folders, say)?;
-    spec.agent.iter_mut().try_for_each(|agent| agent.install(&spec.folders, crate::cli::ensure))?;
+    if let Some(agent) = &mut spec.agent {
+        agent.install(&spec.folders)?;
+    }
     // A keeper outlasts its colony while it publishes.
-    record.keeper.iter().try_for_each(|keeper| keeper.process.wait())?;
+    if let Some(keeper) = &record.keeper {
+        keeper.process.wait()?;
+    }
     store.requeue(spec)?;
 
-    // It has no journal, and the host must not parse it to repair it.
-    match (!record.synced).then(|| fs::remove_file(colony.scratch_disk())) {
-        Some(Ok(())) => say("the last stop was not clean, so what was installed outside /workspace is gone".to_owned()),
-        Some(Err(cause)) if cause.kind() != ErrorKind::NotFound => Err(cause).cannot("renew the scratch disk")?,
-        _ => {}
+    // The scratch disk has no journal, and the host must not parse it to repair it.
+    if !record.synced && colony.scratch_disk().exists() {
+        fs::remove_file(colony.scratch_disk()).cannot("renew the scratch disk")?;
+        say("the last stop was not clean, so what was installed outside /workspace is gone".to_owned());
     }
     spec.save()
 }

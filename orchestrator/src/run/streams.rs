@@ -10,9 +10,8 @@ use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
 use signal_hook::consts::SIGPIPE;
 
 use super::Screen;
-use crate::colony::Terminal;
+use crate::colony::{Ending, Terminal};
 use crate::link::{self, Request};
-use crate::proxy::Ending;
 
 /// On a terminal Ctrl-C belongs to the command. This many in a row, this fast, are for skep all the same.
 const INSIST: (usize, Duration) = (3, Duration::from_secs(2));

@@ -88,7 +88,10 @@ impl Entry {
         let copied = copy_sparse(&self.folder.join(DISK), &spec.colony().scratch_disk());
         copied
             .cannot(format_args!("copy the result of set-up from {}, which may be removed", self.folder.display()))?;
-        Ok(spec.checkout.iter().try_for_each(|checkout| checkout.restore_ignored(&self.folder.join(FILES)))?)
+        if let Some(checkout) = &spec.checkout {
+            checkout.restore_ignored(&self.folder.join(FILES))?;
+        }
+        Ok(())
     }
 
     /// Removes the entries that have been unused longest, until all take at most `limit` bytes. Those in use stay.

@@ -17,7 +17,7 @@ use crate::colony::{Colony, Record, Spec, Status, Store};
 use crate::config::Effective;
 use crate::error::{Context, Error, Fault, Result};
 use crate::run::errand;
-use crate::settings::Size;
+use crate::units::Size;
 use crate::{retention, text};
 
 /// Runs its arguments one by one, until one fails.
@@ -107,7 +107,11 @@ fn run(
 
     say(format!("running set-up, once for these inputs; `skep logs -f {id}` shows it"));
     // A start that was refused for a secret in its settings must not stay on disk.
-    let discard = |_: &Error| drop((!colony.output_log().exists()).then(|| (store.remove(&id), colony.remove())));
+    let discard = |_: &Error| {
+        if !colony.output_log().exists() {
+            let _ = (store.remove(&id), colony.remove());
+        }
+    };
     let record = errand::run(&spec, store, &|| false).inspect_err(discard)?;
     if record.status != Status::Done || !record.synced {
         return Err(failure(&record, &colony));
@@ -130,9 +134,7 @@ fn failure(record: &Record, colony: &Colony) -> Error {
         file.read_to_end(&mut log)
     });
     let log = String::from_utf8_lossy(&log);
-    let lines: Vec<_> = log.lines().collect();
-    let tail: String =
-        lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| format!("\n  {line}")).collect();
+    let tail: String = text::last_lines(&log, TAIL_LINES).map(|line| format!("\n  {line}")).collect();
     let cause = record.reason.clone().unwrap_or_else(|| match record.exit_code {
         Some(code @ 1..) => format!("exit code {code}"),
         _ => "it did not stop cleanly".to_owned(),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use skep_runner::{Command, Runner};
 
 pub(crate) use self::service::Service;
-use crate::config::{Config, Subject};
+use crate::config::Config;
 use crate::error::{Context, Result};
 use crate::folders::{Folders, create_private};
 
@@ -34,7 +34,7 @@ impl Trial {
         }
         create_private(&folder.join("home"))?;
         let skep = std::env::current_exe().cannot("find this program")?.to_string_lossy().into_owned();
-        let without = Config::load(folders, Vec::new())?.for_subject(&Subject::default())?.jail_without()?;
+        let without = Config::general(folders)?.jail_without()?;
         // An emulator translates a library anew for each address that it is loaded at.
         let kernel_args = if skep_lab::inside() { "'norandmaps'" } else { "" };
         let config = format!("jail.without = {}\ncolony.kernel-args = [{kernel_args}]", serde_json::json!(without));

@@ -29,11 +29,13 @@ fn a_colony_is_found_by_a_unique_prefix_or_its_branch() {
 }
 
 #[test]
-fn the_default_colony_is_the_newest_of_the_innermost_repository() {
+fn the_default_colony_is_the_newest_of_the_innermost_repository_and_no_errand() {
     let (store, _, _home) = store();
     for (id, repository) in [("01", "/a/b"), ("02", "/a/b"), ("03", "/a"), ("04", "/a/bc")] {
         add(&store, id, repository);
     }
+    add(&store, "05", "/a/b");
+    store.write("UPDATE colonies SET parent = '02' WHERE id = '05'", []).unwrap();
     let newest = |folder| store.newest_in(Path::new(folder)).unwrap().map(|record| record.id);
     assert_eq!([newest("/a/b/c"), newest("/a"), newest("/z")], [Some("02".into()), Some("03".into()), None]);
 }

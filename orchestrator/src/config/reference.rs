@@ -1,0 +1,60 @@
+//! The keys as `skep config keys` and the manual list them.
+
+use serde::Serialize;
+
+use super::keys::KEYS;
+use super::schema::{Kind, Say};
+
+#[derive(Serialize)]
+pub(crate) struct Described {
+    pub(crate) key: String,
+    pub(crate) flag: Option<&'static str>,
+    pub(crate) list: bool,
+    pub(crate) default: Option<&'static str>,
+    pub(crate) meaning: &'static str,
+    /// What a repository's own file may do with it.
+    pub(crate) repository: Option<&'static str>,
+}
+
+pub(crate) fn reference() -> impl Iterator<Item = Described> {
+    KEYS.iter().map(|key| Described {
+        key: key.shown(),
+        flag: key.flag,
+        list: key.kind == Kind::List,
+        default: if let Kind::One(default) = key.kind { Some(default) } else { None },
+        meaning: key.about,
+        repository: match key.in_repository {
+            Say::Nothing => None,
+            Say::Add => Some("add"),
+            Say::Lower => Some("lower"),
+            Say::Allowed => Some("within `images.allow`"),
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(one: Described) -> String {
+        assert!(!one.meaning.is_empty(), "{} does not say what it means", one.key);
+        let flag = one.flag.map(|flag| format!(", `{flag}`")).unwrap_or_default();
+        let default = one.default.map(|text| format!("`{text}`")).or(one.list.then(|| "`[]`".to_owned()));
+        let cells = [&default.unwrap_or_default(), one.meaning, one.repository.unwrap_or_default()];
+        format!("| `{}`{flag} | {} |\n", one.key, cells.join(" | ")).replace("  ", " ")
+    }
+
+    #[test]
+    fn the_manual_lists_the_keys_as_the_code_has_them() {
+        const HEAD: &str = "| key, flag | default | meaning | repository |\n| --- | --- | --- | --- |\n";
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/config.md");
+        let page = std::fs::read_to_string(path).unwrap();
+        let (before, rest) = page.split_once(HEAD).unwrap();
+        let after = rest.split_once("|\n\n").unwrap().1;
+        let wanted = format!("{before}{HEAD}{}\n{after}", reference().map(row).collect::<String>());
+        if std::env::var_os("SKEP_WRITE_DOCS").is_some() {
+            std::fs::write(path, &wanted).unwrap();
+        }
+        assert!(page == wanted, "docs/config.md is out of date; run this test once with SKEP_WRITE_DOCS=1");
+    }
+}
