@@ -53,7 +53,7 @@ mod tests {
         let after = rest.split_once("|\n\n").unwrap().1;
         let wanted = format!("{before}{HEAD}{}\n{after}", reference().map(row).collect::<String>());
         if std::env::var_os("SKEP_WRITE_DOCS").is_some() {
-            std::fs::write(path, &wanted).unwrap();
+            return std::fs::write(path, &wanted).unwrap();
         }
         assert!(page == wanted, "docs/config.md is out of date; run this test once with SKEP_WRITE_DOCS=1");
     }
