@@ -26,10 +26,10 @@ pub const OPERATOR_VARIABLES: &[&str] = &[
 ];
 
 #[rustfmt::skip]
-const SUBCOMMANDS: [&str; 20] = [
-    "cat-file", "check-attr", "commit-tree", "config", "diff-tree", "fast-import", "fetch", "for-each-ref", "lfs", "log",
-    "ls-remote", "ls-tree", "merge-file", "pack-objects", "push", "rev-list", "rev-parse", "status", "update-ref",
-    "write-tree",
+const SUBCOMMANDS: [&str; 21] = [
+    "cat-file", "check-attr", "commit-tree", "config", "describe", "diff-tree", "fast-import", "fetch", "for-each-ref",
+    "lfs", "log", "ls-remote", "ls-tree", "merge-file", "pack-objects", "push", "rev-list", "rev-parse", "status",
+    "update-ref", "write-tree",
 ];
 
 /// The first copy of a very large history is the slowest thing that git does here.

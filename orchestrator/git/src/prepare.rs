@@ -107,6 +107,8 @@ impl Source {
         let detached = self.base.clone().filter(|_| self.branch.is_none());
         let mut refs: String =
             self.base.iter().filter(|_| detached.is_none()).map(|base| format!("{base} {branch}\n")).collect();
+        // The tag's own object, with its author and message, stays behind.
+        refs.extend(self.version_tag().map(|(tag, commit)| format!("{commit} {tag}\n")));
         // Commit ids stay as they are, and git shows the stand-in wherever it would have shown the hidden blob.
         refs.extend(
             view.hidden.stand_ins.iter().map(|(hidden, stand_in)| format!("{stand_in} refs/replace/{hidden}\n")),

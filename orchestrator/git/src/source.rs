@@ -183,6 +183,16 @@ impl Source {
         Remote::for_push(&self.operator).map_or_else(|| self.name.clone(), |remote| remote.url().to_owned())
     }
 
+    /// The nearest tag with a digit in its name that the base reaches, and its commit. Many builds take their version
+    /// from it.
+    pub(crate) fn version_tag(&self) -> Option<(String, Id)> {
+        let ask = |command: Command| Some(command.run().ok()?.text());
+        let nearest = ["--tags", "--abbrev=0", "--candidates=1", "--match=*[0-9]*", self.base.as_ref()?];
+        let tag = format!("refs/tags/{}", ask(self.git("describe").args(nearest))?);
+        let commit = ask(self.git("rev-parse").args(["--quiet", "--verify", &format!("{tag}^{{commit}}")]))?;
+        Some((tag, commit))
+    }
+
     /// The remote that has promised the objects which a partial clone lacks.
     pub(crate) fn promisor(&self) -> Option<&str> {
         let named = self.operator.all().find_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".promisor"));

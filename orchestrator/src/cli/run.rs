@@ -34,6 +34,9 @@ pub(super) struct Args {
     /// If the command succeeds, push its work as skep/<colony>, and on a forge open a pull request
     #[arg(long, conflicts_with = "no_repo")]
     publish: bool,
+    /// The text of the commit and the pull request [default: the colony's /harness/out/pr.md, else the task]
+    #[arg(long, short, value_name = "TEXT", conflicts_with = "no_repo", value_parser = super::work::message)]
+    message: Option<String>,
     /// Print the colony's id once it runs, and leave it running
     #[arg(long, short)]
     detach: bool,
@@ -167,6 +170,7 @@ fn start(args: Args) -> Result<u8> {
         work,
         terminal,
         publish: args.publish,
+        message: args.message,
         hostile_guest: args.hostile_guest,
         launcher: None,
         issue: args.issue,

@@ -43,6 +43,9 @@ pub(super) struct Apply {
 pub(super) struct Publish {
     /// A colony's id, or the start of it
     colony: String,
+    /// The text of the commit and the pull request, from now on [default: as before]
+    #[arg(long, short, value_name = "TEXT", value_parser = message)]
+    message: Option<String>,
     /// Publish it even though the colony did not stop cleanly
     #[arg(long)]
     unclean: bool,
@@ -113,10 +116,20 @@ pub(super) fn apply(args: Apply) -> Result<u8> {
     Ok(0)
 }
 
+pub(super) fn message(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("a message needs a title") } else { Ok(text.to_owned()) }
+}
+
 pub(super) fn publish(args: Publish) -> Result<u8> {
     let chosen = Chosen::named(&args.colony)?;
+    let mut spec = chosen.spec()?;
+    if let Some(text) = &args.message {
+        publish::may(&chosen.record, args.unclean)?;
+        spec.set_message(text);
+        spec.save()?;
+    }
     publish::publish(
-        &chosen.spec()?,
+        &spec,
         &chosen.store,
         publish::Options { unclean: args.unclean, ..Default::default() },
         &mut text::say,

@@ -29,6 +29,8 @@ pub(crate) struct Spec {
     pub(crate) repository: Option<String>,
     pub(crate) terminal: Option<Terminal>,
     pub(crate) publish: bool,
+    /// The operator's own text for the commit and the pull request, redacted. It never enters the colony.
+    pub(crate) message: Option<String>,
     /// Runs the command as the guest's true root, with no in-guest control. Only `skep verify` sets it.
     pub(crate) hostile_guest: bool,
     /// `token:NAME`, if an API token launched it.
@@ -69,6 +71,7 @@ impl Spec {
             repository: None,
             terminal: None,
             publish: false,
+            message: None,
             hostile_guest: false,
             launcher: None,
             parent: None,
@@ -88,6 +91,10 @@ impl Spec {
             let workspace = self.colony().plain_workspace();
             Error::usage(format_args!("colony {} has no repository; its files are in {}", self.id, workspace.display()))
         })
+    }
+
+    pub(crate) fn set_message(&mut self, text: &str) {
+        self.message = Some(skep_redact::Redactor::new().redact_str(text));
     }
 
     /// The agent, if it has a task and so speaks in events rather than on a screen.

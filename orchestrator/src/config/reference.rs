@@ -52,9 +52,8 @@ mod tests {
         let (before, rest) = page.split_once(HEAD).unwrap();
         let after = rest.split_once("|\n\n").unwrap().1;
         let wanted = format!("{before}{HEAD}{}\n{after}", reference().map(row).collect::<String>());
-        if std::env::var_os("SKEP_WRITE_DOCS").is_some() {
-            return std::fs::write(path, &wanted).unwrap();
-        }
-        assert!(page == wanted, "docs/config.md is out of date; run this test once with SKEP_WRITE_DOCS=1");
+        let right = concat!(env!("OUT_DIR"), "/config.md");
+        std::fs::write(right, &wanted).unwrap();
+        assert!(page == wanted, "the manual is out of date; run: cp {right} {path}");
     }
 }

@@ -35,7 +35,10 @@ impl Work {
             Message::new(&redactor.redact_str(&format!("# {}\n\n{}{more}", message.title(), message.body())))
         };
 
-        let written = Message::read(&out, "pr.md")?.unwrap_or_else(|| fallback_message(spec));
+        let written = match &spec.message {
+            Some(text) => Message::new(text),
+            None => Message::read(&out, "pr.md")?.unwrap_or_else(|| fallback_message(spec)),
+        };
         let closes = spec.issue.as_ref().map(|issue| format!("\n\nCloses {issue}"));
         let message = redacted(&written, &closes.unwrap_or_default());
         let mut findings = Vec::new();

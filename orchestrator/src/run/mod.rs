@@ -39,6 +39,7 @@ pub(crate) struct Order {
     pub(crate) work: Work,
     pub(crate) terminal: Option<Terminal>,
     pub(crate) publish: bool,
+    pub(crate) message: Option<String>,
     pub(crate) hostile_guest: bool,
     /// `token:NAME`, if an API token asks.
     pub(crate) launcher: Option<String>,
@@ -162,6 +163,9 @@ impl Plan {
         spec.terminal = order.terminal;
         spec.publish = order.publish;
         spec.hostile_guest = order.hostile_guest;
+        if let Some(text) = &order.message {
+            spec.set_message(text);
+        }
         if let Some(source) = &source {
             let checkout = check_out(source, &order, &spec, say)?;
             if let Some(git) = &git {

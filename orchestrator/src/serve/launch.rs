@@ -87,7 +87,18 @@ impl Launch {
             _ => return Err(Error::usage("give a `command`, or an `agent` with a `task`, an `issue` or a `terminal`")),
         };
         let (repository, terminal) = (repository.map(Into::into), terminal.then_some(Terminal::USUAL));
-        Ok(Order { repository, base, dirty: false, work, terminal, publish, hostile_guest: false, launcher, issue })
+        Ok(Order {
+            repository,
+            base,
+            dirty: false,
+            work,
+            terminal,
+            publish,
+            message: None,
+            hostile_guest: false,
+            launcher,
+            issue,
+        })
     }
 
     fn issues_repository(&self) -> Option<&str> {

@@ -47,13 +47,14 @@ fn a_rejected_push_says_why_and_keeps_the_work_for_another_try() {
     let user = User::with(&[]);
     user.write("origin.git/hooks/pre-receive", "#!/bin/sh\necho closed for the holidays; exit 1\n");
     user.sh("chmod +x ../origin.git/hooks/pre-receive");
-    let ran = user.run(&["--publish"], "echo hi >> README.md").ends(125, "closed for the holidays");
+    let ran = user.run(&["--publish", "-m", "Greet"], "echo hi >> README.md").ends(125, "closed for the holidays");
     let id = user.newest("id");
     assert!(ran.stderr.contains(&format!("`skep publish {id}`")) && user.processes().is_empty(), "{ran:?}");
 
     fs::remove_file(user.path("origin.git/hooks/pre-receive")).unwrap();
     user.skep(&["publish", &id]).ok();
     assert_eq!(user.sh(&format!("git -C ../origin.git show skep/{id}:README.md main:README.md")), "hello\nhi\nhello\n");
+    assert_eq!(user.sh(&format!("git -C ../origin.git log -1 --format=%s skep/{id}")), "Greet\n");
 }
 
 #[test]

@@ -70,6 +70,15 @@ fn the_gates_cover_every_commit_that_the_remote_lacks() {
 }
 
 #[test]
+fn the_operators_message_takes_the_place_of_the_colonys() {
+    let scene = Scene::new("");
+    scene.as_guest("echo work > file; echo Theirs > $OUT/pr.md");
+    scene.does("publish ID --message=").ends(2, "needs a title");
+    scene.does("publish ID -m Mine").ends(0, "pushed");
+    assert_eq!(scene.sh("git -C ../origin.git log -1 --format=%s --branches=skep").trim(), "Mine");
+}
+
+#[test]
 fn hidden_text_is_held_in_hardened_mode_and_else_named() {
     let scene = Scene::new("");
     scene.as_guest("printf 'if ad\\342\\200\\213min\\n' > code; printf 'Title\\n\\n\\363\\240\\201\\201' > $OUT/pr.md");

@@ -66,6 +66,18 @@ fn a_colony_sees_only_what_the_base_reaches() {
 }
 
 #[test]
+fn a_build_in_a_colony_finds_its_version_in_the_nearest_tag() {
+    each_git(|world| {
+        world.user(
+            "git tag v1; echo 2 >README; save; git tag -am Release v2; echo 3 >README; save; git tag latest
+             git checkout -qb other; echo 4 >README; save; git tag v3; git checkout -q main",
+        );
+        let seen = world.colony(&world.prepare(), "guest tag; guest describe --tags --long");
+        assert!(seen.starts_with("v2\nv2-1-g"), "{seen}");
+    });
+}
+
+#[test]
 fn a_run_never_changes_the_users_checkout_or_its_git_folder() {
     each_git(|world| {
         world.user("git config core.untrackedCache true; git gc -q; echo new >new; touch -d yesterday README");
