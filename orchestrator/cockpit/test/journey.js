@@ -257,6 +257,8 @@ await run({
   },
 
   async "the colony is removed"() {
+    // Its page asks after it until the removal has ended.
+    excuse(new RegExp(`status of 404.*api/colonies/${id}`));
     await press("Remove");
     await press("Remove", page.getByRole("dialog"));
     await page.getByText("10,000 colonies in all").waitFor();

@@ -175,11 +175,19 @@ impl Connection {
         if writes {
             call.credential.check_origin(&call.headers, &call.origin)?;
         }
-        if let Some((_, "id", _)) = route.parameter() {
+        let is_about_colony = matches!(route.parameter(), Some((_, "id", _)));
+        if is_about_colony {
             call.record()?;
         }
         let query = head.uri.query().unwrap_or_default().as_bytes();
-        (route.handler)(&call, if route::has_body(&route.method) { body } else { query })
+        let outcome = (route.handler)(&call, if route::has_body(&route.method) { body } else { query });
+        outcome.map_err(|problem| match problem.error.code {
+            // A colony's files go before its row does, and a page that shows it goes on asking.
+            Code::Failed if is_about_colony && !writes && !call.colony().spec_file().exists() => {
+                Code::NotFound.because("this colony's files are gone; removing it takes it off the list too")
+            }
+            _ => problem,
+        })
     }
 }
 

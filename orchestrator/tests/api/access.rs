@@ -56,11 +56,14 @@ fn a_link_signs_in_once_and_a_session_ends_with_its_time_its_owner_or_the_instal
 }
 
 #[test]
-fn bodies_heads_streams_and_failed_sign_ins_have_limits() {
+fn hosts_bodies_heads_streams_and_failed_sign_ins_have_limits() {
     let user = User::with(&[]);
     let server = serve(&user);
     let (api, mut slow) = (&server.operator, server.operator.connect());
     slow.write_all(b"GET /api/status HTTP/1.1\r\nHo").unwrap();
+    for path in ["/", "/api/status"] {
+        api.with("Host", &format!("rebound.test:{}", server.port)).get(path).is(421, "serve.hosts");
+    }
     api.send("POST", "/api/tokens", &" ".repeat((1 << 20) + 1)).is(413, "1 MiB");
     api.send("POST", "/api/tokens", "\u{feff}{\"name\": \"a\",\r\n\"scope\": \"read\"}\r\n").is(200, "skep_");
     assert_eq!(api.send("PATCH", "/api/tokens", "").is(405, "").header("allow"), "GET, POST");

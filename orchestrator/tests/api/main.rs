@@ -76,6 +76,7 @@ fn reads_and_pages(user: &User, server: &Server, id: &str) {
     api.get("/api/memory?review=pending").is(200, r#""items":[]"#);
 
     ["a1", "a2", "a3"].iter().for_each(|id| add_row(user, id, "forge.test/acme/one"));
+    api.get("/api/colonies/a1").is(404, "files are gone");
     let first = api.read("/api/colonies?limit=2");
     add_row(user, "a4", "forge.test/acme-two/one");
     let second = api.read(&format!("/api/colonies?limit=2&after={}", first["next"]));
