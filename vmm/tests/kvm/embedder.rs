@@ -33,9 +33,12 @@ fn a_vm_that_was_started_with_every_signal_blocked_can_be_paused() {
 fn a_start_that_fails_halfway_names_the_cause_and_leaves_no_child() {
     let share =
         (0..1000).fold(Share::read_only("src", env!("CARGO_MANIFEST_DIR")), |share, _| share.mask("x".repeat(200)));
-    let error = spec().share(share).start().unwrap_err();
+    // A thread of its own has no child from another test.
+    let start =
+        || (spec().share(share).start().unwrap_err(), fs::read_to_string("/proc/thread-self/children").unwrap());
+    let (error, children) = thread::spawn(start).join().unwrap();
     assert!(matches!(&error, Error::Spec(cause) if cause.contains("more than 128 KiB")), "{error}");
-    assert_eq!(fs::read_to_string("/proc/thread-self/children").unwrap(), "");
+    assert_eq!(children, "");
 }
 
 #[test]
