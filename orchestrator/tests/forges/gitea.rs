@@ -154,6 +154,9 @@ ENABLED = false
 DEFAULT_BRANCH = main
 [queue]
 TYPE = channel
+; On a busy machine a channel can take an item for queued after it is done, and its pull request is never tested again.
+[queue.pr_patch_checker]
+TYPE = level
 [indexer]
 ISSUE_INDEXER_TYPE = db
 [cron.update_checker]
