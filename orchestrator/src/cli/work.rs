@@ -122,12 +122,16 @@ pub(super) fn message(text: &str) -> Result<String, &'static str> {
 
 pub(super) fn publish(args: Publish) -> Result<u8> {
     let chosen = Chosen::named(&args.colony)?;
-    let mut spec = chosen.spec()?;
     if let Some(text) = &args.message {
-        publish::may(&chosen.record, args.unclean)?;
-        spec.set_message(text);
-        spec.save()?;
+        // Under the store's lock, nothing resumes or updates the colony meanwhile.
+        chosen.store.atomically(|| {
+            publish::may(&chosen.store.find(&chosen.record.id)?, args.unclean)?;
+            let mut spec = chosen.spec()?;
+            spec.set_message(text);
+            spec.save()
+        })?;
     }
+    let spec = chosen.spec()?;
     publish::publish(
         &spec,
         &chosen.store,

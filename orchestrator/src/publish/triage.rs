@@ -12,6 +12,7 @@ use crate::colony::Status;
 use crate::config::Mode;
 use crate::error::{Context, Error, Result};
 use crate::run::errand;
+use crate::settings::Settings;
 
 /// The ends of this many logs fit a prompt.
 const MAX_LOGS: usize = 3;
@@ -86,16 +87,28 @@ pub(super) fn summarise(job: &Job, forge: &dyn Forge, red: &[Check]) -> Result<S
     );
 
     let mut spec = errand::spec(&job.spec, "reading the CI's log", ["sh", "-c", &call].map(Into::into).into())?;
-    let (out, settings) = (spec.colony().out(), &mut spec.settings);
-    (settings.gateway, settings.egress, settings.programs) = (gateway.clone(), settings.egress.closed(), None);
-    (settings.mounts, settings.environment) = Default::default();
-    settings.image = skep_assets::BASE_IMAGE.to_owned();
+    spec.settings = bare(gateway.clone(), spec.settings);
+    let out = spec.colony().out();
     std::fs::write(out.join("request.json"), request.to_string()).cannot("write the model's request")?;
     let record = errand::run(&spec, job.store, &|| false)?;
     let reply = skep_git::read_output(&out, "reply.json").ok().flatten().filter(|_| record.status == Status::Done);
     let reply =
         reply.ok_or_else(|| Error::failed(format_args!("the model's call failed; see `skep status {}`", record.id)))?;
     fitted(&reply).ok_or_else(|| Error::failed("the model's answer does not fit the schema"))
+}
+
+/// A colony that has the model and nothing else. It boots skep's own image, as another may lack curl.
+fn bare(gateway: crate::gateway::Settings, settings: Settings) -> Settings {
+    Settings {
+        gateway,
+        egress: settings.egress.closed(),
+        image: skep_assets::BASE_IMAGE.to_owned(),
+        image_digest: None,
+        programs: None,
+        mounts: Vec::new(),
+        environment: Vec::new(),
+        ..settings
+    }
 }
 
 /// The answer in a reply of any wire, written anew.
@@ -114,6 +127,15 @@ fn fitted(reply: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_log_is_read_in_skeps_own_image_whatever_the_colony_booted() {
+        let home = tempfile::tempdir().unwrap().path().to_owned();
+        let folders = crate::folders::Folders { config: home.clone(), state: home.clone(), cache: home };
+        let usual = crate::config::Config::general(&folders).unwrap().settings().unwrap();
+        let own = Settings { image: "alpine".into(), image_digest: Some(skep_image::Digest::of(b"")), ..usual.clone() };
+        assert_eq!(json!(bare(usual.gateway.clone(), own)), json!(usual));
+    }
 
     #[test]
     fn only_an_answer_that_fits_the_schema_gets_through() {

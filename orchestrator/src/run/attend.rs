@@ -86,13 +86,14 @@ impl Attendant {
 
     /// Runs a colony that has ended again, as `spec` now describes it.
     pub(crate) fn resume(&self, mut spec: Spec, follow_up: Option<String>) -> Result<u8> {
-        let (store, before) = (Store::open(&spec.folders)?, Spec::load(&spec.colony().spec_file())?);
+        let (store, mut before) = (Store::open(&spec.folders)?, Spec::load(&spec.colony().spec_file())?);
         super::reopen(&mut spec, &store.find(&before.id)?, follow_up, &store, &mut |text| self.say(text))?;
         let outcome = self.run_again(&spec, &store);
         // A follow-up that was refused for a secret in it must not stay on disk, or be sent by the next resume.
         if outcome.as_ref().is_err_and(|error| error.fault == Fault::Usage)
             && store.find(&spec.id)?.status == Status::Error
         {
+            before.checkout = spec.checkout;
             before.save()?;
         }
         outcome

@@ -47,6 +47,8 @@ pub(crate) fn reopen(
         keeper.process.wait()?;
     }
     store.requeue(spec)?;
+    // Until now, `skep update` could move the work to another worktree.
+    spec.checkout = Spec::load(&colony.spec_file())?.checkout;
 
     // The scratch disk has no journal, and the host must not parse it to repair it.
     if !record.synced && colony.scratch_disk().exists() {

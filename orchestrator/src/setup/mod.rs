@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use skep_git::{Git, Source};
 
 use self::cache::Entry;
-use crate::colony::{Colony, Record, Spec, Status, Store};
+use crate::colony::{self, Colony, Journal, Record, Spec, Status, Store};
 use crate::config::Effective;
 use crate::error::{Context, Error, Fault, Result};
 use crate::run::errand;
@@ -140,7 +140,10 @@ fn failure(record: &Record, colony: &Colony) -> Error {
         _ => "it did not stop cleanly".to_owned(),
     });
     let fault = if record.status == Status::Flagged { Fault::Policy } else { Fault::Failed };
-    let advice =
-        format!("`skep logs --events {}` shows what the network refused; --no-setup starts without it", record.id);
-    Error::new(fault, format_args!("set-up failed ({cause}):{tail}\n{advice}"))
+    // A host that is not allowed is the usual cause, and the refusal names the flag.
+    let mut events = Journal::read(colony, 0).map(|line| line.event);
+    let refusal = events.find(|event| matches!(event, colony::Entry::Network(skep_proxy::Event::Refused { .. })));
+    let refusal = refusal.map(|refusal| format!("\nskep {refusal}")).unwrap_or_default();
+    let advice = format!("`skep logs {}` has the whole log; --no-setup starts without set-up", record.id);
+    Error::new(fault, format_args!("set-up failed ({cause}):{tail}{refusal}\n{advice}"))
 }

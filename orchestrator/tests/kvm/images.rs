@@ -134,7 +134,7 @@ fn set_up_runs_once_on_the_clean_base_and_no_colony_changes_what_the_next_one_ge
         (".skep/config.toml", "setup.commands = ['sh install.sh']"),
         (
             "install.sh",
-            "set -e; [ $(cat package-lock.json) = 1 ] || { echo no such version; exit 7; }
+            "set -e; [ $(cat package-lock.json) = 1 ] || { curl -so /dev/null http://packages.test; echo no such version; exit 7; }
              mkdir deps; cat README.md /proc/sys/kernel/random/uuid > deps/made; cp deps/made /opt/made
              chmod +x deps/made; ln -s /etc/hostname deps/link; mkdir stray; touch stray/a stray/b",
         ),
@@ -166,7 +166,7 @@ fn set_up_runs_once_on_the_clean_base_and_no_colony_changes_what_the_next_one_ge
     );
 
     user.sh("echo 2 > package-lock.json; git commit -qam 'Change an input'");
-    finish(run(&[])).ends(125, "no such version").ends(125, "--no-setup");
+    finish(run(&[])).ends(125, "no such version").ends(125, "--allow http://packages.test").ends(125, "--no-setup");
     user.configure("images.allow = ['localhost:1/tea']");
     finish(run(&[])).ends(126, "`sh install.sh` is not an allowed command");
     finish(skep(&user, &["run", "--no-setup", "--", "test", "!", "-e", "deps"]))
