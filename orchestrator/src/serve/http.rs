@@ -86,14 +86,19 @@ struct Connection {
     _room: OwnedSemaphorePermit,
 }
 
-pub(super) fn serve(listener: TcpListener, server: Arc<Server>) -> Result<u8> {
+pub(super) fn serve(listeners: Vec<TcpListener>, server: Arc<Server>) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the server")?;
     runtime.block_on(async {
-        let listener = listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
-        let (listener, rooms) = (listener.cannot("start the server")?, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let adopt = |one: TcpListener| one.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(one));
+        let listeners: Vec<_> =
+            listeners.into_iter().map(adopt).collect::<Result<_, _>>().cannot("start the server")?;
+        let rooms = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
             let _room = rooms.clone().acquire_owned().await.cannot("count connections")?;
-            match listener.accept().await.and_then(|(stream, peer)| Ok((stream.local_addr()?, stream, peer))) {
+            let next = std::future::poll_fn(|context| {
+                listeners.iter().map(|one| one.poll_accept(context)).find(Poll::is_ready).unwrap_or(Poll::Pending)
+            });
+            match next.await.and_then(|(stream, peer)| Ok((stream.local_addr()?, stream, peer))) {
                 Ok((local, stream, peer)) => {
                     let connection = Connection { server: server.clone(), peer: peer.ip(), local: local.ip(), _room };
                     tokio::spawn(Arc::new(connection).serve(stream));

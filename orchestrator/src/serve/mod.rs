@@ -9,6 +9,7 @@ mod http;
 pub(crate) mod job;
 mod launch;
 mod ledger;
+mod listen;
 mod logs;
 mod openapi;
 mod problem;
@@ -21,7 +22,7 @@ mod stream;
 mod terminal;
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -63,10 +64,10 @@ pub(crate) fn run(folders: Folders, listen: Option<SocketAddr>) -> Result<u8> {
     let _only_one = site::lock(&folders)?;
     let mut site = Site::configured(&folders)?;
     let wanted = listen.unwrap_or(site.address);
-    let listener = TcpListener::bind(wanted).map_err(|cause| {
+    let listeners = listen::on(wanted).map_err(|cause| {
         Error::usage(format_args!("cannot listen on {wanted}: {cause}; pick another with --listen"))
     })?;
-    site.address = listener.local_addr().cannot("find the server's address")?;
+    site.address = listeners[0].local_addr().cannot("find the server's address")?;
     site.announce(&folders)?;
     Access::open(&folders)?;
     crate::egress::raise_open_file_limit();
@@ -88,7 +89,7 @@ pub(crate) fn run(folders: Folders, listen: Option<SocketAddr>) -> Result<u8> {
         networks: Default::default(),
         replies: Default::default(),
     };
-    http::serve(listener, Arc::new(server))
+    http::serve(listeners, Arc::new(server))
 }
 
 /// A tick that is under way when the server ends goes on to its own end.
@@ -96,7 +97,9 @@ fn run_train() {
     loop {
         thread::sleep(TRAIN_PAUSE);
         let tick = link::this_program("train").stdin(Stdio::null()).stdout(Stdio::null()).process_group(0).status();
-        tick.cannot("run the merge train").err().into_iter().for_each(text::say);
+        if let Err(error) = tick.cannot("run the merge train") {
+            text::say(error);
+        }
     }
 }
 
