@@ -163,5 +163,5 @@ fn a_follow_up_is_held_to_the_providers_mark_and_to_a_login_that_has_not_expired
     user.skep(&["exec", id, "--", "echo", &fresh]).ends(2, "real value of CHATGPT_ACCESS_TOKEN");
     user.skep(&["stop", id]).ok();
     with(&fresh, &["ask", id, "read infra/main.tf"]).ends(3, too_sensitive);
-    with(&expired, &["ask", id, "true"]).ends(2, "has expired; run `codex login`");
+    with(&expired, &["ask", "--detach", id, "true"]).ends(2, "has expired; run `codex login`");
 }

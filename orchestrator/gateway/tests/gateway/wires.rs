@@ -114,12 +114,12 @@ async fn a_chatgpt_login_names_its_own_account_and_reserves_a_whole_answer() {
         })
     };
     let (rig, body) = (start("200k").await, r#"{"model":"m"}"#);
+    assert_says(&rig.refused(rig.to(CHAT), body).await, "404", "does not serve");
     let (seen, _) = rig.passes(rig.to(RESPONSES).header("chatgpt-account-id", "mine"), body).await;
     for header in [&format!("authorization: bearer {}", key()), "chatgpt-account-id: ours", "x-openai-fedramp: true"] {
         assert!(seen.head.contains(header) && !seen.head.contains("mine"), "{}", seen.head);
     }
     assert_eq!(seen.body, body, "it takes no limit on output");
-    assert_says(&rig.refused(rig.to(CHAT), body).await, "404", "does not serve");
     let rig = start("100k").await;
     assert_says(&rig.refused(rig.to(RESPONSES), body).await, "402", "may take 128");
 }
