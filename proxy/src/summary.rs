@@ -74,4 +74,3 @@ impl fmt::Display for Summary {
         f.write_str(&lines.join("\n"))
     }
 }
-

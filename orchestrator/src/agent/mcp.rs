@@ -20,4 +20,3 @@ pub(super) fn servers(config: &Effective) -> Result<Vec<Server>> {
     };
     config.names("mcp.*").into_iter().map(server).collect()
 }
-

@@ -49,4 +49,3 @@ pub(super) fn run(args: Args) -> Result<u8> {
     say(format_args!("ready: {}", titles.join(", ")));
     Ok(0)
 }
-

@@ -27,4 +27,3 @@ impl Ending {
         Self::new(Status::Flagged, Error::new(Fault::Policy, control))
     }
 }
-

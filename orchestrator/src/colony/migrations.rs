@@ -49,4 +49,3 @@ CREATE TABLE requests (
     spent INTEGER
 ) STRICT",
 ];
-

@@ -111,4 +111,3 @@ impl Effective {
 fn parse<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T> {
     text.parse().map_err(|cause| Error::usage(named(name, cause)))
 }
-

@@ -100,4 +100,3 @@ impl Effective {
         Ok(Mount { host, ..mount })
     }
 }
-

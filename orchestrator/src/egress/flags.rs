@@ -81,4 +81,3 @@ fn parse_pin(text: &str) -> Result<(Host, IpAddr)> {
     });
     pin.ok_or_else(|| Error::usage(format_args!("--resolve {text:?}: expected NAME=ADDRESS, as in api.test=127.0.0.1")))
 }
-

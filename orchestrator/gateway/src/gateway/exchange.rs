@@ -204,4 +204,3 @@ impl<'a> Exchange<'a> {
         }
     }
 }
-

@@ -99,4 +99,3 @@ pub(super) fn named_paths(task: &str) -> impl Iterator<Item = String> {
         (word.contains(['/', '.']) && !names.is_empty() && !is_system).then(|| names.join("/"))
     })
 }
-
