@@ -234,7 +234,7 @@ fn dirty_brings_changed_and_untracked_files_but_no_ignored_or_masked_one() {
 }
 
 #[test]
-fn a_second_colony_links_the_first_ones_packs_and_starts_three_processes() {
+fn a_second_colony_links_the_first_ones_packs_and_starts_four_processes() {
     each_git(|world| {
         world.user("echo KEY >.env; save");
         let packs = |checkout: &Checkout| {
@@ -244,7 +244,7 @@ fn a_second_colony_links_the_first_ones_packs_and_starts_three_processes() {
         let first = packs(&world.prepare());
         assert_eq!(
             world.processes(|| assert!(packs(&world.prepare()).iter().all(|pack| first.contains(pack)))),
-            "rev-parse config cat-file"
+            "rev-parse config cat-file describe"
         );
         world.user("echo more >>README; save");
         let checkout = world.prepare();
