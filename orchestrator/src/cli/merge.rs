@@ -6,7 +6,7 @@ use super::colonies::{Chosen, Format};
 use crate::colony::{Colony, Spec, Store};
 use crate::error::{Error, Fault, Result};
 use crate::folders::Folders;
-use crate::publish::{self, Merging, follow};
+use crate::publish::{self, Asker, Merging, follow};
 use crate::run::{Attendant, Style};
 use crate::{forges, text};
 
@@ -70,7 +70,7 @@ pub(super) fn merge(args: Merge) -> Result<u8> {
         // A keeper outlasts its colony while it publishes.
         let ended = chosen.await_change(crate::colony::Status::is_live)?;
         ended.keeper.iter().try_for_each(|keeper| keeper.process.wait())?;
-        let merging = publish::merge(&chosen.spec()?, &chosen.store, &mut say_once)?;
+        let merging = publish::merge(&chosen.spec()?, &chosen.store, Asker::Person, &mut say_once)?;
         let stage = chosen.store.find(&chosen.record.id)?.stage;
         if merging != Merging::Waits || !args.wait || stage.is_some_and(|stage| stage.needs_person()) {
             break merging == Merging::Done;
@@ -92,7 +92,7 @@ pub(super) fn train() -> Result<u8> {
         publish::check_write_switch(&folders)?;
         let mut say = |line: String| text::say(format_args!("colony {}: {line}", record.id));
         let spec = Spec::load(&Colony::at(&folders, &record.id).spec_file());
-        if let Err(error) = spec.and_then(|spec| publish::merge(&spec, &store, &mut say)) {
+        if let Err(error) = spec.and_then(|spec| publish::merge(&spec, &store, Asker::Train, &mut say)) {
             code = if error.fault == Fault::Policy { code } else { error.fault.exit_code() };
             say(error.message);
         }

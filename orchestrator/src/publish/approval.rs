@@ -157,7 +157,7 @@ pub(crate) fn proceed(spec: &Spec, store: &Store, say: Say) -> Result<()> {
     if history.has_done(Permit::PullRequest)
         && history.approval(Permit::Merge, &Approvers::at(&spec.folders.config)).is_some()
     {
-        super::merge(spec, store, say)?;
+        super::merge(spec, store, super::Asker::Person, say)?;
     }
     Ok(())
 }

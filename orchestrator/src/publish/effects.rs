@@ -19,7 +19,9 @@ impl Job<'_> {
         if let Some((forge, opened)) = forge.zip(history.pull_request()) {
             match forge.pull(opened.number)?.state {
                 PullState::Open => {}
-                PullState::Merged if history.has_done(Permit::PullRequest) => return self.attempt_merge(say).map(drop),
+                PullState::Merged if history.has_done(Permit::PullRequest) => {
+                    return self.attempt_merge(super::Asker::Person, say).map(drop);
+                }
                 _ => return Err(self.closed(opened.url)),
             }
         }

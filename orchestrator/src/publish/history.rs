@@ -64,8 +64,12 @@ impl History {
     }
 
     pub(super) fn last_grant(&self, permit: Permit) -> Option<&Entry> {
-        let grants = |entry: &&Entry| matches!(&entry.body, Body::Decision(Decision::Grant(it)) if it.permit == permit);
-        self.0.iter().rfind(grants)
+        self.0.iter().rfind(|entry| grants(entry, permit))
+    }
+
+    /// The grants of `permit` that nothing else has followed, the newest first.
+    pub(super) fn failed_tries(&self, permit: Permit) -> impl Iterator<Item = &Entry> {
+        self.current().take_while(move |entry| grants(entry, permit))
     }
 
     pub(super) fn gates(&self) -> &[Verdict] {
@@ -115,6 +119,10 @@ impl History {
         let open = |&permit: &Permit| !self.has_done(permit) && self.approval(permit, approvers).is_none();
         permits.iter().copied().filter(|&permit| policy.needs_person(permit, self.is_clean())).filter(open).collect()
     }
+}
+
+fn grants(entry: &Entry, permit: Permit) -> bool {
+    matches!(&entry.body, Body::Decision(Decision::Grant(grant)) if grant.permit == permit)
 }
 
 fn done(entry: &Entry) -> Option<(&Entry, &Done)> {

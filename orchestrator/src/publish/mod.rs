@@ -27,7 +27,7 @@ pub(crate) use self::ledger::Ledger;
 use self::policy::Policy;
 pub(crate) use self::report::{Report, report};
 pub(crate) use self::switch::{check_write_switch, freeze};
-pub(crate) use self::train::{Merging, merge};
+pub(crate) use self::train::{Asker, Merging, merge};
 use self::work::Work;
 use crate::colony::{Record, Spec, Status, Store};
 use crate::config::Effective;

@@ -16,6 +16,18 @@ use crate::error::{Context, Error, Result};
 /// The agents that skep installs credit themselves with these.
 const AGENTS: [&str; 2] = ["noreply@anthropic.com", "noreply@openai.com"];
 
+/// Each try at a merge adds a grant to the ledger, and a forge may refuse for days. So after this many tries in a row,
+/// the train lets this many seconds pass between two.
+const QUICK_TRIES: usize = 3;
+const REST_SECONDS: i64 = 3600;
+
+/// Who wants a merge.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Asker {
+    Person,
+    Train,
+}
+
 /// How a try at merging ends.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Merging {
@@ -34,9 +46,9 @@ pub(super) enum Attempt {
 
 /// Merges if every condition holds, and else says what it waits for. It updates a branch that is behind, and has red CI
 /// fixed if the config says so.
-pub(crate) fn merge(spec: &Spec, store: &Store, say: Say) -> Result<Merging> {
+pub(crate) fn merge(spec: &Spec, store: &Store, asker: Asker, say: Say) -> Result<Merging> {
     // The job must have ended before the command starts, which takes the colony's lock too.
-    let attempt = Job::open(spec, store)?.attempt_merge(say)?;
+    let attempt = Job::open(spec, store)?.attempt_merge(asker, say)?;
     let mut command = match attempt {
         Attempt::Ends(merging) => return Ok(merging),
         Attempt::Needs(command) => crate::link::this_program(command),
@@ -58,7 +70,7 @@ impl Job<'_> {
         Ok((&*connection.forge, connection.forge.pull(opened.number)?))
     }
 
-    pub(super) fn attempt_merge(&self, say: Say) -> Result<Attempt> {
+    pub(super) fn attempt_merge(&self, asker: Asker, say: Say) -> Result<Attempt> {
         let (id, history, destination) = (&self.spec.id, self.history()?, self.destination()?);
         let (forge, mut pull) = self.pull_request(&history)?;
         match pull.state {
@@ -102,6 +114,13 @@ impl Job<'_> {
             (_, Some(refusal)) => (refusal, waits),
             (Err(Block::Behind), None) => ("its base has moved".to_owned(), Attempt::Needs("update")),
             (Err(Block::Wait(why)), None) => (why, waits),
+            (Ok(()), None) if asker == Asker::Train && must_rest(&history) => {
+                say(format!(
+                    "the forge keeps failing to merge {}; `skep merge {id}` tries now, and says why",
+                    pull.url
+                ));
+                return Ok(waits);
+            }
             (Ok(()), None) => match self.squash(forge, &pull)? {
                 Ok(merged) => return self.settle(&merged, &destination, say),
                 Err(refusal) => (refusal, waits),
@@ -210,6 +229,11 @@ impl Job<'_> {
         }
         self.set_stage(Stage::Merged, "", None).map(|()| Attempt::Ends(Merging::Done))
     }
+}
+
+fn must_rest(history: &History) -> bool {
+    let tries: Vec<_> = history.failed_tries(Permit::Merge).collect();
+    tries.len() >= QUICK_TRIES && now() < tries[0].time + REST_SECONDS
 }
 
 /// A forge's editor saves CRLF.

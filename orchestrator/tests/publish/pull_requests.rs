@@ -136,6 +136,23 @@ fn waiting_for_a_merge_ends_when_the_update_that_it_needs_fails() {
 }
 
 #[test]
+fn a_forge_that_keeps_refusing_a_merge_does_not_make_the_train_fill_the_ledger() {
+    let github = GitHub::start();
+    let stage = Stage::new(&github, "github", "app", "mode = 'guarded'\ntrain.enabled = true");
+    let scene = &stage.scene;
+    scene.does("publish ID").ok();
+    stage.report(&format!("skep/{}", scene.id), "success");
+    github.fail(json!({ "on": "/pulls/1/merge", "times": 3, "status": 405, "message": "A rule forbids it" }));
+    for _ in 0..3 {
+        scene.does("train").ends(0, "A rule forbids it");
+    }
+    let ledger = scene.ledger();
+    scene.does("train").ends(0, "keeps failing");
+    assert_eq!(scene.ledger(), ledger);
+    scene.does("merge ID").ends(0, "merged");
+}
+
+#[test]
 fn an_update_gives_way_to_a_colony_that_is_resumed_meanwhile() {
     let scene = Scene::new("");
     scene.sh("echo theirs > other.txt; git add .; git commit -qm Theirs; git push -q origin main");
