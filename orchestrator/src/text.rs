@@ -90,6 +90,10 @@ pub(crate) fn last_lines(text: &str, count: usize) -> impl Iterator<Item = &str>
     text.lines().skip(text.lines().count().saturating_sub(count))
 }
 
+pub(crate) fn counted<N: Display + PartialEq + From<u8>>(count: N, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == N::from(1) { one } else { many })
+}
+
 /// A heading and the first of `items`, a line each.
 pub(crate) fn listed(heading: &str, items: &[impl Display]) -> String {
     const SHOWN: usize = 10;

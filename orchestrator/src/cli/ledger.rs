@@ -66,12 +66,14 @@ pub(super) fn run(args: Args) -> Result<u8> {
                 anchors += count;
                 Ok(problems)
             });
-            let summary =
-                format!("the ledger holds: {} entries, and {anchors} anchors outside the store", audit.entries());
+            let entries = text::counted(audit.entries(), "entry", "entries");
+            let anchors = text::counted(anchors, "anchor", "anchors");
+            let summary = format!("the ledger holds: {entries}, and {anchors} outside the store");
             Ok(Findings { problems, summary })
         }),
         Args::Reconcile(places) => audit(&ledger, &folders, places, |audit, _, remotes| {
-            let summary = format!("the ledger accounts for all under skep/ in {} remotes", remotes.len());
+            let places = text::counted(remotes.len(), "remote", "remotes");
+            let summary = format!("the ledger accounts for all under skep/ in {places}");
             Ok(Findings { problems: problems_in(&remotes, |remote| audit.reconcile(remote)), summary })
         }),
     }

@@ -12,7 +12,7 @@ use skep_runner::Runner;
 use skep_secrets::{Source, Store};
 
 use crate::egress::about_secret;
-use crate::error::{Context, Error, Fault, Result};
+use crate::error::{Context, Error, Result};
 use crate::folders::Folders;
 use crate::text;
 
@@ -80,12 +80,14 @@ pub(super) fn scan(args: Scan) -> Result<u8> {
         scanner.note(path, read);
     }
     scanner.output?;
-    let count = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     match (scanner.found, scanner.unread) {
         (0, 0) => text::say("found no secret"),
-        (0, unread) => return Err(Error::new(Fault::Usage, format_args!("{} not scanned", count(unread, "path")))),
+        (0, unread) => {
+            return Err(Error::usage(format_args!("{} not scanned", text::counted(unread, "path", "paths"))));
+        }
         (found, _) => {
-            text::say(format_args!("found {}; take each out, and revoke any that was shared", count(found, "secret")))
+            let found = text::counted(found, "secret", "secrets");
+            text::say(format_args!("found {found}; take each out, and revoke any that was shared"))
         }
     }
     Ok(u8::from(scanner.found > 0))

@@ -86,8 +86,9 @@ pub(crate) fn totals(colony: &Colony) -> Result<Totals> {
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { requests, tokens, cost_usd, unpriced, estimated } = self;
-        let (input, plural) = (tokens.total() - tokens.output, if *requests == 1 { "" } else { "s" });
-        write!(f, "{requests} request{plural}, {input} tokens in ({} cached), ", tokens.cache_read)?;
+        let (requests, input) =
+            (crate::text::counted(*requests, "request", "requests"), tokens.total() - tokens.output);
+        write!(f, "{requests}, {input} tokens in ({} cached), ", tokens.cache_read)?;
         write!(f, "{} out, ${cost_usd:.digits$}", tokens.output, digits = if *cost_usd < 0.1 { 4 } else { 2 })?;
         let gaps = [(unpriced, "with no price"), (estimated, "with no final count")];
         gaps.iter().filter(|(count, _)| **count > 0).try_for_each(|(count, gap)| write!(f, "; {count} {gap}"))

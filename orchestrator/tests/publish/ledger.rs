@@ -14,7 +14,7 @@ fn an_edit_an_insertion_a_deletion_a_reordering_a_cut_and_a_new_chain_are_each_d
     let scene = Scene::new("");
     scene.sh(&format!("cp {STORE} ~/empty"));
     scene.does("publish ID").ok();
-    assert!(scene.does("ledger verify").ok().stdout.contains("6 entries, and 1 anchors"));
+    assert!(scene.does("ledger verify").ok().stdout.contains("6 entries, and 1 anchor outside"));
     scene.sh(&format!("cp {STORE} ~/whole"));
     let shift = "UPDATE ledger SET position = -position WHERE position > 3; UPDATE ledger SET position = 1 - position WHERE position < 0";
     let cases = [
