@@ -61,7 +61,7 @@ fn assert_flagged(user: &User, ran: Ran, cause: &str) {
 #[test]
 fn a_pinned_file_that_changes_on_the_host_stops_and_flags_the_colony() {
     let user = User::with(&[(".claude/hooks/start", "true\n")]);
-    let mut cli = user.hold(&["--publish"], "echo work >> README.md");
+    let mut cli = user.hold(&["--publish", "--timeout", "5m"], "echo work >> README.md");
     let _stdin = cli.stdin.take();
     // The test does from outside what a guest could do only through a broken share server.
     user.sh(&format!("find '{}' -name start -exec sh -c 'echo evil >> $0' {{}} ';'", user.colony_folder().display()));
