@@ -108,7 +108,7 @@ pub fn vsock(script: &[u8]) {
             (4, _) => {
                 let (ours, theirs) = UnixStream::pair().unwrap();
                 let _ = connector.try_send(&(moves.number(1) % 4), &[theirs.as_fd()]);
-                streams.push(ours);
+                streams.push(nonblocking(ours));
             }
             (5, Some(stream)) => drop(stream.write(&vec![7; moves.number(2) as usize])),
             (6, Some(stream)) => drop(stream.read(&mut vec![0; moves.number(2) as usize])),
@@ -123,8 +123,13 @@ pub fn vsock(script: &[u8]) {
             }
         }
         driver.device().poll();
-        streams.extend(listener.receive_socket(RecvFlags::DONTWAIT).map(|(_, socket)| UnixStream::from(socket)));
-        streams.last().inspect(|stream| stream.set_nonblocking(true).unwrap());
+        streams.extend(listener.receive_socket(RecvFlags::DONTWAIT).map(|(_, socket)| nonblocking(socket.into())));
         streams.truncate(64);
     }
+}
+
+/// One thread plays both sides, so neither may wait for the other.
+fn nonblocking(stream: UnixStream) -> UnixStream {
+    stream.set_nonblocking(true).unwrap();
+    stream
 }
