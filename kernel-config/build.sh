@@ -21,6 +21,7 @@ unused=(
     echo '*.rst'
 } > unused
 tar --extract --file package/usr/src/linux-source-6.12.tar.xz --directory linux --strip-components 1 --exclude-from unused
+(cd linux && edit_kernel)
 
 # The same source and compiler give the same bytes, whoever builds them and when.
 export KBUILD_BUILD_USER=skep KBUILD_BUILD_HOST=skep KBUILD_BUILD_VERSION=1 KBUILD_BUILD_TIMESTAMP=1970-01-01

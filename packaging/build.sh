@@ -1,7 +1,7 @@
 #!/bin/bash
-# Builds the executable for a package. Arguments go to cargo, such as --release.
+# Builds the two executables for a package. Arguments go to cargo, such as --release.
 #
-# It is linked statically, so that it runs whatever C library a host has, and so that its jailed helpers make the same
+# They are linked statically, so that they run whatever C library a host has, and so that the jailed helpers make the same
 # system calls everywhere. Only the last crate takes these flags; all others are shared with an ordinary build.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -11,6 +11,8 @@ archives=$(realpath -m "${CARGO_TARGET_DIR:-target}/static-libraries")
 mkdir -p "$archives"
 ln -sf "$(gcc -print-file-name=libcap-ng.a)" "$archives/"
 
-# A colony starts this executable five times. Unpacked, each start would read a megabyte of relocations.
-cargo rustc --locked --package skep --bin skep "$@" -- \
-    -C target-feature=+crt-static -L "native=$archives" -C link-arg=-Wl,-z,pack-relative-relocs
+# A colony starts these five times. Unpacked, each start of skep would read a megabyte of relocations.
+for program in skep skep-vmm; do
+    cargo rustc --locked --package skep --bin "$program" "$@" -- \
+        -C target-feature=+crt-static -L "native=$archives" -C link-arg=-Wl,-z,pack-relative-relocs
+done

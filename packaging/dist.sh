@@ -1,5 +1,5 @@
 #!/bin/bash
-# Packs the executable $1, with its kernels and image, as a .deb and a tarball in the new or empty folder $2.
+# Packs the executable $1, with the skep-vmm beside it, its kernels and image, as a .deb and a tarball in the new or empty folder $2.
 # SKEP_DIST_LEVEL is the level of compression, from 1 to 9.
 set -euo pipefail
 umask 022
@@ -20,6 +20,7 @@ usr=$work/deb/usr
 doc=$usr/share/doc/skep
 
 install -D "$skep" "$usr/bin/skep"
+install "$(dirname "$skep")/skep-vmm" "$usr/bin/"
 install -Dm 644 -t "$usr/lib/systemd/system" packaging/skep{,-restart}@.service
 install -Dm 644 -t "$usr/share/skep/apparmor" packaging/apparmor/skep
 "$skep" setup --lab --export "$usr/lib/skep"
@@ -32,7 +33,7 @@ gzip -9n "$usr"/share/man/man1/*
 
 install -Dm 644 -t "$doc" README.md CHANGELOG.md SECURITY.md LICENSE-APACHE LICENSE-MIT
 install -Dm 644 -t "$doc/docs" docs/*.*
-install -Dm 644 -t "$doc/recipes/kernel-config" kernel-config/{build.sh,guest.config}
+install -Dm 644 -t "$doc/recipes/kernel-config" kernel-config/{build.sh,edits.sh,guest.config}
 install -Dm 644 -t "$doc/recipes/rootfs" rootfs/{build.sh,base.packages}
 install -Dm 644 -t "$doc/recipes" orchestrator/assets/recipes/{prelude,lab-kernel}.sh
 fsck.erofs --extract="$work/image" --no-preserve "$usr/lib/skep/root.erofs"

@@ -78,7 +78,7 @@ $usage" 2
     cp -R "$work/new/lib/systemd" "$prefix/lib/"
     [ ! -e "$prefix/lib/skep" ] || mv "$prefix/lib/skep" "$work/old"
     mv "$work/new/lib/skep" "$prefix/lib/"
-    mv -f "$work/new/bin/skep" "$prefix/bin/"
+    mv -f "$work/new/bin/skep-vmm" "$work/new/bin/skep" "$prefix/bin/"
 
     echo "Installed $version in $prefix. Next: skep demo, then skep init."
     case :$PATH: in

@@ -10,7 +10,7 @@ use skep_guest::init::Account;
 use skep_guest::protocol::{Exec, Frame, MAX_REQUEST, Reply, Request, Setup};
 use skep_guest::{Error, Token, init};
 
-use crate::confinement::{Confinement, Setuid};
+use crate::confinement::{Confinement, Namespaces, Setuid};
 use crate::limits::Limits;
 use crate::session::Session;
 use crate::spawn::{self, Launch};
@@ -34,31 +34,49 @@ pub struct Agent {
     copying: RwLock<()>,
 }
 
+/// The parts of an [`Agent`] that a template can have.
+pub struct Ahead {
+    limits: Limits,
+    /// Those of an agent that runs as root.
+    namespaces: Namespaces,
+}
+
+impl Ahead {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            limits: Limits::new()?,
+            namespaces: Namespaces::new(Setuid::Ignored)?,
+        })
+    }
+}
+
 impl Agent {
-    /// Makes the agent's cgroup and namespaces. Call this before agentd has a second thread.
-    /// `trust` holds the variables that point programs at the host's CA.
+    /// Makes the agent's cgroup and namespaces, unless they were made `ahead`. Call this before
+    /// agentd has a second thread. `trust` holds the variables that point programs at the host's CA.
     pub fn new(
         setup: &Setup,
         account: Account,
         trust: Vec<(&'static str, &'static str)>,
         scratch: File,
+        ahead: Option<Ahead>,
     ) -> io::Result<Self> {
         let mut environment = user::variables(&account);
         environment.extend(trust.iter().map(|(name, value)| (*name, value.to_string())));
 
-        let controls = if setup.controls.dangerously_disabled {
-            None
-        } else {
-            Some(&setup.controls)
+        let (mut limits, namespaces) = match ahead {
+            Some(ahead) => (ahead.limits, Some(ahead.namespaces)),
+            None => (Limits::new()?, None),
         };
-        let mut limits = Limits::new(controls)?;
-        if setup.controls.docker {
+        let controls = &setup.controls;
+        if controls.docker {
             limits.make_room_for_containers()?;
         }
-        let confinement = match controls {
-            Some(controls) => Some(Confinement::new(controls, Setuid::for_user(&account))?),
-            None => None,
-        };
+        let mut confinement = None;
+        if !controls.dangerously_disabled {
+            limits.enforce(controls)?;
+            let setuid = Setuid::for_user(&account);
+            confinement = Some(Confinement::new(controls, setuid, namespaces)?);
+        }
         Ok(Self {
             token: setup.token.clone(),
             environment,

@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, mount_bind, mount_remount};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount_bind, mount_change, mount_remount};
+use rustix::process::{Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
 use rustix::thread::{
     self, CapabilitySet, CapabilitySets, ThreadNameSpaceType, move_into_thread_name_spaces,
 };
@@ -49,31 +50,24 @@ impl Setuid {
     }
 }
 
-/// The controls that each command enters between its fork and its exec.
-pub struct Confinement {
-    /// A pidfd of the agent's PID 1, which holds the namespaces that all commands share.
-    namespaces: OwnedFd,
-    allow_list: Option<AllowList>,
-    filter: Filter,
+/// The namespaces that all commands share.
+pub struct Namespaces {
+    /// A pidfd of the agent's PID 1, which holds them.
+    init: OwnedFd,
     setuid: Setuid,
 }
 
-impl Confinement {
+impl Namespaces {
     /// Forks the agent's PID 1 into new namespaces, and waits until it has set up their mounts.
     /// Call this before agentd has a second thread.
-    pub fn new(controls: &Controls, setuid: Setuid) -> io::Result<Self> {
-        let allow_list = match &controls.programs {
-            Some(programs) => Some(AllowList::new(programs)?),
-            None => None,
-        };
-
+    pub fn new(setuid: Setuid) -> io::Result<Self> {
         // The child writes the text of its error, if any, to this pipe and then closes it.
         let (mut failure_reader, mut failure_writer) = io::pipe()?;
         let flags = libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWIPC;
         #[allow(unsafe_code)]
         // SAFETY: there is no other thread, so no lock is held in the child.
         let forked = unsafe { fork(flags, None) };
-        let namespaces = match forked.context("make the agent's namespaces")? {
+        let init = match forked.context("make the agent's namespaces")? {
             Forked::Parent { pidfd, .. } => pidfd,
             Forked::Child => {
                 if let Err(error) = restrict_mounts(setuid) {
@@ -88,11 +82,44 @@ impl Confinement {
         if failure_reader.read_to_string(&mut message)? > 0 {
             return Err(io::Error::other(message));
         }
+        Ok(Self { init, setuid })
+    }
+
+    /// Ends namespaces that no command has entered.
+    fn discard(self) -> io::Result<()> {
+        pidfd_send_signal(&self.init, Signal::KILL)?;
+        waitid(WaitId::PidFd(self.init.as_fd()), WaitIdOptions::EXITED)?;
+        Ok(())
+    }
+}
+
+/// The controls that each command enters between its fork and its exec.
+pub struct Confinement {
+    namespaces: Namespaces,
+    allow_list: Option<AllowList>,
+    filter: Filter,
+}
+
+impl Confinement {
+    /// Takes the namespaces that were made `ahead`, if they suit `setuid`, and else makes others.
+    pub fn new(controls: &Controls, setuid: Setuid, ahead: Option<Namespaces>) -> io::Result<Self> {
+        let allow_list = match &controls.programs {
+            Some(programs) => Some(AllowList::new(programs)?),
+            None => None,
+        };
+        let namespaces = match ahead {
+            // An allow-list makes mounts read-only, which would not reach earlier namespaces.
+            Some(ahead) if ahead.setuid == setuid && allow_list.is_none() => ahead,
+            Some(unfit) => {
+                unfit.discard().context("end the unused namespaces")?;
+                Namespaces::new(setuid)?
+            }
+            None => Namespaces::new(setuid)?,
+        };
         Ok(Self {
             namespaces,
             allow_list,
             filter: Filter::new(),
-            setuid,
         })
     }
 
@@ -103,15 +130,18 @@ impl Confinement {
     /// Makes this thread's children start in the agent's PID namespace. After this call, the thread
     /// can no longer start threads.
     pub fn before_fork(&self) -> Result<(), Errno> {
-        move_into_thread_name_spaces(self.namespaces.as_fd(), ThreadNameSpaceType::PROCESS_ID)
+        move_into_thread_name_spaces(
+            self.namespaces.init.as_fd(),
+            ThreadNameSpaceType::PROCESS_ID,
+        )
     }
 
     /// Confines this process and all that it starts. It makes system calls only, so it is safe
     /// after a fork.
     pub fn enter(&self) -> Result<(), Errno> {
         let shared = ThreadNameSpaceType::MOUNT | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION;
-        move_into_thread_name_spaces(self.namespaces.as_fd(), shared)?;
-        if self.setuid == Setuid::Ignored {
+        move_into_thread_name_spaces(self.namespaces.init.as_fd(), shared)?;
+        if self.namespaces.setuid == Setuid::Ignored {
             thread::set_no_new_privs(true)?;
         }
         // Without `no_new_privs`, these two need a capability that is about to go.
@@ -149,6 +179,12 @@ fn drop_capabilities() -> Result<(), Errno> {
 /// Gives the agent a /proc of its own processes. Root needs no capability to write most of the
 /// kernel's settings, so those become read-only.
 fn restrict_mounts(setuid: Setuid) -> io::Result<()> {
+    // The shares may still be to come from agentd's namespace, and nothing may go the other way.
+    mount_change(
+        "/",
+        MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
+    )?;
+
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     if setuid == Setuid::Ignored {
         mount_remount("/", MountFlags::BIND | inert, "")?;

@@ -43,27 +43,25 @@ pub struct Hits {
 }
 
 impl Limits {
-    /// Makes the cgroup. Without `controls` it has no limits, and only keeps track of the
-    /// processes.
-    pub fn new(controls: Option<&Controls>) -> io::Result<Self> {
+    /// Makes the cgroup. It has no limits yet, and only keeps track of the processes.
+    pub fn new() -> io::Result<Self> {
         fs::create_dir(CGROUP).context("make the agent's cgroup")?;
         set("../cgroup.subtree_control", "+memory +pids")?;
-
-        let total = rustix::system::sysinfo().totalram;
-        let mut memory = total;
-        if let Some(controls) = controls {
-            memory = memory_limit(controls, total);
-            set("memory.max", &memory.to_string())?;
-            set("pids.max", &task_limit(controls, total).to_string())?;
-        }
-
         Ok(Self {
             cgroup: open(".")?,
-            memory,
+            memory: rustix::system::sysinfo().totalram,
             memory_events: open("memory.events")?,
             process_events: open("pids.events")?,
             memory_kills: AtomicU64::new(0),
         })
+    }
+
+    /// Sets the limits that `controls` asks for, or else the defaults.
+    pub fn enforce(&mut self, controls: &Controls) -> io::Result<()> {
+        let total = rustix::system::sysinfo().totalram;
+        self.memory = memory_limit(controls, total);
+        set("memory.max", &self.memory.to_string())?;
+        set("pids.max", &task_limit(controls, total).to_string())
     }
 
     /// Starts later commands one level down. A cgroup with processes of its own cannot give

@@ -20,10 +20,10 @@ mod user;
 use std::thread;
 
 use rustix::net::SocketFlags;
-use skep_guest::init::{self, Context, Handover, vsock};
+use skep_guest::init::{self, Context, Furnished, Handover, vsock};
 use skep_guest::{AGENT_PORT, Phase};
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Ahead};
 use crate::docker::Engine;
 
 /// Where programs are looked for, unless a command sets its own `PATH`.
@@ -34,20 +34,21 @@ fn main() {
 }
 
 /// Finishes the boot, then serves the host's connections for as long as the guest runs.
-fn run_agentd(handover: Handover) {
-    let Handover {
+fn run_agentd(mut handover: Handover) {
+    let ahead = handover.ahead(Ahead::new);
+    let Furnished {
         setup,
         account,
         trust,
         scratch,
         mut report,
-    } = handover;
+    } = handover.finish();
     let (agent, docker, listener) = report.run(Phase::Controls, || {
         let mut docker = None;
         if setup.controls.docker {
             docker = Some(Engine::prepare(&scratch, &trust)?);
         }
-        let agent = Agent::new(&setup, account, trust, scratch)?;
+        let agent = Agent::new(&setup, account, trust, scratch, ahead)?;
         let listener = vsock::listen(AGENT_PORT).context("listen on vsock")?;
         Ok((agent, docker, listener))
     });

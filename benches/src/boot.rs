@@ -3,22 +3,21 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
 use skep_assets::{Assets, BASE_IMAGE};
 use skep_vmm::VmSpec;
 
+use crate::install::{Install, Spares};
 use crate::rig::{MEMORY_MIB, Rig, Samples, turn};
 use crate::running::Running;
-use crate::{Error, Measure, Options, Report, SKEP, weigh};
+use crate::{Error, Measure, Options, Report, SKEP, firecracker, spare, weigh};
 
 const COLD_BOOT: Measure = Measure::lower("cold-boot", "ms");
+const WARM_START: Measure = Measure::lower("warm-start", "ms");
 const TEMPLATE_START: Measure = Measure::lower("template-start", "ms");
 const WHOLE_RUN: Measure = Measure::lower("whole-run", "ms");
 const VMM_MEMORY: Measure = Measure::lower("vmm-memory", "MiB");
@@ -46,43 +45,55 @@ const INIT: &str = "init=/bin/cat /etc/hostname -";
 const OUTPUT: &str = "colony";
 /// The same for a guest that has booted already.
 const COMMAND: &str = "/bin/echo colony";
-/// How long to wait for Firecracker's API socket, which it makes first of all.
-const API_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 const FIRECRACKER: &str = "firecracker";
-/// The subject that is a whole `skep run`, and not the VMM alone.
-const SKEP_RUN: &str = "skep-run";
+/// The subjects of the counts that are a whole `skep run`, and not the VMM alone.
+const RUNS: [&str; 2] = ["skep-run", "skep-other-run"];
 
 /// Times each kind of start. `options.skep` must answer `bench --one-vm` with [`one_vm`].
 pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
     let rig = &Rig::new(options)?;
-    let mut turns = vec![turn(SKEP, || start_from_template(rig))];
-    if let Some(mut command) = snapshot(rig)? {
+    let installs = Install::all(rig)?;
+    let with_spares = Install::this(rig, Spares::On)?;
+    spare::prove(&with_spares)?;
+
+    let mut turns = vec![turn(SKEP, || {
+        let samples = first_output(&with_spares, WARM_START)?;
+        spare::await_parked(&with_spares)?;
+        Ok(samples)
+    })];
+    for skep in &installs {
+        turns.push(turn(skep.subject, || first_output(skep, TEMPLATE_START)));
+    }
+    if let Some(mut command) = save_firecracker(rig)? {
         turns.push(turn("firecracker-restore", move || {
-            restore(rig, &mut command)
+            restore_firecracker(rig, &mut command)
         }));
     }
-    for (subject, mut command) in cold_subjects(rig, report)? {
+    for (subject, mut command) in cold_subjects(rig, &installs, report)? {
         turns.push(turn(subject, move || cold_boot(subject, &mut command)));
     }
 
-    let mut skep = rig.skep_run("--no-repo -- true");
-    turns.push(turn(SKEP, move || whole_run(&mut skep)));
-    if let Some(mut command) = rig.microsandbox("-- true")? {
+    for skep in &installs {
+        let mut command = skep.run("--no-repo -- true");
+        turns.push(turn(skep.subject, move || whole_run(&mut command)));
+    }
+    if let Some(mut command) = rig.microsandbox("--no-net -- true")? {
         turns.push(turn("microsandbox", move || whole_run(&mut command)));
     }
 
     report.note(
-        "template-start is `skep run` to first output; its `firecracker` is that VMM's cold boot",
+        "warm-start is `skep run` to first output from a spare, and template-start with none; the \
+         latter's `firecracker` is that VMM's cold boot",
     );
     rig.rounds("boot", report, turns)
 }
 
-fn start_from_template(rig: &Rig) -> Samples {
-    let mut colony = Running::start(&mut rig.skep_run(&format!("--no-repo -- {COMMAND}")))?;
+fn first_output(skep: &Install, measure: Measure) -> Samples {
+    let mut colony = Running::start(&mut skep.run(&format!("--no-repo -- {COMMAND}")))?;
     let start = colony.await_line(OUTPUT)?;
     colony.finish()?;
-    Ok(vec![(TEMPLATE_START, start)])
+    Ok(vec![(measure, start)])
 }
 
 fn cold_boot(subject: &str, command: &mut Command) -> Samples {
@@ -117,12 +128,20 @@ pub fn count(options: &Options, report: &mut Report) -> Result<(), Error> {
             "exits by reason are left out; they need root, and debugfs for {KVM_COUNTERS}"
         ));
     }
-    let mut subjects = cold_subjects(rig, report)?;
-    subjects.push((SKEP_RUN, rig.skep_run("--no-repo -- cat")));
+    let installs = Install::all(rig)?;
+    let mut subjects = cold_subjects(rig, &installs, report)?;
+    for (subject, skep) in RUNS.into_iter().zip(&installs) {
+        subjects.push((subject, skep.run("--no-repo -- cat")));
+    }
     let turns = subjects.into_iter().map(|(subject, command)| {
         // With -D the subject stays this process's child.
         let mut traced = rig.command(strace, "-D -f -qq -e signal=none -o trace");
         traced.arg(command.get_program()).args(command.get_args());
+        traced.envs(
+            command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
         turn(subject, move || count_once(rig, subject, &mut traced))
     });
     rig.rounds("counts", report, turns.collect())
@@ -131,7 +150,7 @@ pub fn count(options: &Options, report: &mut Report) -> Result<(), Error> {
 fn count_once(rig: &Rig, subject: &str, traced: &mut Command) -> Samples {
     let other_vms: BTreeSet<_> = weigh::entries(KVM_COUNTERS).collect();
     let mut vmm = Running::start(traced)?;
-    if subject == SKEP_RUN {
+    if RUNS.contains(&subject) {
         // Its command is `cat`, which prints this back and then keeps the VM alive.
         vmm.type_line(OUTPUT)?;
     }
@@ -176,9 +195,10 @@ fn count_calls(trace: &str) -> Calls {
 }
 
 /// The least that an embedder does: starts a jailed VM with its console on stdout, and waits.
-pub fn one_vm(cache: &Path) -> Result<(), Error> {
+pub fn one_vm(cache: &Path, vmm: &Path) -> Result<(), Error> {
     let assets = Assets::new(cache);
     let spec = VmSpec::new(assets.kernel()?, assets.image(BASE_IMAGE)?)
+        .helper(vmm)
         .cpus(1)
         .memory_mib(MEMORY_MIB);
     spec.kernel_args(INIT)
@@ -189,8 +209,15 @@ pub fn one_vm(cache: &Path) -> Result<(), Error> {
 }
 
 /// The command with which each installed VMM boots a guest into [`INIT`].
-fn cold_subjects(rig: &Rig, report: &mut Report) -> Result<Vec<(&'static str, Command)>, Error> {
-    let mut subjects = vec![(SKEP, rig.command(&rig.options.skep, "bench --one-vm"))];
+fn cold_subjects(
+    rig: &Rig,
+    installs: &[Install],
+    report: &mut Report,
+) -> Result<Vec<(&'static str, Command)>, Error> {
+    let mut subjects = Vec::new();
+    for skep in installs {
+        subjects.push((skep.subject, skep.command("bench --one-vm")));
+    }
     if let Some(command) = rig.firecracker("--no-api", INIT, |_| ())? {
         subjects.push((FIRECRACKER, command));
     }
@@ -201,59 +228,22 @@ fn cold_subjects(rig: &Rig, report: &mut Report) -> Result<Vec<(&'static str, Co
     Ok(subjects)
 }
 
-/// Saves a Firecracker guest at a shell's prompt, and returns the command for [`restore`].
-fn snapshot(rig: &Rig) -> Result<Option<Command>, Error> {
-    let Some(mut command) = rig.firecracker("--api-sock api", "init=/bin/sh", |_| ())? else {
+/// Saves a Firecracker guest at a shell's prompt, and returns the command that restores it.
+fn save_firecracker(rig: &Rig) -> Result<Option<Command>, Error> {
+    let Some(mut command) = rig.firecracker(firecracker::WITH_API, "init=/bin/sh", |_| ())? else {
         return Ok(None);
     };
     let mut vmm = Running::start(&mut command)?;
     vmm.await_line("# ")?;
-    ask_firecracker(rig, "PATCH /vm", json!({ "state": "Paused" }))?;
-    ask_firecracker(
-        rig,
-        "PUT /snapshot/create",
-        json!({ "snapshot_path": "state", "mem_file_path": "memory" }),
-    )?;
-    Ok(Some(rig.command(
-        command.get_program(),
-        "--level Error --api-sock api",
-    )))
+    firecracker::snapshot(rig, &command).map(Some)
 }
 
 /// Times Firecracker from its start, through loading the snapshot, to a command's output.
-fn restore(rig: &Rig, command: &mut Command) -> Samples {
-    fs::remove_file(rig.path("api"))?;
-    let mut vmm = Running::start(command)?;
-    let memory = json!({ "backend_type": "File", "backend_path": "memory" });
-    let load = json!({ "snapshot_path": "state", "mem_backend": memory, "resume_vm": true });
-    ask_firecracker(rig, "PUT /snapshot/load", load)?;
+fn restore_firecracker(rig: &Rig, command: &mut Command) -> Samples {
+    let mut vmm = firecracker::restore(rig, command)?;
     vmm.type_line(COMMAND)?;
-    Ok(vec![(TEMPLATE_START, vmm.await_line(OUTPUT)?)])
-}
-
-/// Sends one request to Firecracker's API, once its socket is there. It must succeed.
-fn ask_firecracker(rig: &Rig, request: &str, body: Value) -> Result<(), Error> {
-    let start = Instant::now();
-    let body = body.to_string();
-    let mut api = loop {
-        match UnixStream::connect(rig.path("api")) {
-            Err(_) if start.elapsed() < API_TIME_LIMIT => {
-                std::thread::sleep(Duration::from_micros(200))
-            }
-            connected => break connected?,
-        }
-    };
-
-    let length = body.len();
-    let message = format!("{request} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{body}");
-    api.write_all(message.as_bytes())?;
-
-    let mut reader = BufReader::new(api);
-    let answer = String::from_utf8_lossy(reader.fill_buf()?);
-    if !answer.starts_with("HTTP/1.1 204") {
-        return Err(format!("{request}: {answer}").into());
-    }
-    Ok(())
+    let time = vmm.await_line(OUTPUT)?;
+    Ok(vec![(WARM_START, time), (TEMPLATE_START, time)])
 }
 
 #[cfg(test)]

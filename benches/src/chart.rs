@@ -2,18 +2,25 @@
 
 use std::fmt::{self, Write};
 
-use serde::Deserialize;
-
 use crate::report::figure;
+use crate::saved::{self, Row, Saved, escaped};
 use crate::{Error, SKEP};
 
 /// The measures that are drawn, where a report has them, each with its title.
-const PANELS: [(&str, &str); 8] = [
-    ("template-start", "Start of a colony, to first output"),
+const PANELS: [(&str, &str); 10] = [
+    (
+        "warm-start",
+        "Start of a colony from a spare, to first output",
+    ),
+    (
+        "template-start",
+        "Start of a colony with no spare, to first output",
+    ),
+    ("restore", "Restore of a bare VM, to first output"),
     ("cold-boot", "Cold boot, to first output"),
     ("whole-run", "A whole run of true"),
-    ("vmm-memory", "Memory of the VMM"),
-    ("vsock-to-guest", "vsock, host to guest"),
+    ("vmm-private-memory", "Private memory of the VMM"),
+    ("egress-https", "A download over HTTPS"),
     ("unpack", "Unpacking files into a share"),
     ("proxy-requests", "Proxy, small requests"),
     ("proxy-download", "Proxy, a large download"),
@@ -24,27 +31,6 @@ const PANEL_WIDTH: usize = 430;
 const LABEL_WIDTH: usize = 130;
 const BAR_WIDTH: f64 = 220.0;
 const LINE: usize = 20;
-
-/// What the chart needs of a report's JSON.
-#[derive(Deserialize)]
-struct Saved {
-    host: Host,
-    results: Vec<Row>,
-}
-
-#[derive(Deserialize)]
-struct Host {
-    lab: bool,
-}
-
-#[derive(Deserialize)]
-struct Row {
-    measure: String,
-    subject: String,
-    median: f64,
-    unit: String,
-    better: String,
-}
 
 /// The bars of one measure.
 struct Panel<'a> {
@@ -57,18 +43,18 @@ struct Panel<'a> {
 /// Draws reports, given as the JSON of one after another. Where two have a measure, the later
 /// counts.
 pub fn draw(reports: &(impl AsRef<[u8]> + ?Sized)) -> Result<String, Error> {
-    let json = skep_text::decode(reports.as_ref())?;
-    let reports = serde_json::Deserializer::from_str(&json).into_iter();
-    let reports = reports.collect::<Result<Vec<Saved>, _>>()?;
+    let none = "none of the results is one that the chart shows; run the suite `boot` or `proxy`";
+    Ok(of(&saved::read(reports.as_ref())?)?.ok_or(none)?)
+}
+
+/// The chart, unless the reports have none of its measures.
+pub(crate) fn of(reports: &[Saved]) -> Result<Option<String>, fmt::Error> {
     let panels: Vec<_> = PANELS
         .iter()
-        .filter_map(|(measure, title)| Panel::of(&reports, measure, title))
+        .filter_map(|(measure, title)| Panel::of(reports, measure, title))
         .collect();
     if panels.is_empty() {
-        return Err(
-            "none of the results is one that the chart shows; run the suite `boot` or `proxy`"
-                .into(),
-        );
+        return Ok(None);
     }
 
     let mut body = String::new();
@@ -83,10 +69,10 @@ pub fn draw(reports: &(impl AsRef<[u8]> + ?Sized)) -> Result<String, Error> {
 
     let width = 2 * PANEL_WIDTH + LINE;
     let height = top + LINE;
-    Ok(format!(
+    Ok(Some(format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" font-family=\"sans-serif\" \
          font-size=\"13\">\n<rect width=\"100%\" height=\"100%\" rx=\"6\" fill=\"#fff\"/>\n{body}</svg>\n"
-    ))
+    )))
 }
 
 impl<'a> Panel<'a> {
@@ -158,19 +144,13 @@ impl<'a> Panel<'a> {
     }
 }
 
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace(char::is_control, "")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{Measure, Report};
 
     fn report(lab: bool, peer: &str) -> String {
-        let mut report = Report::of_this_host();
+        let mut report = Report::of_this_host(String::new());
         report.record(Measure::lower("cold-boot", "ms"), peer, 500.0);
         report.record(Measure::lower("cold-boot", "ms"), SKEP, 125.0);
         let mut json: serde_json::Value = serde_json::from_str(&report.json()).unwrap();

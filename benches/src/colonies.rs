@@ -1,14 +1,16 @@
 //! What colonies cost while they wait: one alone, and many at once.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
+use crate::install::{Install, Spares};
 use crate::rig::{Rig, Samples, turn};
 use crate::running::{Running, milliseconds};
-use crate::{Error, Measure, Options, Report, SKEP, weigh};
+use crate::{Error, Measure, Options, Report, SKEP, spare, weigh};
 
 const MEMORY: Measure = Measure::lower("idle-memory", "MiB");
 const GUEST_MEMORY: Measure = Measure::lower("idle-guest-memory", "MiB");
+const SPARE_MEMORY: Measure = Measure::lower("spare-memory", "MiB");
 const HOST_WAKE_UPS: Measure = Measure::lower("idle-host-wake-ups", "1/s");
 const VCPU_WAKE_UPS: Measure = Measure::lower("idle-vcpu-wake-ups", "1/s");
 const CROWD_START: Measure = Measure::lower("crowd-start", "ms/colony");
@@ -21,38 +23,37 @@ const WATCHED: Duration = Duration::from_secs(10);
 /// The crowd comes in this many equal waves. If each costs what the first did, the cost is linear.
 const WAVES: usize = 4;
 
-/// Measures an idle colony, then `options.colonies` of them.
+/// Measures an idle colony, then `options.colonies` of them, and last a spare.
 pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
-    // The colonies run a copy of the program. If they shared its pages with this process, a part of
-    // their proportional set size (PSS) would be counted here.
-    let folder = tempfile::tempdir()?;
-    fs::copy(&options.skep, folder.path().join("skep"))?;
-    let options = &Options {
-        skep: folder.path().join("skep"),
-        ..options.clone()
-    };
     let rig = &Rig::new(options)?;
-    if !may_weigh() {
+    let installs = Install::all(rig)?;
+    let turns = installs
+        .iter()
+        .map(|skep| turn(skep.subject, || measure_idle(skep)));
+    rig.rounds("idle", report, turns.collect())?;
+    measure_crowd(&installs[0], options, report)?;
+
+    if !weigh::is_allowed() {
         report.note(weigh::NEEDS_ROOT);
+        return Ok(());
     }
-
-    rig.rounds("idle", report, vec![turn(SKEP, || measure_idle(rig))])?;
-    measure_crowd(rig, report)
+    let with_spares = Install::this(rig, Spares::On)?;
+    spare::prove(&with_spares)?;
+    thread::sleep(SETTLING);
+    let memory = weigh::colony(spare::await_parked(&with_spares)?)?;
+    report.record(SPARE_MEMORY, SKEP, memory.total());
+    Ok(())
 }
 
-fn may_weigh() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
-fn measure_idle(rig: &Rig) -> Samples {
-    let colony = start(rig, 1)?.remove(0);
+fn measure_idle(skep: &Install) -> Samples {
+    let colony = start(skep, 1)?.remove(0);
     thread::sleep(SETTLING);
     let before = weigh::sleeps(colony.id());
     thread::sleep(WATCHED);
     let after = weigh::sleeps(colony.id());
 
     let mut samples = Vec::new();
-    if may_weigh() {
+    if weigh::is_allowed() {
         let memory = weigh::colony(colony.id())?;
         samples.push((MEMORY, memory.total()));
         samples.push((GUEST_MEMORY, memory.guest));
@@ -64,8 +65,7 @@ fn measure_idle(rig: &Rig) -> Samples {
 }
 
 /// Starts colonies in waves, and records the time and memory that each wave adds for each colony.
-fn measure_crowd(rig: &Rig, report: &mut Report) -> Result<(), Error> {
-    let options = rig.options;
+fn measure_crowd(skep: &Install, options: &Options, report: &mut Report) -> Result<(), Error> {
     let waves = WAVES.min(options.colonies);
     let mut crowd: Vec<Running> = Vec::new();
     let mut memory_before = 0.0;
@@ -77,10 +77,10 @@ fn measure_crowd(rig: &Rig, report: &mut Report) -> Result<(), Error> {
 
         let began = Instant::now();
         options.progress(&format!("crowd: {subject}"));
-        crowd.extend(start(rig, count)?);
+        crowd.extend(start(skep, count)?);
         report.record(CROWD_START, &subject, milliseconds(began) / count as f64);
 
-        if may_weigh() {
+        if weigh::is_allowed() {
             let mut memory = 0.0;
             for colony in &crowd {
                 memory += weigh::colony(colony.id())?.total();
@@ -105,8 +105,8 @@ fn measure_crowd(rig: &Rig, report: &mut Report) -> Result<(), Error> {
 }
 
 /// Starts `count` colonies at once, and returns when a shell answers in each.
-fn start(rig: &Rig, count: usize) -> Result<Vec<Running>, Error> {
-    let started = (0..count).map(|_| Running::start(&mut rig.skep_run("--no-repo -- sh -e")));
+fn start(skep: &Install, count: usize) -> Result<Vec<Running>, Error> {
+    let started = (0..count).map(|_| Running::start(&mut skep.run("--no-repo -- sh -e")));
     let mut colonies = started.collect::<Result<Vec<_>, _>>()?;
     for colony in &mut colonies {
         colony.time(":")?;

@@ -8,14 +8,18 @@ use std::{fs, thread};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use crate::rig::{Rig, Turn, turn};
+use crate::install::Install;
+use crate::rig::{Rig, Turn, times_between_dates, turn};
 use crate::running::Running;
-use crate::{Error, KEY, Measure, Options, Report, SKEP};
+use crate::{Error, KEY, Measure, Options, Report};
 
 const HTTPS: Measure = Measure::higher("egress-https", "MiB/s");
 const HTTP: Measure = Measure::higher("egress-http", "MiB/s");
 
+const CURL: &str = "curl -fsS -o /dev/null";
 const NAME: &str = "upstream.test";
+/// The name under which a guest of microsandbox reaches the host.
+const MICROSANDBOX_HOST: &str = "host.microsandbox.internal";
 
 /// Measures a download with TLS and a secret, which the proxy opens and searches, and one with
 /// neither.
@@ -26,12 +30,17 @@ pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
     let http = upstream(None, mib)?;
     let download = Download { https, http, mib };
 
-    let mut colony = rig.skep_run(&format!(
+    let words = format!(
         "--no-repo --secret KEY@{NAME} --upstream-ca upstream.pem --resolve {NAME}=127.0.0.1 --allow {NAME}:{https} \
          --resolve plain.test=127.0.0.1 --allow http://plain.test:{http} -- sh -e"
-    ));
-    let guest_shell = Running::start(colony.env("KEY", KEY))?;
-    let mut turns = vec![download.turn(SKEP, guest_shell, String::new())];
+    );
+    let installs = Install::all(&rig)?;
+    let mut turns = Vec::new();
+    for skep in &installs {
+        let guest_shell = Running::start(skep.run(&words).env("KEY", KEY))?;
+        turns.push(download.turn(skep.subject, guest_shell, String::new()));
+    }
+    turns.extend(download.microsandbox_turn(&rig)?);
     if skep_runner::find_program("curl").is_some() {
         let flags = format!(
             "--cacert upstream.pem --resolve {NAME}:{https}:127.0.0.1 --resolve plain.test:{http}:127.0.0.1"
@@ -65,9 +74,32 @@ impl Download {
         })
     }
 
+    /// The same in microsandbox, if it is a peer. It too decrypts, and puts the key in.
+    fn microsandbox_turn(self, rig: &Rig) -> Result<Option<Turn<'static>>, Error> {
+        let Self { https, http, mib } = self;
+        let host = MICROSANDBOX_HOST;
+        let Some(mut command) = rig.microsandbox(&format!(
+            "--net host --tls-intercept --tls-intercept-port {https} \
+             --tls-upstream-ca-cert upstream.pem --secret KEY@{host} -- sh -ec"
+        ))?
+        else {
+            return Ok(None);
+        };
+        command.env("KEY", KEY).arg(format!(
+            r#"curl --version >/dev/null; date +%s%N
+            {CURL} -H "Authorization: Bearer $KEY" https://{host}:{https}/; date +%s%N
+            {CURL} http://{host}:{http}/; date +%s%N"#
+        ));
+        Ok(Some(turn("microsandbox", move || {
+            let rates = times_between_dates(&mut command)?.map(|time| mib as f64 * 1e3 / time);
+            let [https, http] = rates;
+            Ok(vec![(HTTPS, https), (HTTP, http)])
+        })))
+    }
+
     /// Runs `curl` with `arguments`, and returns MiB a second.
     fn rate(self, shell: &mut Running, arguments: &str) -> Result<f64, Error> {
-        let milliseconds = shell.time(&format!("curl -fsS -o /dev/null {arguments}"))?;
+        let milliseconds = shell.time(&format!("{CURL} {arguments}"))?;
         Ok(self.mib as f64 * 1e3 / milliseconds)
     }
 }
@@ -75,7 +107,7 @@ impl Download {
 /// The server's TLS settings, with a new certificate that is saved as `upstream.pem` for clients.
 fn tls_config(rig: &Rig) -> Result<Arc<ServerConfig>, Error> {
     let rcgen::CertifiedKey { cert, signing_key } =
-        rcgen::generate_simple_self_signed([NAME.to_owned()])?;
+        rcgen::generate_simple_self_signed([NAME, MICROSANDBOX_HOST].map(String::from))?;
     fs::write(rig.path("upstream.pem"), cert.pem())?;
 
     #[allow(deprecated)] // The proxy's own provider, for the reason given there.

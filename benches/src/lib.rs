@@ -4,13 +4,20 @@
 //! The first round is a warm-up, and is dropped.
 
 pub mod boot;
+pub mod builds;
 pub mod chart;
 pub mod colonies;
 pub mod egress;
+mod firecracker;
+mod install;
+pub mod page;
 pub mod proxy;
 mod report;
+pub mod restore;
 mod rig;
 mod running;
+mod saved;
+mod spare;
 pub mod vsock;
 mod weigh;
 pub mod workspace;
@@ -27,10 +34,13 @@ const KEY: &str = "made-up-for-the-benchmark-0123456789abcdefghijkl";
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// The settings that all benchmarks share.
-#[derive(Clone)]
 pub struct Options {
     /// The `skep` executable.
     pub skep: PathBuf,
+    /// The program that is its VMM.
+    pub vmm: PathBuf,
+    /// Another `skep` executable, if one is to be a peer.
+    pub against: Option<PathBuf>,
     /// skep's cache folder.
     pub cache: PathBuf,
     /// How many rounds count. One more runs first, and is dropped.

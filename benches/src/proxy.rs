@@ -1,7 +1,8 @@
 //! `skep proxy` beside nginx, HAProxy and mitmproxy: TLS on both sides and the key set by the
 //! proxy, with skep's masking on.
 //!
-//! Each subject serves on one thread, and is started anew for each round. The clients and the
+//! Each subject serves on one thread, unless a measure says two, and is started anew for each
+//! round. The clients and the
 //! upstream share another thread, and rates are per second of the subject's own CPU time, so that
 //! neither of those two limits them.
 
@@ -17,12 +18,19 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 
 use self::client::Client;
-use self::subject::{Kind, Subject};
+use self::subject::{Kind, Mode, Subject};
 use self::upstream::{BLOCK_BYTES, EventStream, SMALL_BYTES, Upstream};
 use crate::{Error, Measure, Options, Report};
 
 const REQUESTS: Measure = Measure::higher("proxy-requests", "requests/cpu-s");
 const DOWNLOAD: Measure = Measure::higher("proxy-download", "MiB/cpu-s");
+const HTTP2_REQUESTS: Measure = Measure::higher("proxy-http2-requests", "requests/cpu-s");
+const HTTP2_DOWNLOAD: Measure = Measure::higher("proxy-http2-download", "MiB/cpu-s");
+const TUNNEL_REQUESTS: Measure = Measure::higher("proxy-tunnel-requests", "requests/cpu-s");
+const TUNNEL_DOWNLOAD: Measure = Measure::higher("proxy-tunnel-download", "MiB/cpu-s");
+const TWO_THREADS_REQUESTS: Measure =
+    Measure::higher("proxy-two-threads-requests", "requests/cpu-s");
+const TWO_THREADS_DOWNLOAD: Measure = Measure::higher("proxy-two-threads-download", "MiB/cpu-s");
 const CONNECTIONS: Measure = Measure::higher("proxy-connections", "connections/cpu-s");
 const MEDIAN_DELAY: Measure = Measure::lower("proxy-event-delay-p50", "us");
 const P99_DELAY: Measure = Measure::lower("proxy-event-delay-p99", "us");
@@ -32,9 +40,11 @@ const DOWNLOAD_MEMORY: Measure = Measure::lower("proxy-download-memory-growth", 
 /// Clients at once, where a rate is measured.
 const CLIENTS: usize = 32;
 /// Enough of each to take about a second of CPU, which the kernel counts in hundredths.
-const REQUESTS_EACH: usize = 640;
+const REQUESTS_EACH: usize = 1280;
+/// Over HTTP/2, the clients share this many connections.
+const HTTP2_CONNECTIONS: usize = 4;
 const CONNECTIONS_EACH: usize = 64;
-const DOWNLOAD_MIB: usize = 2048;
+const DOWNLOAD_MIB: usize = 1024;
 const IDLE_STREAMS: usize = 1000;
 const EVENTS: usize = 1000;
 /// Long enough for every subject to fall asleep between two events.
@@ -71,6 +81,7 @@ fn installed_programs(options: &Options, report: &mut Report) -> Vec<(Kind, Path
     for kind in Kind::ALL {
         match kind.program(options) {
             Some(program) => programs.push((kind, program)),
+            None if kind == Kind::OtherSkep => {}
             None => report.note(format!(
                 "{} is not installed, so it is left out",
                 kind.name()
@@ -117,16 +128,33 @@ async fn round(
     let mut subjects = Vec::new();
     for (kind, program) in programs {
         let named = |why| format!("{}: {why}", kind.name());
-        let subject = Subject::start(*kind, program, upstream)
+        let subject = Subject::start(*kind, Mode::Decrypting, program, upstream)
             .await
             .map_err(named)?;
         samples.extend(rates(&subject).await.map_err(named)?);
+        if *kind != Kind::Mitmproxy {
+            samples.extend(http2_rates(&subject).await.map_err(named)?);
+        }
         subjects.push(subject);
         // Idle memory is measured in a new process, which has no freed memory to use again.
-        let fresh = Subject::start(*kind, program, upstream)
+        let fresh = Subject::start(*kind, Mode::Decrypting, program, upstream)
             .await
             .map_err(named)?;
         samples.push(idle_memory(&fresh, upstream).await.map_err(named)?);
+
+        for (mode, measures) in [
+            (Mode::Tunnel, [TUNNEL_REQUESTS, TUNNEL_DOWNLOAD]),
+            (
+                Mode::TwoThreads,
+                [TWO_THREADS_REQUESTS, TWO_THREADS_DOWNLOAD],
+            ),
+        ] {
+            if kind.has(mode) {
+                let subject = Subject::start(*kind, mode, program, upstream).await;
+                let subject = subject.map_err(named)?;
+                samples.extend(rates_in_mode(&subject, measures).await.map_err(named)?);
+            }
+        }
     }
     let direct = Client::direct(upstream)?;
     let clients = subjects
@@ -170,17 +198,83 @@ async fn rates(subject: &Subject) -> Result<[Sample; 4], Error> {
     ])
 }
 
+/// Measures small requests and a download over HTTP/2. The upstream still speaks HTTP/1.1, since
+/// nginx speaks nothing else to one.
+async fn http2_rates(subject: &Subject) -> Result<[Sample; 2], Error> {
+    let mut connections = Vec::new();
+    for _ in 0..HTTP2_CONNECTIONS {
+        connections.push(subject.client.connect_http2().await?);
+    }
+    let path = format!("/large/{DOWNLOAD_MIB}");
+    let download = connections[0].get(&path, DOWNLOAD_MIB * BLOCK_BYTES);
+    let download_seconds = subject.cpu_seconds(download).await?;
+
+    let clients = connections.into_iter().cycle().take(CLIENTS);
+    let requests = all(clients.map(|mut connection| async move {
+        for _ in 0..REQUESTS_EACH {
+            connection.get("/small", SMALL_BYTES).await?;
+        }
+        Ok(())
+    }));
+    let request_seconds = subject.cpu_seconds(requests).await?;
+
+    let name = subject.kind.name();
+    Ok([
+        (
+            HTTP2_REQUESTS,
+            name,
+            (CLIENTS * REQUESTS_EACH) as f64 / request_seconds,
+        ),
+        (HTTP2_DOWNLOAD, name, DOWNLOAD_MIB as f64 / download_seconds),
+    ])
+}
+
+/// Measures small requests, and four downloads at once so that each thread has some.
+async fn rates_in_mode(
+    subject: &Subject,
+    [requests, download]: [Measure; 2],
+) -> Result<[Sample; 2], Error> {
+    const DOWNLOADS: usize = 4;
+    let mib = DOWNLOAD_MIB / DOWNLOADS;
+    let downloads = all((0..DOWNLOADS).map(|_| {
+        let client = subject.client.clone();
+        async move {
+            let mut connection = client.connect().await?;
+            let path = format!("/large/{mib}");
+            connection.get(&path, mib * BLOCK_BYTES).await
+        }
+    }));
+    let download_seconds = subject.cpu_seconds(downloads).await?;
+    let request_seconds = subject
+        .cpu_seconds(run_clients(&subject.client, 1, REQUESTS_EACH))
+        .await?;
+
+    let name = subject.kind.name();
+    Ok([
+        (
+            requests,
+            name,
+            (CLIENTS * REQUESTS_EACH) as f64 / request_seconds,
+        ),
+        (download, name, DOWNLOAD_MIB as f64 / download_seconds),
+    ])
+}
+
+/// Runs `clients` at once, and fails if any does.
+async fn all(
+    clients: impl Iterator<Item = impl Future<Output = Result<(), Error>> + Send + 'static>,
+) -> Result<(), Error> {
+    let tasks: JoinSet<_> = clients.collect();
+    tasks.join_all().await.into_iter().collect()
+}
+
 /// Runs [`run_client`] [`CLIENTS`] times at once.
 async fn run_clients(
     client: &Arc<Client>,
     connections: usize,
     requests: usize,
 ) -> Result<(), Error> {
-    let mut tasks = JoinSet::new();
-    for _ in 0..CLIENTS {
-        tasks.spawn(run_client(client.clone(), connections, requests));
-    }
-    tasks.join_all().await.into_iter().collect()
+    all((0..CLIENTS).map(|_| run_client(client.clone(), connections, requests))).await
 }
 
 /// Opens `connections` in turn, and makes `requests` on each.

@@ -54,12 +54,18 @@ struct Host {
     lab: bool,
     /// False for a debug build of skep, whose figures are too low.
     optimised: bool,
+    memory_mib: u64,
+    is_virtual: bool,
+    /// Its version.
+    skep: &'static str,
 }
 
 /// All samples of one run. [`Display`] gives the table.
 #[derive(Debug)]
 pub struct Report {
     host: Host,
+    /// What would measure the same again. It has no path.
+    command: String,
     /// Those of one measure stand together, in the order in which they were first recorded.
     series: Vec<Series>,
     notes: Vec<String>,
@@ -107,17 +113,22 @@ struct Row<'a> {
 }
 
 impl Report {
-    /// An empty report about this machine.
-    pub fn of_this_host() -> Self {
+    /// An empty report about this machine, of what `command` measures.
+    pub fn of_this_host(command: String) -> Self {
+        let flags = cpu_fact("flags").unwrap_or_default();
         let host = Host {
-            cpu: cpu_name().unwrap_or_else(|| "unknown CPU".into()),
+            cpu: cpu_fact("model name").unwrap_or_else(|| "unknown CPU".into()),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             kernel: rustix::system::uname().release().to_string_lossy().into(),
             lab: skep_lab::inside(),
             optimised: !cfg!(debug_assertions),
+            memory_mib: rustix::system::sysinfo().totalram >> 20,
+            is_virtual: flags.split(' ').any(|flag| flag == "hypervisor"),
+            skep: env!("CARGO_PKG_VERSION"),
         };
         Self {
             host,
+            command,
             series: Vec::new(),
             notes: Vec::new(),
         }
@@ -148,6 +159,15 @@ impl Report {
         self.series.insert(place, series);
     }
 
+    /// Records the samples of one measure and subject under another too, as a peer there.
+    pub(crate) fn repeat(&mut self, from: (Measure, &str), to: (Measure, &str)) {
+        if let Some(index) = self.index_of(from.0, from.1) {
+            for value in self.series[index].sorted.clone() {
+                self.record(to.0, to.1, value);
+            }
+        }
+    }
+
     fn index_of(&self, measure: Measure, subject: &str) -> Option<usize> {
         self.series
             .iter()
@@ -166,8 +186,13 @@ impl Report {
 
     /// The report as one line of JSON.
     pub fn json(&self) -> String {
-        serde_json::json!({ "host": self.host, "results": self.rows(), "notes": self.notes })
-            .to_string()
+        serde_json::json!({
+            "host": self.host,
+            "command": self.command,
+            "results": self.rows(),
+            "notes": self.notes,
+        })
+        .to_string()
     }
 
     fn rows(&self) -> Vec<Row<'_>> {
@@ -207,6 +232,7 @@ impl Display for Report {
             kernel,
             lab,
             optimised,
+            ..
         } = &self.host;
         let label = if *lab {
             "lab (emulated: only the ratios of times mean anything)"
@@ -291,12 +317,13 @@ fn write_table(out: &mut fmt::Formatter, table: &[[String; COLUMNS]]) -> fmt::Re
     Ok(())
 }
 
-fn cpu_name() -> Option<String> {
+/// The value of a line of `/proc/cpuinfo`.
+fn cpu_fact(label: &str) -> Option<String> {
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").ok()?;
-    let (_, name) = cpuinfo
+    let (_, value) = cpuinfo
         .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(':'))?;
-    Some(name.trim().to_owned())
+        .find_map(|line| line.strip_prefix(label)?.split_once(':'))?;
+    Some(value.trim().to_owned())
 }
 
 /// Interpolates between the two nearest of the samples, of which there is at least one.
@@ -328,7 +355,7 @@ mod tests {
     };
 
     fn sample() -> Report {
-        let mut report = Report::of_this_host();
+        let mut report = Report::of_this_host(String::new());
         for value in [50.0, 10.0, 40.0, 20.0, 30.0] {
             report.record(BOOT, SKEP, value);
             report.record(

@@ -17,6 +17,9 @@ pub(crate) const MEMORY_MIB: u32 = 256;
 /// What skep's VMM tells its kernel, so that no peer is slower because of its command line.
 const PEER_KERNEL_ARGS: &str = "console=ttyS0 quiet reboot=k panic=-1 swiotlb=noforce";
 
+/// Runs the guest's second disk as a program. A disk is the one thing that both VMMs can hand over.
+pub(crate) const PROGRAM_INIT: &str = "init=/usr/bin/python3 -S /dev/vdb";
+
 /// What one subject's turn has measured.
 pub(crate) type Samples = Result<Vec<(Measure, f64)>, Error>;
 /// A subject's name, and what it does in each round.
@@ -45,15 +48,6 @@ impl<'a> Rig<'a> {
         // Links whose names need no quoting in any peer's syntax.
         symlink(assets.kernel()?, rig.path("kernel"))?;
         symlink(assets.image(BASE_IMAGE)?, rig.path("root"))?;
-        // Templates and git objects go to a cache of the benchmark's own.
-        fs::create_dir(rig.path("cache"))?;
-        symlink(options.cache.join("assets"), rig.path("cache/assets"))?;
-        // Idle colonies use a fraction of what they are promised, so all may run at once.
-        fs::create_dir_all(rig.path(".config/skep"))?;
-        fs::write(
-            rig.path(".config/skep/config.toml"),
-            "queue = { colonies = 256, memory = '1T' }",
-        )?;
         Ok(rig)
     }
 
@@ -74,17 +68,25 @@ impl<'a> Rig<'a> {
             }
         }
         command
-            .env("SKEP_CACHE", self.path("cache"))
             .env("HOME", self.scratch.path())
             .env("TMPDIR", self.scratch.path());
         command
     }
 
-    pub(crate) fn skep_run(&self, words: &str) -> Command {
-        self.command(
-            &self.options.skep,
-            &format!("run --cpus 1 --memory {MEMORY_MIB}M {words}"),
-        )
+    /// Writes a Python program as a disk for [`PROGRAM_INIT`], and returns its path.
+    pub(crate) fn write_program(&self, name: &str, program: &str) -> Result<PathBuf, Error> {
+        // It is padded, since a disk has whole sectors.
+        fs::write(self.path(name), format!("{program:\n<4096}"))?;
+        Ok(self.path(name))
+    }
+
+    /// Makes `folder` a repository, with all its files in one commit.
+    pub(crate) fn commit_all(&self, folder: &str) -> Result<(), Error> {
+        let commit = "-c user.name=skep -c user.email=skep@localhost commit -qm files";
+        for words in ["init -q -b main", "add .", commit] {
+            output(&mut self.command("git", &format!("-C {folder} {words}")))?;
+        }
+        Ok(())
     }
 
     /// `msb run` on the base image's files, followed by `words`. `None` if microsandbox is no peer.
@@ -97,9 +99,8 @@ impl<'a> Rig<'a> {
                 .progress("unpacking the image for microsandbox");
             output(&mut self.command("fsck.erofs", "--extract=unpacked root"))?;
         }
-        let words = format!(
-            "run --quiet --no-tty --no-net --cpus 1 --memory {MEMORY_MIB}M ./unpacked {words}"
-        );
+        let words =
+            format!("run --quiet --no-tty --cpus 1 --memory {MEMORY_MIB}M ./unpacked {words}");
         Ok(Some(self.command(program, &words)))
     }
 
@@ -186,4 +187,18 @@ pub(crate) fn output(command: &mut Command) -> Result<String, Error> {
         .into());
     }
     Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// Runs a command that prints nothing but `date +%s%N`, three times, and returns the milliseconds
+/// between those. A guest times itself so because a shell in microsandbox does not answer on an open
+/// pipe.
+pub(crate) fn times_between_dates(command: &mut Command) -> Result<[f64; 2], Error> {
+    let dates = output(command)?
+        .lines()
+        .map(str::parse)
+        .collect::<Result<Vec<i64>, _>>()?;
+    let [first, second, third] = dates[..] else {
+        return Err("the guest did not print its times".into());
+    };
+    Ok([second - first, third - second].map(|nanoseconds| nanoseconds as f64 / 1e6))
 }

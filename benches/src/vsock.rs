@@ -1,14 +1,13 @@
 //! vsock alone, beside Firecracker's: the same kernel, and the same program at each end.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Instant;
 
-use serde_json::json;
 use skep_vmm::VmSpec;
 
-use crate::rig::{MEMORY_MIB, Rig, Samples, turn};
+use crate::firecracker::add_vsock_and_program;
+use crate::rig::{MEMORY_MIB, PROGRAM_INIT, Rig, Samples, turn};
 use crate::running::{PATIENCE, Running};
 use crate::{Error, Measure, Options, Report, SKEP};
 
@@ -20,21 +19,16 @@ const PORT: u32 = 1024;
 const ROUND_TRIPS: u32 = 200;
 /// What each end reads or writes at a time.
 const BLOCK: usize = 64 << 10;
-/// The program is the guest's second disk, which is the one thing that both VMMs can hand over.
-const INIT: &str = "init=/usr/bin/python3 -S /dev/vdb";
 
 /// Measures throughput each way, and the time of a small message and its answer.
 pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
     let rig = Rig::new(options)?;
-    // It is padded, since a disk has whole sectors.
-    fs::write(
-        rig.path("program"),
-        format!("{:\n<4096}", include_str!("vsock.py")),
-    )?;
+    let program = rig.write_program("program", include_str!("vsock.py"))?;
     let spec = VmSpec::new(rig.path("kernel"), rig.path("root"))
         .memory_mib(MEMORY_MIB)
-        .disk(rig.path("program"));
-    let mut vm = spec.kernel_args(INIT).listen(PORT).start()?;
+        .helper(&options.vmm)
+        .disk(program);
+    let mut vm = spec.kernel_args(PROGRAM_INIT).listen(PORT).start()?;
     let guest = vm
         .take_listener(PORT)
         .ok_or("the VM has no listener")?
@@ -42,12 +36,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
     let mut guests = vec![(SKEP, guest)];
 
     let listener = UnixListener::bind(rig.path(&format!("vsock_{PORT}")))?;
-    let command = rig.firecracker("--no-api", INIT, |config| {
-        config["vsock"] = json!({ "guest_cid": 3, "uds_path": "vsock" });
-        let program =
-            json!({ "drive_id": "program", "path_on_host": "program", "is_root_device": false });
-        config["drives"] = json!([config["drives"][0], program]);
-    })?;
+    let command = rig.firecracker("--no-api", PROGRAM_INIT, add_vsock_and_program)?;
     // It must live until the last round has ended.
     let mut firecracker = match command {
         Some(mut command) => Some(Running::start(&mut command)?),

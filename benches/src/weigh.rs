@@ -12,9 +12,14 @@ pub(crate) const NEEDS_ROOT: &str =
     "a colony's processes hide their memory from their own user; run as root to weigh them";
 
 /// The name of the memory file that holds the RAM of skep's guest.
-const GUEST_RAM: &str = "memfd:guest-ram";
+const GUEST_RAM: &str = "guest-ram";
 /// `stat` counts blocks of 512 bytes.
 const BLOCKS_PER_MIB: f64 = 2048.0;
+
+/// Whether this process may read the memory of a colony's processes.
+pub(crate) fn is_allowed() -> bool {
+    rustix::process::geteuid().is_root()
+}
 
 /// The paths in `folder`; none if it cannot be read.
 pub(crate) fn entries(folder: impl Into<PathBuf>) -> impl Iterator<Item = PathBuf> {
@@ -38,6 +43,25 @@ fn family(pid: u32) -> Vec<u32> {
         }
     }
     pids
+}
+
+/// The user and system time of `pid`'s family, in hundredths of a second.
+pub(crate) fn cpu_ticks(pid: u32) -> u64 {
+    let mut ticks = 0;
+    for pid in family(pid) {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        // The process's name may have spaces. `utime` and `stime` are the 12th and 13th fields
+        // after it.
+        let after_name = stat.rsplit(')').next().unwrap_or_default();
+        let times = after_name.split_whitespace().skip(11).take(2);
+        ticks += times.flat_map(str::parse::<u64>).sum::<u64>();
+    }
+    ticks
+}
+
+/// Whether a thread in `pid`'s family runs a vCPU.
+pub(crate) fn has_vcpu(pid: u32) -> bool {
+    sleeps(pid).vcpu > 0.0
 }
 
 fn read_smaps(pid: u32) -> io::Result<String> {
@@ -81,31 +105,39 @@ impl ColonyMemory {
 pub(crate) fn colony(pid: u32) -> Result<ColonyMemory, Error> {
     let mut host = 0.0;
     let mut template = 0.0;
-    let mut ram_file = None;
+    let mut ram = None;
     for pid in family(pid) {
         let mappings = read_smaps(pid).map_err(|_| NEEDS_ROOT)?;
         let pss = sums(&mappings, "Pss:");
         host += pss.own;
         template += pss.template;
-        if ram_file.is_none() {
-            ram_file = guest_ram_file(pid);
-        }
+        ram = ram.or_else(|| guest_ram(pid, &mappings));
     }
 
-    let ram_file = ram_file.ok_or("the guest's memory was not found")?;
-    let ram = ram_file.blocks() as f64 / BLOCKS_PER_MIB;
+    let ram = ram.ok_or("the guest's memory was not found")?;
     Ok(ColonyMemory {
         host,
         guest: template + ram,
     })
 }
 
-/// The guest's memory file, if `pid` has it open.
-fn guest_ram_file(pid: u32) -> Option<fs::Metadata> {
-    let descriptor = entries(format!("/proc/{pid}/fd")).find(|descriptor| {
-        fs::read_link(descriptor).is_ok_and(|name| name.to_string_lossy().contains(GUEST_RAM))
-    })?;
-    fs::metadata(descriptor).ok()
+/// The MiB that the VMM `pid` shares with no other: its guest's memory file, and all anonymous
+/// pages, which include the guest's copies of its parent's.
+pub(crate) fn unshared(pid: u32) -> Result<f64, Error> {
+    let mappings = read_smaps(pid)?;
+    let anonymous = sums(&mappings, "Anonymous:");
+    let ram = guest_ram(pid, &mappings).ok_or("the guest's memory was not found")?;
+    Ok(anonymous.own + anonymous.template + anonymous.guest_ram + ram)
+}
+
+/// The MiB in the guest's memory file, if `pid` maps it. A parent's has the same name, but is
+/// mapped privately.
+fn guest_ram(pid: u32, mappings: &str) -> Option<f64> {
+    let mut headings = mappings.lines();
+    let heading = headings.find(|line| line.contains(" rw-s ") && line.contains(GUEST_RAM))?;
+    let (addresses, _) = heading.split_once(' ')?;
+    let file = fs::metadata(format!("/proc/{pid}/map_files/{addresses}")).ok()?;
+    Some(file.blocks() as f64 / BLOCKS_PER_MIB)
 }
 
 /// How often threads have gone to sleep, and so how often they were woken.

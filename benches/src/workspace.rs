@@ -6,9 +6,10 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::process::Command;
 
-use crate::rig::{Rig, Samples, output, turn};
+use crate::install::Install;
+use crate::rig::{Rig, Samples, output, times_between_dates, turn};
 use crate::running::Running;
-use crate::{Error, Measure, Options, Report, SKEP};
+use crate::{Error, Measure, Options, Report};
 
 /// Each is run in the repository. The first round, which is dropped, warms the guest's caches.
 const READS: [(Measure, &str); 3] = [
@@ -27,32 +28,40 @@ const READS: [(Measure, &str); 3] = [
 ];
 const UNPACK: Measure = Measure::lower("unpack", "ms");
 const DELETE: Measure = Measure::lower("delete", "ms");
-/// Run in an empty folder. It prints the times itself, since a shell in microsandbox does not
-/// answer on an open pipe.
-const WRITE_SCRIPT: &str = "mkdir tree; tar -tf /input/files.tar >/dev/null
-    date +%s%N; tar -xf /input/files.tar -C tree; date +%s%N; rm -r tree; date +%s%N";
+/// Run beside `files.tar`, which it first reads into the guest's cache.
+const WRITE_SCRIPT: &str =
+    "cp files.tar /tmp/; cd $PLACE; mkdir tree; tar -tf /tmp/files.tar >/dev/null
+    date +%s%N; tar -xf /tmp/files.tar -C tree; date +%s%N; rm -r tree; date +%s%N";
 const SECOND_COLONY: Measure = Measure::lower("second-colony", "ms");
 
 /// The sample repository has one folder for this many files.
 const FILES_PER_FOLDER: usize = 50;
 /// It has one test for this many files.
 const FILES_PER_TEST: usize = 200;
-/// With a history of the usual length, it has one commit for this many files.
-const FILES_PER_COMMIT: usize = 20;
+/// The commits of a repository on which colonies are started.
+const COMMITS: usize = 25;
 /// How many files a commit changes, and a test imports.
 const TOUCHED: usize = 5;
 
 /// Times programs that read a warm workspace, beside the same files on the guest's own disk.
 pub fn read(options: &Options, report: &mut Report) -> Result<(), Error> {
     let rig = Rig::new(options)?;
-    archive(&rig)?;
-    let shared = Running::start(&mut rig.skep_run("--repo repository -- sh -e"))?;
+    repository(&rig, "repository", options.files, 0)?;
+    let installs = Install::all(&rig)?;
+    let mut shells = Vec::new();
+    for skep in &installs {
+        let shell = Running::start(&mut skep.run("--repo repository -- sh -e"))?;
+        shells.push((skep.subject, shell));
+    }
     let mut own =
-        Running::start(&mut rig.skep_run("--no-repo --mount repository:/input -- sh -e"))?;
+        Running::start(&mut installs[0].run("--no-repo --mount repository:/input -- sh -e"))?;
     own.time("git clone -q /input /tmp/repository; cd /tmp/repository; sleep 1; git status; sync")?;
-    let turns = [(SKEP, shared), ("guest-disk", own)]
+    shells.push(("guest-disk", own));
+
+    let turns = shells
+        .into_iter()
         .map(|(subject, mut shell)| turn(subject, move || time_reads(&mut shell)));
-    rig.rounds("workspace", report, turns.into())
+    rig.rounds("workspace", report, turns.collect())
 }
 
 fn time_reads(shell: &mut Running) -> Samples {
@@ -67,68 +76,54 @@ fn time_reads(shell: &mut Running) -> Samples {
 /// guest's own disk.
 pub fn write(options: &Options, report: &mut Report) -> Result<(), Error> {
     let rig = Rig::new(options)?;
-    archive(&rig)?;
+    repository(&rig, "repository", options.files, 0)?;
+    fs::create_dir(rig.path("input"))?;
+    output(&mut rig.command("git", "-C repository archive -o ../input/files.tar main"))?;
     fs::create_dir(rig.path("share"))?;
-    let colony = || rig.skep_run("--no-repo --mount input:/input -- sh -ec");
-    let mut subjects = vec![
-        (SKEP, colony(), "/workspace"),
-        ("guest-disk", colony(), "/tmp"),
-    ];
-    let peer = rig.microsandbox("--volume ./input:/input --volume ./share:/workspace -- sh -ec")?;
-    if let Some(command) = peer {
+    fs::copy(rig.path("input/files.tar"), rig.path("share/files.tar"))?;
+    rig.commit_all("input")?;
+
+    let installs = Install::all(&rig)?;
+    let colony = |skep: &Install| skep.run("--repo input -- sh -ec");
+    let mut subjects = Vec::new();
+    for skep in &installs {
+        subjects.push((skep.subject, colony(skep), "/workspace"));
+    }
+    subjects.push(("guest-disk", colony(&installs[0]), "/tmp"));
+    if let Some(command) = rig.microsandbox("--no-net --volume ./share:/workspace -- sh -ec")? {
         subjects.push(("microsandbox", command, "/workspace"));
     }
-    let turns = subjects.into_iter().map(|(subject, mut command, folder)| {
-        command.arg(format!("cd {folder}; {WRITE_SCRIPT}"));
-        turn(subject, move || time_writes(&mut command))
+    let turns = subjects.into_iter().map(|(subject, mut command, place)| {
+        command.arg(format!("cd /workspace; PLACE={place}; {WRITE_SCRIPT}"));
+        turn(subject, move || {
+            let [unpack, delete] = times_between_dates(&mut command)?;
+            Ok(vec![(UNPACK, unpack), (DELETE, delete)])
+        })
     });
     rig.rounds("unpack", report, turns.collect())
-}
-
-/// Runs a command that ends in [`WRITE_SCRIPT`], and reads the nanoseconds that it prints.
-fn time_writes(command: &mut Command) -> Samples {
-    let times = output(command)?
-        .lines()
-        .map(str::parse)
-        .collect::<Result<Vec<i64>, _>>()?;
-    let [start, unpacked, deleted] = times[..] else {
-        return Err("the guest did not print its times".into());
-    };
-    Ok(vec![
-        (UNPACK, (unpacked - start) as f64 / 1e6),
-        (DELETE, (deleted - unpacked) as f64 / 1e6),
-    ])
 }
 
 /// Times `skep run` to first output on a repository that has had a colony before.
 pub fn check_out(options: &Options, report: &mut Report) -> Result<(), Error> {
     let rig = &Rig::new(options)?;
-    let files = options.files;
-    let commits = files / FILES_PER_COMMIT;
-    let mut turns = Vec::new();
-    for (name, files, commits) in [
-        (SKEP, files, commits),
-        ("10x-history", files, commits * 10),
-        ("tenth-of-files", files / 10, commits),
-    ] {
-        repository(rig, name, files, commits)?;
-        turns.push(turn(name, move || {
-            let mut colony =
-                Running::start(&mut rig.skep_run(&format!("--repo {name} -- /bin/echo started")))?;
-            let start = colony.await_line("started")?;
-            colony.finish()?;
-            Ok(vec![(SECOND_COLONY, start)])
-        }));
-    }
-    rig.rounds("checkout", report, turns)
+    repository(rig, "large", options.files, COMMITS)?;
+    repository(rig, "small", options.files.div_ceil(100), COMMITS)?;
+
+    let installs = Install::all(rig)?;
+    let large = installs.iter().map(|skep| (skep.subject, skep, "large"));
+    let small = ("hundredth-of-files", &installs[0], "small");
+    let turns = large.chain([small]).map(|(subject, skep, name)| {
+        let mut command = skep.run(&format!("--repo {name} -- /bin/echo started"));
+        turn(subject, move || first_output(&mut command))
+    });
+    rig.rounds("checkout", report, turns.collect())
 }
 
-/// Makes `repository` with one commit, and its files as `input/files.tar`.
-fn archive(rig: &Rig) -> Result<(), Error> {
-    repository(rig, "repository", rig.options.files, 0)?;
-    fs::create_dir(rig.path("input"))?;
-    output(&mut rig.command("git", "-C repository archive -o ../input/files.tar main"))?;
-    Ok(())
+fn first_output(command: &mut Command) -> Samples {
+    let mut colony = Running::start(command)?;
+    let start = colony.await_line("started")?;
+    colony.finish()?;
+    Ok(vec![(SECOND_COLONY, start)])
 }
 
 /// Makes a checked-out repository of Python modules of about 1 KiB, with `commits` commits after

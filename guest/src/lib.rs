@@ -45,7 +45,9 @@ pub mod init;
 #[doc(hidden)]
 pub mod protocol;
 
-pub use client::{Boot, Command, Event, Execution, Guest, Input, Output, repair, settle};
+pub use client::{
+    Boot, Command, Event, Execution, Guest, Input, Output, prepare, repair, settle, trust_ahead,
+};
 pub use error::{Error, Violation};
 #[cfg(fuzzing)]
 pub use hostile::fuzz_protocol;

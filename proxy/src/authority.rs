@@ -1,6 +1,7 @@
 //! The proxy's own certificate authority. Its key exists only in this process's memory.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use rcgen::{
@@ -37,10 +38,11 @@ pub(crate) fn crypto() -> Arc<CryptoProvider> {
     Arc::new(crypto)
 }
 
-/// Issues a leaf certificate for each host that the proxy answers as.
-pub(crate) struct Authority {
-    /// The CA's certificate, which clients must trust.
-    pub(crate) pem: String,
+/// A proxy's CA, which issues a leaf certificate for each host that the proxy answers as.
+///
+/// A proxy makes its own, unless it is [given one](crate::Builder::authority).
+pub struct Authority {
+    pem: String,
     issuer: Issuer<'static, KeyPair>,
     /// All leaves share one key, so a new host costs one signature.
     leaf_key: KeyPair,
@@ -49,17 +51,21 @@ pub(crate) struct Authority {
     template: ServerConfig,
     /// The settings of the latest hosts, newest first.
     leaves: Mutex<VecDeque<(Host, Arc<ServerConfig>)>>,
-    /// The most entries that `leaves` keeps.
-    capacity: usize,
 }
 
 impl Authority {
-    pub(crate) fn new(capacity: usize) -> Result<Self, Error> {
-        Self::generate(capacity)
+    /// Draws the keys of a new CA.
+    pub fn new() -> Result<Self, Error> {
+        Self::generate()
             .map_err(|cause| Error::new(format_args!("cannot make the proxy's CA: {cause}")))
     }
 
-    fn generate(capacity: usize) -> Result<Self, Box<dyn std::error::Error>> {
+    /// The CA's certificate, as PEM.
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    fn generate() -> Result<Self, Box<dyn std::error::Error>> {
         // rcgen's default is P-384, which costs thirty times as much at each start and in each
         // handshake.
         let ca_key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
@@ -81,14 +87,15 @@ impl Authority {
             leaf_signer,
             template,
             leaves: Mutex::default(),
-            capacity,
         })
     }
 
-    /// The TLS settings under which the proxy answers as `host`.
+    /// The TLS settings under which the proxy answers as `host`. Those of the latest `capacity`
+    /// hosts are kept.
     pub(crate) fn config_for(
         &self,
         host: &Host,
+        capacity: usize,
     ) -> Result<Arc<ServerConfig>, Box<dyn std::error::Error>> {
         if let Some((_, config)) = lock(&self.leaves).iter().find(|(cached, _)| cached == host) {
             return Ok(config.clone());
@@ -108,8 +115,14 @@ impl Authority {
 
         let mut leaves = lock(&self.leaves);
         leaves.push_front((host.clone(), config.clone()));
-        leaves.truncate(self.capacity);
+        leaves.truncate(capacity);
         Ok(config)
+    }
+}
+
+impl fmt::Debug for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authority").finish_non_exhaustive()
     }
 }
 
@@ -122,6 +135,7 @@ fn server_template(signer: Arc<dyn SigningKey>) -> Result<ServerConfig, rustls::
         .with_cert_resolver(Arc::new(no_leaf));
     template.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
     template.ignore_client_order = true;
+    template.enable_secret_extraction = true;
 
     // Clients resume a session with a ticket, so the proxy stores nothing for them.
     template.ticketer = provider::Ticketer::new()?;

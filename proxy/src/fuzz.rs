@@ -56,7 +56,7 @@ pub fn fuzz_parsers(bytes: &[u8]) {
     };
     let step = usize::from(*step) + 1;
     // Most inputs are refused, which is fine: only a panic counts.
-    match choice % 7 {
+    match choice % 9 {
         0 => fuzz_settings(&String::from_utf8_lossy(input)),
         1 => RUNTIME.block_on(fuzz_connection(input, step)),
         2 => {
@@ -67,9 +67,11 @@ pub fn fuzz_parsers(bytes: &[u8]) {
         5 => {
             let _ = relay::fuzz_body(&expand(input), step, VAULT.current().masker());
         }
-        _ => {
+        6 => {
             let _ = relay::fuzz_range(&expand(input), step, VAULT.current().masker());
         }
+        7 => RUNTIME.block_on(crate::http1::fuzz_messages(input, step)),
+        _ => RUNTIME.block_on(crate::tls::fuzz_records(input, step)),
     }
 }
 
@@ -196,7 +198,7 @@ fn no_parser_panics_on_damaged_input() {
     use proptest::prelude::Rng;
     use proptest::test_runner::{RngAlgorithm, TestRng};
 
-    let seeds: [&[u8]; 15] = [
+    let seeds: [&[u8]; 19] = [
         // Settings.
         b"\0\0GET *.a.test:1/v1/*x\nb.a.test:1\nGET\n/v1/%41x;y/z",
         b"\0\0tunnel://*.a.test:1\nb.a.test:1\nGET\n/",
@@ -208,6 +210,12 @@ fn no_parser_panics_on_damaged_input() {
         b"\x01\xffPOST http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nffffffffffffffff\r\na\r\n0\r\n\r\n",
         b"\x01\x20CONNECT a.test:1 HTTP/1.1\r\n\r\n\x16\x03\x01\0\x08\x01\0\0\x04\x03\x03\0\0",
         b"\x01\xffPRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x03\x01\x05\0\0\0\x01\x82\x86\x84",
+        // HTTP/1 messages.
+        b"\x07\x02PUT /?a HTTP/1.1\r\ntrailer: A\r\nTransfer-Encoding: chunked\r\n\r\n2;b\r\nab\r\n0\r\nA: 1\r\n\r\n",
+        b"\x07\x09HTTP/1.1 200 Fine\r\nContent-Length: 1\r\n\r\naHTTP/1.1 200 OK\r\n\r\nrest",
+        // TLS records.
+        b"\x08\x01\0\x17ab\xfe\x16\x04\0\0\x0e\0\0\0\x01\xfe\x16\0\0\0\0\0\0\x01t\0\0\xfe\x17cd\xfe\x15\x01\0",
+        b"\x08\xff\x07\x17ab\xfe\x15\x01\x64\xfe\0\x17\x03\x03\0\x01a",
         // Requests to swap and to sign.
         b"\x02\0/v1?k=\xf2&apikey=x\nauthorization:Bearer \xf2\nx-note:\xf2\nx-api-key:Basic YTpi",
         b"\x02\0/a/../%2f?b&a=+\nauthorization:AWS4-HMAC-SHA256 Credential=\xf3/1/eu/s3/aws4_request,SignedHeaders=a",

@@ -69,6 +69,7 @@ mod error;
 mod events;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
+mod http1;
 mod journal;
 mod limits;
 mod live_policy;
@@ -77,9 +78,12 @@ mod proxy;
 mod relay;
 mod secrets;
 mod summary;
+mod tls;
+mod tunnel;
 mod upstream;
 mod wire;
 
+pub use authority::Authority;
 pub use error::{Error, Failure};
 pub use events::{Event, RequestLine};
 #[cfg(fuzzing)]

@@ -1,10 +1,11 @@
 //! A policy that can be replaced while connections are open, and the ways in which those learn that
 //! they must close.
 
+use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
@@ -51,7 +52,7 @@ async fn first_refusal(
     mut policies: watch::Receiver<Arc<Policy>>,
     check: impl Fn(&Policy) -> Result<(), Refusal>,
 ) -> Refusal {
-    while policies.changed().await.is_ok() {
+    while changes(&mut policies).await {
         let policy = policies.borrow_and_update().clone();
         if let Err(refusal) = check(&policy) {
             return refusal;
@@ -59,6 +60,26 @@ async fn first_refusal(
     }
     // The proxy is gone, so no other policy will come.
     std::future::pending().await
+}
+
+/// Waits for a new policy, and returns false if none can come. It is polled at each read and write,
+/// so it takes the channel's lock only if there is news.
+async fn changes(policies: &mut watch::Receiver<Arc<Policy>>) -> bool {
+    let glance = policies.clone();
+    // Within a task's budget, it could return without leaving its waker.
+    let mut changed = pin!(tokio::task::unconstrained(policies.changed()));
+    let mut waiting: Option<Waker> = None;
+    poll_fn(|cx| {
+        let is_waiting = waiting
+            .as_ref()
+            .is_some_and(|waker| waker.will_wake(cx.waker()));
+        if is_waiting && matches!(glance.has_changed(), Ok(false)) {
+            return Poll::Pending;
+        }
+        waiting = Some(cx.waker().clone());
+        changed.as_mut().poll(cx).map(|outcome| outcome.is_ok())
+    })
+    .await
 }
 
 /// Does `work`, unless `refused` resolves first. That is looked at first, so that no byte moves
@@ -75,7 +96,7 @@ pub(crate) async fn unless<T>(
 }
 
 /// A stream that fails every read and write once a future has resolved. It is for a connection
-/// that hyper drives on a task of its own.
+/// to an upstream, which may outlast the request that opened it.
 pub(crate) struct Revocable {
     stream: Box<dyn Stream>,
     /// `None` once it has resolved.

@@ -91,13 +91,14 @@ impl Proxy {
             limits: Limits::default(),
             sink: None,
             service: None,
+            authority: None,
             dial: DialSettings::default(),
         }
     }
 
     /// The certificate of the proxy's CA, as PEM. Clients must trust it.
     pub fn ca_pem(&self) -> &str {
-        &self.0.authority.pem
+        self.0.authority.pem()
     }
 
     /// The CA's certificate, followed by those of [`Builder::roots`]. A client needs the latter
@@ -187,6 +188,7 @@ pub struct Builder {
     limits: Limits,
     sink: Option<Sink>,
     service: Option<Arc<dyn Service>>,
+    authority: Option<Authority>,
     dial: DialSettings,
 }
 
@@ -245,6 +247,12 @@ impl Builder {
         self
     }
 
+    /// Uses a CA that was made ahead, so that clients can trust it before the policy is known.
+    pub fn authority(mut self, authority: Authority) -> Self {
+        self.authority = Some(authority);
+        self
+    }
+
     /// Replaces the default limits.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
@@ -256,7 +264,7 @@ impl Builder {
     pub fn build(self) -> Result<Proxy, Error> {
         let limits = self.limits.clamped();
         Ok(Proxy(Arc::new(Shared {
-            authority: Authority::new(limits.certificates)?,
+            authority: self.authority.map_or_else(Authority::new, Ok)?,
             vault: Vault::new(&self.policy.bindings, self.credentials)?,
             journal: Journal::new(self.sink, &limits),
             dialer: Dialer::new(self.dial, 2 * limits.connections),

@@ -1,8 +1,8 @@
 //! The byte streams under every connection, to clients and to upstreams.
 //!
-//! [`Wire`] adds look-ahead, large reads and an idle deadline to any stream. [`BatchedTls`] reads
-//! several TLS records at once, and [`splice`] joins two wires into a tunnel.
+//! [`Wire`] adds look-ahead, large reads and an idle deadline to any stream.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
@@ -10,15 +10,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep};
-use tokio_rustls::TlsStream;
 
-/// The size of a read while data is flowing. rustls asks for only 4 KiB at a time, so a stream that
-/// fills such a read is read in pieces of this size until it pauses.
-const BULK_READ: usize = 128 << 10;
-/// A TLS record of at least this size is likely to have another behind it. Even servers that start
-/// with small records fill a packet with each.
-const BULK_RECORD: usize = 1200;
+/// The size of a read while data is flowing, and so the most that is buffered for one direction of
+/// a connection or of an HTTP/2 stream.
+pub(crate) const MAX_BUFFER: usize = 128 << 10;
 /// The room that is made for each step of look-ahead. A ClientHello with a post-quantum key share
 /// fits.
 const PEEK_READ: usize = 4 << 10;
@@ -27,108 +24,9 @@ const PEEK_READ: usize = 4 << 10;
 const IDLE_TICKS: u32 = 4;
 
 /// Any byte stream that the proxy can serve or dial.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Any {}
 
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
-
-/// Implements `AsyncWrite` for a type that changes only how its field `stream` is read.
-macro_rules! pass_writes_on {
-    ($type:ty) => {
-        impl tokio::io::AsyncWrite for $type {
-            fn poll_write(
-                mut self: Pin<&mut Self>,
-                cx: &mut Context<'_>,
-                bytes: &[u8],
-            ) -> Poll<io::Result<usize>> {
-                Pin::new(&mut self.stream).poll_write(cx, bytes)
-            }
-
-            fn poll_write_vectored(
-                mut self: Pin<&mut Self>,
-                cx: &mut Context<'_>,
-                slices: &[io::IoSlice<'_>],
-            ) -> Poll<io::Result<usize>> {
-                Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
-            }
-
-            fn is_write_vectored(&self) -> bool {
-                self.stream.is_write_vectored()
-            }
-
-            fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                Pin::new(&mut self.stream).poll_flush(cx)
-            }
-
-            fn poll_shutdown(
-                mut self: Pin<&mut Self>,
-                cx: &mut Context<'_>,
-            ) -> Poll<io::Result<()>> {
-                Pin::new(&mut self.stream).poll_shutdown(cx)
-            }
-        }
-    };
-}
-pub(crate) use pass_writes_on;
-
-/// A TLS stream whose reads give all the records that have arrived. If they came one at a time,
-/// passing each on would cost a write of its own.
-pub(crate) struct BatchedTls {
-    stream: TlsStream<Wire>,
-    /// An error that came after the bytes of the last read. The next read returns it.
-    failure: Option<io::Error>,
-}
-
-impl BatchedTls {
-    pub(crate) fn boxed(stream: impl Into<TlsStream<Wire>>) -> Box<dyn Stream> {
-        Box::new(Self {
-            stream: stream.into(),
-            failure: None,
-        })
-    }
-}
-
-impl AsyncRead for BatchedTls {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if let Some(failure) = self.failure.take() {
-            return Poll::Ready(Err(failure));
-        }
-        let mut room = out.remaining();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, out))?;
-        // Read on only after a long record. A short one is an event or the end of a message, and
-        // should be passed on at once.
-        while room - out.remaining() >= BULK_RECORD && out.remaining() > 0 {
-            room = out.remaining();
-            if let Poll::Ready(Err(failure)) = Pin::new(&mut self.stream).poll_read(cx, out) {
-                self.failure = Some(failure);
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-pass_writes_on!(BatchedTls);
-
-/// Copies both ways until both have ended, passing a half-close on. A direction that is at rest
-/// holds no buffer.
-pub(crate) async fn splice(mut one: Wire, mut other: Wire) {
-    let mut up_ended = false;
-    let mut down_ended = false;
-    let both = poll_fn(|cx| {
-        let up = one.poll_copy_to(&mut other, &mut up_ended, cx)?;
-        let down = other.poll_copy_to(&mut one, &mut down_ended, cx)?;
-        if up.is_ready() && down.is_ready() {
-            Poll::Ready(io::Result::Ok(()))
-        } else {
-            Poll::Pending
-        }
-    });
-    // Either side sees an error of the other as the end of its connection.
-    let _ = both.await;
-}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + Any> Stream for S {}
 
 /// A stream that can be peeked at, that reads in large pieces while data is flowing, and that fails
 /// once it has been idle for too long.
@@ -138,13 +36,15 @@ pub(crate) struct Wire {
     ahead: Vec<u8>,
     /// How many bytes of `ahead` have been handed over.
     taken: usize,
-    /// Whether reads go through `ahead`, in pieces of [`BULK_READ`].
+    /// Whether reads go through `ahead`, in pieces of [`MAX_BUFFER`].
     in_bulk: bool,
     /// Fires once in each `tick`.
     timer: Pin<Box<Sleep>>,
     tick: Duration,
     /// Ticks since a read or a write last made progress.
     quiet_ticks: u32,
+    /// Counts a connection to an upstream until it is closed.
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Wire {
@@ -158,7 +58,17 @@ impl Wire {
             timer: Box::pin(sleep(tick)),
             tick,
             quiet_ticks: 0,
+            permit: None,
         }
+    }
+
+    /// Holds `permit` for as long as the wire is open.
+    pub(crate) fn hold(&mut self, permit: OwnedSemaphorePermit) {
+        self.permit = Some(permit);
+    }
+
+    pub(crate) fn stream(&self) -> &dyn Stream {
+        &*self.stream
     }
 
     /// What has arrived and is still to be read.
@@ -201,42 +111,22 @@ impl Wire {
         pin!(self.stream.read_buf(&mut self.ahead)).poll(cx)
     }
 
-    /// Writes all that arrives to `to`, straight from the look-ahead. At the end of the stream it
-    /// shuts `to` down and sets `ended`.
-    fn poll_copy_to(
-        &mut self,
-        to: &mut Self,
-        ended: &mut bool,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<()>> {
-        let mut to = Pin::new(to);
-        while !*ended {
-            if !self.peeked().is_empty() {
-                match ready!(to.as_mut().poll_write(cx, self.peeked()))? {
-                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    written => self.taken += written,
-                }
-                continue;
-            }
-
-            self.taken = 0;
-            self.ahead.clear();
-            self.ahead.reserve(BULK_READ);
-            let read = self.poll_ahead(cx);
-            match self.check_idle(cx, read)? {
-                Poll::Ready(0) => {
-                    ready!(to.as_mut().poll_shutdown(cx))?;
-                    *ended = true;
-                }
-                Poll::Ready(_) => {}
-                Poll::Pending => {
-                    self.ahead = Vec::new();
-                    ready!(to.as_mut().poll_flush(cx))?;
-                    return Poll::Pending;
-                }
-            }
+    /// Replaces [`Self::peeked`] by what has arrived since, and returns its length.
+    pub(crate) fn poll_peek_anew(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.taken = 0;
+        self.ahead.clear();
+        self.ahead.reserve(MAX_BUFFER);
+        let read = self.poll_ahead(cx);
+        if read.is_pending() {
+            self.drop_peeked();
         }
-        Poll::Ready(Ok(()))
+        self.check_idle(cx, read)
+    }
+
+    /// Empties [`Self::peeked`], and frees its buffer.
+    pub(crate) fn drop_peeked(&mut self) {
+        self.taken = 0;
+        self.ahead = Vec::new();
     }
 
     /// Reads from the look-ahead if it holds anything. Else it reads the stream: directly, or
@@ -249,14 +139,14 @@ impl Wire {
         if self.peeked().is_empty() {
             self.taken = 0;
             self.ahead.clear();
-            if !self.in_bulk {
+            if !self.in_bulk || out.remaining() >= MAX_BUFFER / 2 {
                 self.ahead = Vec::new();
                 ready!(Pin::new(&mut self.stream).poll_read(cx, out))?;
                 // A small buffer that was filled suggests that more is waiting.
-                self.in_bulk = out.remaining() == 0 && out.capacity() < BULK_READ / 2;
+                self.in_bulk = out.remaining() == 0 && out.capacity() < MAX_BUFFER / 2;
                 return Poll::Ready(Ok(()));
             }
-            self.ahead.reserve(BULK_READ);
+            self.ahead.reserve(MAX_BUFFER);
             if self.poll_ahead(cx)?.is_pending() {
                 self.ahead = Vec::new();
                 self.in_bulk = false;
@@ -271,7 +161,7 @@ impl Wire {
     }
 
     /// Passes on the result of a read or a write, or fails one that has waited for too long.
-    fn check_idle<T>(
+    pub(crate) fn check_idle<T>(
         &mut self,
         cx: &mut Context<'_>,
         result: Poll<io::Result<T>>,
@@ -295,7 +185,7 @@ impl Wire {
 }
 
 /// Where the first empty line in `bytes` ends. Line ends before `from` have been looked at already.
-fn end_of_head(bytes: &[u8], from: usize) -> Option<usize> {
+pub(crate) fn end_of_head(bytes: &[u8], from: usize) -> Option<usize> {
     memchr::memchr_iter(b'\n', &bytes[from..])
         .map(|at| from + at + 1)
         .find(|&end| bytes[..end].ends_with(b"\n\r\n") || bytes[..end].ends_with(b"\n\n"))

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 /// The largest message. It must hold an exit report, which takes 48 KiB if every byte of the
 /// console's tail needs escaping.
 pub(crate) const MAX_MESSAGE: usize = 128 << 10;
-/// The most descriptors in one message. A spec with the most disks and listeners needs 32.
+/// The most descriptors in one message. A spec with the most disks and listeners needs 37.
 const MAX_DESCRIPTORS: usize = 48;
 
 /// One end of a channel. The other end may be a helper that a guest has taken over, so the size of
@@ -73,12 +73,21 @@ impl Channel {
 
     /// Fails with `UnexpectedEof` once the peer has closed its end and every message is read.
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        self.receive_into(&mut vec![0; MAX_MESSAGE], RecvFlags::empty())
+        self.receive_any(RecvFlags::empty())
     }
 
     /// Fails with `WouldBlock` if no message is waiting.
     pub(crate) fn try_receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        self.receive_into(&mut vec![0; MAX_MESSAGE], RecvFlags::DONTWAIT)
+        self.receive_any(RecvFlags::DONTWAIT)
+    }
+
+    /// Asks for the next message's length first. Clearing room for the largest would take longer
+    /// than all else that a short one costs. So only one thread may receive at a time.
+    fn receive_any<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<(T, Vec<OwnedFd>)> {
+        let peek = flags | RecvFlags::PEEK | RecvFlags::TRUNC;
+        let mut no_descriptors = RecvAncillaryBuffer::default();
+        let length = retry_on_intr(|| recvmsg(self, &mut [], &mut no_descriptors, peek))?.bytes;
+        self.receive_into(&mut vec![0; length.min(MAX_MESSAGE)], flags)
     }
 
     /// Receives a port number and one socket, which is all that the vsock channels carry.

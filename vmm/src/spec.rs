@@ -6,6 +6,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use crate::vm::Origin;
 use crate::{Error, Layer, Share, Vm};
 
 /// Each disk takes one of the I/O APIC's 24 interrupt lines.
@@ -27,6 +28,8 @@ pub struct VmSpec {
     pub(crate) kernel_args: String,
     pub(crate) disks: Vec<PathBuf>,
     pub(crate) shares: Vec<Share>,
+    pub(crate) share_later: bool,
+    pub(crate) map_ahead: bool,
     pub(crate) ports: BTreeSet<u32>,
     pub(crate) console: Option<OwnedFd>,
     pub(crate) helper: Option<PathBuf>,
@@ -54,6 +57,8 @@ impl VmSpec {
             kernel_args: String::new(),
             disks: Vec::new(),
             shares: Vec::new(),
+            share_later: false,
+            map_ahead: false,
             ports: BTreeSet::new(),
             console: None,
             helper: None,
@@ -101,6 +106,20 @@ impl VmSpec {
         self
     }
 
+    /// Gives the VM its virtio-fs device now, and its shares with [`Vm::share`]. So a VM can be
+    /// started before it is known what it will work on. A mount in the guest waits until then.
+    pub fn share_later(mut self) -> Self {
+        self.share_later = true;
+        self
+    }
+
+    /// Makes a restore map all of its snapshot before the guest runs, and not each page as that is
+    /// first touched. It suits a VM that is started ahead of its work, and needs Linux 6.11.
+    pub fn map_ahead(mut self) -> Self {
+        self.map_ahead = true;
+        self
+    }
+
     /// Lets the guest connect to this vsock port of the host; see [`Vm::take_listener`]. A VM
     /// listens on up to 16 ports, and the others refuse.
     pub fn listen(mut self, port: u32) -> Self {
@@ -137,7 +156,7 @@ impl VmSpec {
     /// Starts the VM. It returns once the helpers are jailed and the vCPUs run; the guest is still
     /// booting then.
     pub fn start(self) -> Result<Vm, Error> {
-        Vm::start(self, None)
+        Vm::start(self, Origin::Kernel)
     }
 
     /// Starts the VM from a file that [`Vm::snapshot`] wrote, in place of the kernel, its arguments
@@ -150,12 +169,13 @@ impl VmSpec {
     /// and a seed.
     pub fn restore(self, snapshot: impl AsRef<Path>) -> Result<Vm, Error> {
         let path = snapshot.as_ref();
-        let file = File::open(path).map_err(|source| Error::File {
+        let snapshot = File::open(path).map_err(|source| Error::File {
             role: "snapshot",
             path: path.to_owned(),
             source,
         })?;
-        Vm::start(self, Some(file))
+        let layers = Vec::new();
+        Vm::start(self, Origin::Snapshot { snapshot, layers })
     }
 
     /// Checks the spec against the VMM's limits. The error is the text of an [`Error::Spec`].
@@ -188,22 +208,23 @@ impl VmSpec {
                 "the kernel arguments must be at most {MAX_KERNEL_ARGS} bytes, with no NUL"
             ));
         }
-        self.check_shares()
+        check_shares(&self.shares)
     }
+}
 
-    fn check_shares(&self) -> Result<(), String> {
-        let mut names = BTreeSet::new();
-        for share in &self.shares {
-            share.validate()?;
-            if !names.insert(share.name()) {
-                return Err(format!(
-                    "two shares are named {:?}; give each its own name",
-                    share.name()
-                ));
-            }
+/// Checks each share's names. The error is the text of an [`Error::Spec`].
+pub(crate) fn check_shares(shares: &[Share]) -> Result<(), String> {
+    let mut names = BTreeSet::new();
+    for share in shares {
+        share.validate()?;
+        if !names.insert(share.name()) {
+            return Err(format!(
+                "two shares are named {:?}; give each its own name",
+                share.name()
+            ));
         }
-        Ok(())
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The load: an HTTP/1.1 client that verifies certificates, never resumes a session, and checks
+//! The load: an HTTP/1.1 or HTTP/2 client that verifies certificates, never resumes a session, and checks
 //! every answer.
 
 use std::net::Ipv4Addr;
@@ -14,12 +14,15 @@ use tokio_rustls::client::TlsStream;
 use super::upstream::{Upstream, crypto};
 use crate::{Error, KEY};
 
+/// Large enough never to hold a download up on loopback.
+const HTTP2_WINDOW: u32 = 8 << 20;
+
 /// How to reach the upstream through one subject.
 pub(super) struct Client {
     port: u16,
     /// The upstream's port, for a subject that must be asked for it with `CONNECT`.
     pub(super) tunnel_to: Option<u16>,
-    connector: TlsConnector,
+    config: Arc<rustls::ClientConfig>,
     /// What it sends as its key: a placeholder, or with no proxy the real one.
     key: String,
 }
@@ -35,7 +38,7 @@ impl Client {
         Ok(Self {
             port,
             tunnel_to: None,
-            connector: Arc::new(config).into(),
+            config: config.into(),
             key: key.to_owned(),
         })
     }
@@ -46,6 +49,32 @@ impl Client {
     }
 
     pub(super) async fn connect(&self) -> Result<Connection<'_>, Error> {
+        Ok(Connection {
+            stream: self.open(self.config.clone()).await?,
+            key: &self.key,
+            line: String::new(),
+        })
+    }
+
+    pub(super) async fn connect_http2(&self) -> Result<Http2Connection, Error> {
+        let mut config = (*self.config).clone();
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        let (sender, connection) = h2::client::Builder::new()
+            .initial_window_size(HTTP2_WINDOW)
+            .initial_connection_window_size(HTTP2_WINDOW)
+            .handshake(self.open(config.into()).await?)
+            .await?;
+        tokio::spawn(connection);
+        Ok(Http2Connection {
+            sender,
+            authorization: format!("Bearer {}", self.key).try_into()?,
+        })
+    }
+
+    async fn open(
+        &self,
+        config: Arc<rustls::ClientConfig>,
+    ) -> Result<TlsStream<BufReader<TcpStream>>, Error> {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
         stream.set_nodelay(true)?;
         let mut line = String::new();
@@ -56,15 +85,43 @@ impl Client {
         }
 
         let buffered = BufReader::with_capacity(32 << 10, stream);
-        let stream = self
-            .connector
-            .connect("localhost".try_into()?, buffered)
-            .await?;
-        Ok(Connection {
-            stream,
-            key: &self.key,
-            line,
-        })
+        let handshake = TlsConnector::from(config).connect("localhost".try_into()?, buffered);
+        Ok(handshake.await?)
+    }
+}
+
+/// Clones make their requests on the same connection.
+#[derive(Clone)]
+pub(super) struct Http2Connection {
+    sender: h2::client::SendRequest<bytes::Bytes>,
+    authorization: http::HeaderValue,
+}
+
+impl Http2Connection {
+    /// Fetches `path`, whose body must have exactly `length` bytes.
+    pub(super) async fn get(&mut self, path: &str, length: usize) -> Result<(), Error> {
+        let request = http::Request::get(format!("https://localhost{path}"))
+            .header("user-agent", "skep-bench")
+            .header("accept", "*/*")
+            .header("authorization", &self.authorization)
+            .body(())?;
+        std::future::poll_fn(|cx| self.sender.poll_ready(cx)).await?;
+        let response = self.sender.send_request(request, true)?.0.await?;
+        if response.status() != 200 {
+            return Err(format!("the answer was {}", response.status()).into());
+        }
+
+        let mut body = response.into_body();
+        let mut arrived = 0;
+        while let Some(data) = body.data().await {
+            let count = data?.len();
+            body.flow_control().release_capacity(count)?;
+            arrived += count;
+        }
+        if arrived != length {
+            return Err("a body has the wrong length".into());
+        }
+        Ok(())
     }
 }
 

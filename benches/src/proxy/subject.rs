@@ -13,30 +13,65 @@ use tempfile::TempDir;
 use super::ROUND_TIME;
 use super::client::Client;
 use super::upstream::Upstream;
-use crate::{Error, KEY, Options, SKEP};
+use crate::install::OTHER;
+use crate::{Error, KEY, Options, SKEP, weigh};
 
 const START_TIME: Duration = Duration::from_secs(20);
 /// The unit of CPU time in `/proc`, which is fixed on x86-64.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+/// Where Debian's package `libnginx-mod-stream` has the module that nginx needs for a tunnel.
+const STREAM_MODULE: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
+
+/// How a subject passes traffic on.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Decrypting,
+    /// The same on two threads, or in two processes.
+    TwoThreads,
+    Tunnel,
+}
+
 /// Which proxy a subject is.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Skep,
+    OtherSkep,
     Nginx,
     Haproxy,
     Mitmproxy,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 4] = [Self::Skep, Self::Nginx, Self::Haproxy, Self::Mitmproxy];
+    pub(super) const ALL: [Self; 5] = [
+        Self::Skep,
+        Self::OtherSkep,
+        Self::Nginx,
+        Self::Haproxy,
+        Self::Mitmproxy,
+    ];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Skep => SKEP,
+            Self::OtherSkep => OTHER,
             Self::Nginx => "nginx",
             Self::Haproxy => "haproxy",
             Self::Mitmproxy => "mitmproxy",
+        }
+    }
+
+    fn is_skep(self) -> bool {
+        matches!(self, Self::Skep | Self::OtherSkep)
+    }
+
+    /// Whether it can be measured in `mode`. An older skep may have one thread only, and no tunnels.
+    pub(super) fn has(self, mode: Mode) -> bool {
+        match (self, mode) {
+            (_, Mode::Decrypting) => true,
+            (Self::OtherSkep | Self::Mitmproxy, _) => false,
+            (Self::Nginx, Mode::Tunnel) => Path::new(STREAM_MODULE).exists(),
+            _ => true,
         }
     }
 
@@ -49,6 +84,9 @@ impl Kind {
     pub(super) fn program(self, options: &Options) -> Option<PathBuf> {
         if self == Self::Skep {
             return Some(options.skep.clone());
+        }
+        if self == Self::OtherSkep {
+            return options.against.clone();
         }
         let name = if self == Self::Mitmproxy {
             "mitmdump"
@@ -67,22 +105,42 @@ impl Kind {
         }
     }
 
-    fn setup(self) -> Setup {
+    fn setup(self, mode: Mode) -> Setup {
+        let is_tunnel = mode == Mode::Tunnel;
         match self {
-            Self::Skep => Setup {
+            Self::Skep | Self::OtherSkep => Setup {
                 config_name: "config",
                 config: "",
-                arguments: "proxy --json --listen @PORT@ --allow localhost:@UPSTREAM@ \
-                            --secret KEY@localhost --upstream-ca identity.pem",
+                arguments: match mode {
+                    Mode::Decrypting => {
+                        "proxy --json --listen @PORT@ --allow localhost:@UPSTREAM@ \
+                         --secret KEY@localhost --upstream-ca identity.pem"
+                    }
+                    Mode::TwoThreads => {
+                        "proxy --json --listen @PORT@ --allow localhost:@UPSTREAM@ \
+                         --secret KEY@localhost --upstream-ca identity.pem --threads 2"
+                    }
+                    Mode::Tunnel => {
+                        "proxy --json --listen @PORT@ --allow tunnel://localhost:@UPSTREAM@"
+                    }
+                },
             },
             Self::Nginx => Setup {
                 config_name: "config",
-                config: include_str!("../../peers/nginx.conf"),
+                config: if is_tunnel {
+                    include_str!("../../peers/nginx-tunnel.conf")
+                } else {
+                    include_str!("../../peers/nginx.conf")
+                },
                 arguments: "-p ./ -e stderr -c config",
             },
             Self::Haproxy => Setup {
                 config_name: "config",
-                config: include_str!("../../peers/haproxy.cfg"),
+                config: if is_tunnel {
+                    include_str!("../../peers/haproxy-tunnel.cfg")
+                } else {
+                    include_str!("../../peers/haproxy.cfg")
+                },
                 arguments: "-db -f config",
             },
             Self::Mitmproxy => Setup {
@@ -94,7 +152,7 @@ impl Kind {
     }
 }
 
-/// How a proxy is started. `@PORT@`, `@UPSTREAM@` and `@KEY@` are filled in first.
+/// How a proxy is started. The names between at signs are filled in first.
 struct Setup {
     config_name: &'static str,
     config: &'static str,
@@ -114,6 +172,7 @@ impl Subject {
     /// Starts `program` on a free port, and waits until it listens.
     pub(super) async fn start(
         kind: Kind,
+        mode: Mode,
         program: &Path,
         upstream: &Upstream,
     ) -> Result<Self, Error> {
@@ -122,10 +181,10 @@ impl Subject {
             .local_addr()?
             .port();
         let output = folder.path().join("output");
-        let running = spawn(kind, program, folder.path(), &output, port, upstream)?;
+        let running = spawn(kind, mode, program, folder.path(), &output, port, upstream)?;
 
         // The shell's line comes first, and skep prints its own once it listens.
-        let line_count = if kind == Kind::Skep { 2 } else { 1 };
+        let line_count = if kind.is_skep() { 2 } else { 1 };
         let started = Instant::now();
         while !is_ready(&output, line_count, port)? {
             if started.elapsed() > START_TIME {
@@ -142,10 +201,15 @@ impl Subject {
             .lines()
             .take(line_count)
             .collect::<Result<Vec<_>, _>>()?;
-        let client = match lines.get(1) {
-            Some(greeting) => client_for_skep(greeting, port, upstream)?,
-            None => Client::new(port, upstream.identity.as_bytes(), "a-placeholder")?,
+        let identity = upstream.identity.as_bytes();
+        let mut client = match lines.get(1) {
+            _ if mode == Mode::Tunnel => Client::new(port, identity, KEY)?,
+            Some(greeting) => client_for_skep(greeting, port)?,
+            None => Client::new(port, identity, "a-placeholder")?,
         };
+        if kind.is_skep() {
+            client.tunnel_to = Some(upstream.port);
+        }
         Ok(Self {
             kind,
             client: client.into(),
@@ -160,21 +224,10 @@ impl Subject {
         &self,
         work: impl Future<Output = Result<(), Error>>,
     ) -> Result<f64, Error> {
-        let before = self.cpu_ticks()?;
+        let before = weigh::cpu_ticks(self.pid);
         work.await?;
-        Ok((self.cpu_ticks()? - before) / TICKS_PER_SECOND)
-    }
-
-    fn cpu_ticks(&self) -> Result<f64, Error> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid))?;
-        // The process's name may have spaces. `utime` and `stime` are the 12th and 13th fields
-        // after it.
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        let mut ticks = 0.0;
-        for field in after_name.split_whitespace().skip(11).take(2) {
-            ticks += field.parse::<f64>()?;
-        }
-        Ok(ticks)
+        let ticks = weigh::cpu_ticks(self.pid).checked_sub(before);
+        Ok(ticks.ok_or("the subject has exited")? as f64 / TICKS_PER_SECOND)
     }
 
     /// A figure from the process's `status` file, such as `VmRSS`.
@@ -190,18 +243,26 @@ impl Subject {
 /// Starts a proxy in `folder`, through a shell that first prints the process's id to `output`.
 fn spawn(
     kind: Kind,
+    mode: Mode,
     program: &Path,
     folder: &Path,
     output: &Path,
     port: u16,
     upstream: &Upstream,
 ) -> Result<Running, Error> {
+    let (threads, has_workers) = match mode {
+        Mode::TwoThreads => ("2", "on"),
+        Mode::Decrypting | Mode::Tunnel => ("1", "off"),
+    };
     let fill = |text: &str| {
         text.replace("@PORT@", &port.to_string())
             .replace("@UPSTREAM@", &upstream.port.to_string())
             .replace("@KEY@", KEY)
+            .replace("@THREADS@", threads)
+            .replace("@HAS_WORKERS@", has_workers)
+            .replace("@STREAM_MODULE@", STREAM_MODULE)
     };
-    let setup = kind.setup();
+    let setup = kind.setup(mode);
     fs::write(folder.join(setup.config_name), fill(setup.config))?;
     fs::write(folder.join("identity.pem"), &upstream.identity)?;
 
@@ -227,13 +288,11 @@ fn is_ready(output: &Path, line_count: usize, port: u16) -> io::Result<bool> {
 }
 
 /// A client with the CA and the placeholder that skep names in `greeting`, its first line of JSON.
-fn client_for_skep(greeting: &str, port: u16, upstream: &Upstream) -> Result<Client, Error> {
+fn client_for_skep(greeting: &str, port: u16) -> Result<Client, Error> {
     let greeting: serde_json::Value = serde_json::from_str(greeting)?;
     let missing = "skep named no CA or placeholder";
     let ca_file = greeting["ca"].as_str().ok_or(missing)?;
     let placeholder = greeting["env"]["KEY"].as_str().ok_or(missing)?;
 
-    let mut client = Client::new(port, &fs::read(ca_file)?, placeholder)?;
-    client.tunnel_to = Some(upstream.port);
-    Ok(client)
+    Client::new(port, &fs::read(ca_file)?, placeholder)
 }

@@ -1,4 +1,5 @@
-//! What the host can say to a parked guest: the boot message, or a request to settle or to repair.
+//! What the host can say to a parked guest: the boot message, work to do ahead of that, or a request to
+//! settle or to repair.
 
 use std::io::{Read, Write};
 use std::ops::Range;
@@ -9,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{Deadline, Guest, check_size, exchange};
-use crate::protocol::{BootReply, Controls, Mount, Settled, Setup};
+use crate::protocol::{Ahead, BootReply, Controls, DEFAULT_HOSTNAME, Mount, Settled, Setup};
 use crate::{Error, Repair, Token, egress};
 
 /// The kernel's limit on a host name.
@@ -41,7 +42,7 @@ impl Boot {
     /// A guest named `colony`, with no share, no extra CA, and every in-guest control on.
     pub fn new() -> Self {
         Self {
-            hostname: "colony".into(),
+            hostname: DEFAULT_HOSTNAME.into(),
             ca_pem: String::new(),
             user: None,
             mounts: Vec::new(),
@@ -234,6 +235,23 @@ fn validate_mount(mount: &Mount, earlier: &[Mount]) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+/// Has a parked guest do all that needs no [`Boot`] message: it mounts its scratch disk, and makes
+/// the commands' namespaces. It then parks again, or powers off if it fails. It can no longer run
+/// Docker, go without its controls, or [`repair`] its disk.
+///
+/// Each clone of a snapshot that is taken afterwards needs a copy of the disk as it was then.
+pub fn prepare(mut stream: &UnixStream) -> Result<(), Error> {
+    Ok(stream.write_all(&Ahead::Prepare.encode())?)
+}
+
+/// Has a [prepared](prepare) guest trust a CA now, so that a later [`Boot`] with the same
+/// [`ca_pem`](Boot::ca_pem) is quicker.
+pub fn trust_ahead(mut stream: &UnixStream, ca_pem: &str) -> Result<(), Error> {
+    let message = Ahead::Trust(ca_pem.to_owned()).encode();
+    check_size(&message)?;
+    Ok(stream.write_all(&message)?)
 }
 
 /// Readies a parked guest to be a template, in place of a [`Boot`] message, and returns the ranges

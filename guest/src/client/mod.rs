@@ -9,7 +9,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, SystemTime};
 
-pub use boot::{Boot, repair, settle};
+pub use boot::{Boot, prepare, repair, settle, trust_ahead};
 pub use command::Command;
 pub use execution::{Event, Execution, Input};
 

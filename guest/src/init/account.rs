@@ -32,7 +32,7 @@ pub struct Account {
 }
 
 impl Account {
-    fn root() -> Self {
+    pub(super) fn root() -> Self {
         Self {
             name: "root".to_owned(),
             uid: Uid::ROOT,

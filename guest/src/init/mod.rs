@@ -1,7 +1,8 @@
-//! PID 1. It prepares what all guests have in common, parks until the host's boot message arrives,
+//! PID 1. It prepares what all guests have in common, parks until the host tells it to go on,
 //! builds the root file system, and forks agentd. From then on it is the network shim.
 
 mod account;
+mod handover;
 mod home;
 mod park;
 mod repair;
@@ -17,7 +18,7 @@ pub mod vsock;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 use std::{fmt, process, thread};
 
@@ -26,15 +27,18 @@ use rustix::system::{RebootCommand, reboot};
 use rustix::time::{ClockId, clock_settime};
 
 pub use self::account::Account;
+pub use self::handover::{Furnished, Handover};
+use self::park::{Order, Stage};
 pub use self::report::Report;
 use self::report::{Failure, Timeline};
 use self::root::Devices;
 pub use self::root::{mount, set_read_only};
+use self::settings::Settings;
 use self::shim::Shim;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::shim::resolver::Resolver;
 use crate::Phase;
-use crate::protocol::Setup;
+use crate::protocol::{Controls, Setup};
 
 /// Open files for each process: the shim needs two for each connection, and build tools outgrow the
 /// kernel's default of 1,024.
@@ -42,18 +46,6 @@ const OPEN_FILES: Rlimit = Rlimit {
     current: Some(65_536),
     maximum: Some(1 << 20),
 };
-
-/// What agentd starts with.
-pub struct Handover {
-    pub setup: Setup,
-    /// Who runs the commands.
-    pub account: Account,
-    /// The variables that make programs trust the host's CA.
-    pub trust: Vec<(&'static str, &'static str)>,
-    /// The top folder of the scratch disk.
-    pub scratch: File,
-    pub report: Report,
-}
 
 /// Adds what was being done to an error.
 pub trait Context<T> {
@@ -84,67 +76,46 @@ pub fn run(agentd: impl FnOnce(Handover)) -> ! {
     let mut timeline = Timeline::default();
     // A failure here can only be reported once the host has sent its boot message.
     let prepared = prepare(&mut timeline);
-    let (host, setup) = match park::wait_for_setup(&mut timeline, prepared.is_ok()) {
-        Ok(received) => received,
-        Err(error) => die(format_args!("no boot message: {error}")),
+    let mut report = Report {
+        host: park::connect(),
+        timeline,
     };
-    let mut report = Report::new(host, timeline);
-    let mut shim = match prepared {
-        Ok(shim) => shim,
-        Err(failure) => report.fail(failure),
-    };
+    let (mut shim, setup) = park_in_initramfs(&mut report, prepared);
+    if let Some(setup) = &setup {
+        report.run(Phase::Parked, || apply_time_and_seed(setup));
+    }
 
-    report.run(Phase::Parked, || {
-        set_clock(setup.time)?;
-        reseed(&setup.seed)
+    let controls = setup.as_ref().map(|setup| &setup.controls);
+    let entered = enter_root(&mut shim, controls).and_then(|entered| {
+        #[allow(unsafe_code)]
+        // SAFETY: this process has no other thread yet, so the child may do anything.
+        let pid = checked(unsafe { libc::fork() }).context("start agentd")?;
+        Ok((entered, pid))
     });
-    let devices = if setup.controls.dangerously_disabled {
-        Devices::All
-    } else {
-        Devices::Harmless
-    };
-    let (scratch, old_root, account) = report.run(Phase::Root, || {
-        let scratch = root::mount_scratch()?;
-        let old_root = root::enter(devices)?;
-        let account = Account::prepare(setup.user.as_deref())?;
-        home::furnish(&account)?;
-        Ok((scratch, old_root, account))
-    });
-    report.run(Phase::Shares, || {
-        root::mount_shares(old_root, &setup.mounts, &account)
-    });
-    let trust = report.run(Phase::Settings, || {
-        if setup.controls.docker {
-            shim.serve_containers()?;
-        }
-        settings::apply(&setup, shim.resolver_address()?)
-    });
-
-    #[allow(unsafe_code)]
-    // SAFETY: this process has no other thread yet, so the child may do anything.
-    let forked = checked(unsafe { libc::fork() });
-    let pid = match forked.context("start agentd") {
-        Ok(pid) => pid,
-        Err(error) => report.fail(Failure {
-            phase: Phase::Controls,
+    let ((scratch, old_root, settings), pid) = match entered {
+        Ok(entered) => entered,
+        Err(error) if setup.is_some() => report.fail(Failure {
+            phase: Phase::Root,
             error,
         }),
+        Err(error) => die(format_args!("{error}")),
     };
     let Some(agentd_pid) = Pid::from_raw(pid) else {
         // This is the child.
         drop(shim);
         agentd(Handover {
-            setup,
-            account,
-            trust,
-            scratch,
             report,
+            setup,
+            settings,
+            scratch,
+            old_root,
         });
         power_off()
     };
 
     drop(report);
     drop(scratch);
+    drop(old_root);
     thread::spawn(move || {
         let error = shim.run();
         die(format_args!("the network shim failed: {error}"))
@@ -176,6 +147,53 @@ fn prepare(timeline: &mut Timeline) -> Result<Shim, Failure> {
         tunables::apply()
     })?;
     timeline.run(Phase::Network, Shim::new)
+}
+
+/// Waits for the boot message, or for the order to go on without it, which gives `None`.
+fn park_in_initramfs(
+    report: &mut Report,
+    prepared: Result<Shim, Failure>,
+) -> (Shim, Option<Setup>) {
+    let stage = match prepared {
+        Ok(_) => Stage::InInitramfs,
+        Err(_) => Stage::Failed,
+    };
+    let setup = loop {
+        match park::next_order(report, stage) {
+            Order::Boot(setup) => break Some(setup),
+            Order::Prepare if stage != Stage::Failed => break None,
+            // There is no root to put a CA in yet, and the boot message has it too.
+            Order::Prepare | Order::Trust(_) => {}
+        }
+    };
+    match prepared {
+        Ok(shim) => (shim, setup),
+        Err(failure) => report.fail(failure),
+    }
+}
+
+/// Mounts the scratch disk and moves into the overlay. Without `controls`, it does as for the
+/// default ones. Returns the disk's top folder, the initramfs, and the settings, none written yet.
+fn enter_root(
+    shim: &mut Shim,
+    controls: Option<&Controls>,
+) -> io::Result<(File, OwnedFd, Settings)> {
+    let devices = if controls.is_some_and(|controls| controls.dangerously_disabled) {
+        Devices::All
+    } else {
+        Devices::Harmless
+    };
+    let scratch = root::mount_scratch()?;
+    let old_root = root::enter(devices)?;
+    if controls.is_some_and(|controls| controls.docker) {
+        shim.serve_containers()?;
+    }
+    Ok((scratch, old_root, Settings::new(shim.resolver_address()?)))
+}
+
+fn apply_time_and_seed(setup: &Setup) -> io::Result<()> {
+    set_clock(setup.time)?;
+    reseed(&setup.seed)
 }
 
 /// Reaps whatever ends, as PID 1 must, and ends the guest if that is `agentd`.

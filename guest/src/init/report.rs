@@ -52,15 +52,11 @@ fn uptime() -> Duration {
 
 /// The answer to the boot message, which the host is waiting for.
 pub struct Report {
-    host: File,
-    timeline: Timeline,
+    pub(super) host: File,
+    pub(super) timeline: Timeline,
 }
 
 impl Report {
-    pub(super) fn new(host: File, timeline: Timeline) -> Self {
-        Self { host, timeline }
-    }
-
     /// Runs one phase of the boot. If it fails, the host is told and the guest powers off.
     pub fn run<T>(&mut self, phase: Phase, step: impl FnOnce() -> io::Result<T>) -> T {
         match self.timeline.run(phase, step) {

@@ -11,12 +11,15 @@
 use std::ffi::{CStr, CString};
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, makedev, mknodat};
-use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount_move, move_mount, open_tree};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_change, mount_move,
+    move_mount, open_tree,
+};
 
 use super::{Account, Context, checked};
 use crate::protocol::Mount;
@@ -64,6 +67,11 @@ pub fn mount(
 /// Makes the mount at `path` read-only, with all mounts below it.
 pub fn set_read_only(path: impl AsRef<Path>) -> io::Result<()> {
     let name = CString::new(path.as_ref().as_os_str().as_encoded_bytes())?;
+    set_read_only_at(CWD, &name).context(format_args!("make {} read-only", path.as_ref().display()))
+}
+
+/// With an empty `name`, `folder` is the mount itself.
+fn set_read_only_at(folder: BorrowedFd, name: &CStr) -> io::Result<()> {
     let change = libc::mount_attr {
         attr_set: libc::MOUNT_ATTR_RDONLY,
         attr_clr: 0,
@@ -75,14 +83,14 @@ pub fn set_read_only(path: impl AsRef<Path>) -> io::Result<()> {
     let result = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
+            folder.as_raw_fd(),
             name.as_ptr(),
-            libc::AT_RECURSIVE,
+            libc::AT_RECURSIVE | libc::AT_EMPTY_PATH,
             &raw const change,
             size_of::<libc::mount_attr>(),
         )
     };
-    checked(result).context(format_args!("make {} read-only", path.as_ref().display()))?;
+    checked(result)?;
     Ok(())
 }
 
@@ -141,7 +149,7 @@ pub(super) fn enter(devices: Devices) -> io::Result<OwnedFd> {
         .context("move into the new root")?;
 
     make_folder("/tmp")?;
-    bind(&old_root, "scratch/tmp", "/tmp")?;
+    attach(copy_mount(&old_root, "scratch/tmp")?, "/tmp")?;
 
     let dev = match devices {
         Devices::Harmless => "harmless",
@@ -223,21 +231,34 @@ pub(super) fn mount_shares(old_root: OwnedFd, mounts: &[Mount], owner: &Account)
     rustix::process::chdir("/")?;
 
     for wanted in mounts {
-        bind(&old_root, &format!("shares/{}", wanted.share), &wanted.path)?;
+        let share = copy_mount(&old_root, &format!("shares/{}", wanted.share))?;
+        // This comes first, because a later change would not reach other namespaces.
         if !wanted.writable {
-            set_read_only(&wanted.path)?;
+            set_read_only_at(share.as_fd(), c"")
+                .context(format_args!("make {} read-only", wanted.path))?;
         }
+        attach(share, &wanted.path)?;
     }
     Ok(())
 }
 
-/// Bind-mounts `source`, a folder of the initramfs, at `path` of the new root.
-fn bind(old_root: &OwnedFd, source: &str, path: &str) -> io::Result<()> {
+/// Makes later mounts appear in the mount namespaces that are made from this one.
+pub(super) fn propagate_mounts() -> io::Result<()> {
+    let shared = MountPropagationFlags::SHARED | MountPropagationFlags::REC;
+    mount_change("/", shared).context("share the mounts")
+}
+
+/// A new mount of `source`, a folder of the initramfs, that is attached nowhere yet.
+fn copy_mount(old_root: &OwnedFd, source: &str) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let tree = open_tree(old_root, source, flags).context(format_args!("find {source}"))?;
+    open_tree(old_root, source, flags).context(format_args!("find {source}"))
+}
+
+/// Puts `mount` at `path` of the new root.
+fn attach(mount: OwnedFd, path: &str) -> io::Result<()> {
     // A file in the way may be the user's own, inside another share: it is an error, and is not
     // removed.
     fs::create_dir_all(path).context(format_args!("make the mount point {path}"))?;
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-    move_mount(tree, "", CWD, path, flags).context(format_args!("mount {source} at {path}"))
+    move_mount(mount, "", CWD, path, flags).context(format_args!("mount at {path}"))
 }

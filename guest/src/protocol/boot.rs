@@ -1,6 +1,6 @@
 //! The boot connection: the host sends one [`Setup`], and the guest one [`BootReply`]. For a
 //! template, the host asks the guest to settle instead, and gets one [`Settled`]. Or it asks for a
-//! repair, and gets one [`Repair`].
+//! repair, and gets one [`Repair`]. Before any of these it may send [`Ahead`]s, which get no answer.
 
 use std::ops::Range;
 use std::{fmt, time::Duration};
@@ -12,10 +12,15 @@ use crate::Violation;
 const SETUP: u8 = 0x01;
 const SETTLE: u8 = 0x02;
 const REPAIR: u8 = 0x03;
+const PREPARE: u8 = 0x04;
+const TRUST: u8 = 0x05;
 
 // The kinds of frame that the guest sends.
 const READY: u8 = 0x81;
 const FAILED: u8 = 0x82;
+
+/// The name of a guest that is given no other.
+pub const DEFAULT_HOSTNAME: &str = "colony";
 
 /// The secret that lets the host command one guest. It is compared in constant time, and never
 /// printed.
@@ -155,6 +160,34 @@ impl Controls {
             programs: from.option(|from| from.list(Fields::string))?,
             docker: from.byte()? == 1,
         })
+    }
+}
+
+/// Work that a parked guest is to do ahead of its boot message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ahead {
+    /// All that needs nothing from the host: mount the scratch disk, and start agentd.
+    Prepare,
+    /// Trust this CA, which the boot message will name too.
+    Trust(String),
+}
+
+impl Ahead {
+    pub fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Prepare => Builder::new(PREPARE),
+            Self::Trust(ca_pem) => Builder::new(TRUST).bytes(ca_pem.as_bytes()),
+        }
+        .finish()
+    }
+
+    /// `None` for a frame of another kind.
+    pub fn decode(frame: &Frame) -> Result<Option<Self>, Violation> {
+        match frame.kind {
+            PREPARE => frame.parse(|_| Ok(Some(Self::Prepare))),
+            TRUST => frame.parse(|from| Ok(Some(Self::Trust(from.string()?)))),
+            _ => Ok(None),
+        }
     }
 }
 

@@ -10,7 +10,9 @@ mod files;
 mod frame;
 mod outcome;
 
-pub use boot::{BootReply, Controls, Mount, Phase, Repair, Settled, Setup, Token};
+pub use boot::{
+    Ahead, BootReply, Controls, DEFAULT_HOSTNAME, Mount, Phase, Repair, Settled, Setup, Token,
+};
 pub use exec::{Exec, Reply, Request, STDIN_WINDOW};
 pub use files::{Existing, Kind, MAX_DEPTH, Piece, Transfer};
 pub use frame::{Frame, MAX_CHUNK, MAX_REQUEST};

@@ -167,7 +167,10 @@ impl Recipe {
             name: "kernel".into(),
             title: "guest kernel".into(),
             command: "skep setup".into(),
-            script: script(include_str!("../../../kernel-config/build.sh")),
+            script: script(concat!(
+                include_str!("../../../kernel-config/edits.sh"),
+                include_str!("../../../kernel-config/build.sh")
+            )),
             inputs: vec![Input::new("guest.config", config)],
             products: &[KERNEL_FILE, "config"],
             needs: [APT_NEEDS, KERNEL_NEEDS].concat(),

@@ -62,18 +62,22 @@ impl Assets {
     /// that holds an empty ext4 file system with a journal. Only the first disk of each size runs
     /// `mkfs.ext4`.
     pub fn create_scratch(&self, path: &Path, size: u64) -> Result<(), Error> {
-        let records = self.template(size)?;
-        let disk = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(path)
-            .map_err(cannot_write(path))?;
-        if let Err(cause) = write_records(&disk, size, &records) {
-            let _ = fs::remove_file(path);
-            return Err(cannot_write(path)(cause));
-        }
-        Ok(())
+        create(path, size, &self.template(size)?).map_err(cannot_write(path))
+    }
+
+    /// Saves the few blocks of a nearly empty scratch `disk` as the file `packed`.
+    pub fn pack_scratch(disk: &Path, packed: &Path) -> io::Result<()> {
+        fs::write(packed, with_checksum(&read_records(&File::open(disk)?)?))
+    }
+
+    /// Creates `path` as a copy of the disk of `size` bytes that was [packed](Self::pack_scratch).
+    /// Returns false if `packed` is missing or damaged.
+    pub fn unpack_scratch(packed: &Path, path: &Path, size: u64) -> Result<bool, Error> {
+        let Some(records) = read_template(packed) else {
+            return Ok(false);
+        };
+        create(path, size, &records).map_err(cannot_write(path))?;
+        Ok(true)
     }
 
     /// How many bytes of a scratch disk of `size` bytes its journal takes.
@@ -141,8 +145,7 @@ impl Assets {
 
     fn write_template(&self, path: &Path, records: &[u8]) -> io::Result<()> {
         let mut draft = self.temporary_file()?;
-        let checksum = crc32fast::hash(records).to_le_bytes();
-        draft.write_all(&[&checksum[..], records].concat())?;
+        draft.write_all(&with_checksum(records))?;
         draft.persist(path)?;
         Ok(())
     }
@@ -153,14 +156,31 @@ impl Assets {
     }
 }
 
+/// Creates a disk with these records, or leaves nothing.
+fn create(path: &Path, size: u64, records: &[u8]) -> io::Result<()> {
+    let disk = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    write_records(&disk, size, records).inspect_err(|_| {
+        let _ = fs::remove_file(path);
+    })
+}
+
+fn with_checksum(records: &[u8]) -> Vec<u8> {
+    [&crc32fast::hash(records).to_le_bytes()[..], records].concat()
+}
+
 /// The records of the template at `path`, unless it is missing or damaged.
 fn read_template(path: &Path) -> Option<Vec<u8>> {
-    let bytes = fs::read(path).ok()?;
+    let mut bytes = fs::read(path).ok()?;
     let (checksum, records) = bytes.split_first_chunk()?;
     if records.len() < RECORD || crc32fast::hash(records) != u32::from_le_bytes(*checksum) {
         return None;
     }
-    Some(records.to_vec())
+    bytes.drain(..size_of::<u32>());
+    Some(bytes)
 }
 
 /// The bytes of the disk that one `struct ext4_extent` covers.

@@ -421,6 +421,8 @@ sections! {
         colonies: usize = one("64", |text| number(text, 1, 4096)),
         /// the memory that they may be promised; `auto` is the host's
         memory: Size = one("auto", queue_memory),
+        /// whether a colony that ends leaves a started one for the next
+        spare: bool = one("true", valid),
     }
 
     /// `[retention]`

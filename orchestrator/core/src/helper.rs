@@ -14,7 +14,10 @@ pub fn run_helper_if_asked() {
     let Some(role) = Role::of_this_process() else {
         return;
     };
-    crate::logging::init_helper(role);
+    // A spare has no variables yet, and starts its log when it becomes a keeper.
+    if role != Role::Spare {
+        crate::logging::init_helper(role);
+    }
     let Err(error) = run(role) else {
         std::process::exit(0);
     };
@@ -26,6 +29,10 @@ pub fn run_helper_if_asked() {
 fn run(role: Role) -> Result<()> {
     match role {
         Role::Keeper => keeper::run(LocalHub::open),
+        Role::Spare => keeper::run_as_spare(|spec| {
+            crate::logging::init_helper(Role::Keeper);
+            LocalHub::open(spec)
+        }),
         Role::Broker => broker::run(),
         Role::Resolver => broker::resolver::run(&Vec::from_iter(std::env::args().skip(2))),
         Role::Worker => worker::run(),

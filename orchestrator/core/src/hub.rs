@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 
+use skep_config::Config;
 use skep_model::network::Amendments;
 use skep_model::{Ending, Fix, JobId, Message, Progress, Result, Spec, Status, text};
 use skep_node::{Booted, Hub, LocalSpec};
@@ -127,6 +128,11 @@ impl Hub for LocalHub {
             return Ok(None);
         }
         self.publish(ending, progress)
+    }
+
+    fn has_room_for_spare(&self) -> Result<bool> {
+        let is_wanted = Config::general(&self.skep.folders)?.queue.spare;
+        Ok(is_wanted && queue::has_room_for_another(&self.spec, &self.store)?)
     }
 
     fn close(&self) {

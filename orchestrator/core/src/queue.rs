@@ -2,20 +2,30 @@
 //! that they were promised.
 
 use skep_model::Result;
+use skep_model::settings::Settings;
 use skep_store::{Store, StoredSpec};
 
 /// Gives this process the colony's lease. Returns `None` once the colony may start, and until then
 /// how many others are ahead.
 pub(crate) fn admit(spec: &StoredSpec, store: &Store, socket: &str) -> Result<Option<usize>> {
-    let settings = &spec.settings;
-    store.admit(&spec.id, socket, |ahead| {
-        fits(
-            ahead,
-            settings.memory.0,
-            settings.queue_colonies,
-            settings.queue_memory.0,
-        )
-    })
+    store.admit(&spec.id, socket, |ahead| fits_within(&spec.settings, ahead))
+}
+
+/// Whether no colony waits, and one like this could start at once.
+pub(crate) fn has_room_for_another(spec: &StoredSpec, store: &Store) -> Result<bool> {
+    let Some(running) = store.memory_unless_queued()? else {
+        return Ok(false);
+    };
+    Ok(fits_within(&spec.settings, &running))
+}
+
+fn fits_within(settings: &Settings, ahead: &[u64]) -> bool {
+    fits(
+        ahead,
+        settings.memory.0,
+        settings.queue_colonies,
+        settings.queue_memory.0,
+    )
 }
 
 /// Whether a colony with this much `memory` may start. `ahead` has the memory of each colony that

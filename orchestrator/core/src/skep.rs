@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use skep_config::Config;
+use skep_model::image::Name;
 use skep_model::{Folders, Progress, Result};
-use skep_node::{LocalNode, Node};
+use skep_node::{LocalNode, LocalSpec, Node};
 use skep_store::{Colony, Store, StoredSpec, vault};
 
 /// One install of skep: its config, its colonies and its cache.
@@ -37,6 +39,22 @@ impl Skep {
     /// Fails, with the cause, if no colony could boot.
     pub fn check_ready(&self) -> Result<()> {
         self.node.check_ready()
+    }
+
+    /// Makes the template that a colony with the default settings starts from, unless it exists.
+    /// That colony would otherwise wait for it.
+    pub fn make_default_template(&self) -> Result<()> {
+        let settings = Config::general(&self.folders)?.settings()?;
+        // The first colony fetches any other image.
+        if !matches!(settings.image.parse()?, Name::Builtin(_)) {
+            return Ok(());
+        }
+        let colony = self.colony("template");
+        let spec = StoredSpec::new(&colony, self.folders.clone(), settings, Vec::new());
+        skep_node::keeper::make_template(&LocalSpec {
+            spec: spec.for_node()?,
+            folders: self.folders.clone(),
+        })
     }
 
     /// Finishes what earlier processes left: it seals files of an older release, and undoes an

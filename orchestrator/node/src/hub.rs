@@ -48,6 +48,10 @@ pub trait Hub {
     /// one was started.
     fn wrap_up(&self, ending: &Ending, progress: &mut dyn Progress) -> Result<Option<JobId>>;
 
+    /// Whether to leave a spare like this colony, which has ended: the operator wants spares, and no
+    /// other colony needs the room.
+    fn has_room_for_spare(&self) -> Result<bool>;
+
     /// The keeper's last step, however the run went.
     fn close(&self);
 }

@@ -23,7 +23,7 @@ const MAX_FRAME: usize = 16 << 20;
 /// The most file descriptors that one message has room for.
 const MAX_DESCRIPTORS: usize = 12;
 
-/// The tag of a frame that holds JSON. All frames do, except those of the command's streams.
+/// The tag of a frame that holds JSON. All frames do, except those with a tag below.
 const MESSAGE: u8 = 0;
 /// The tag of a frame with raw bytes of the command's standard output.
 pub const STDOUT: u8 = 1;
@@ -31,6 +31,8 @@ pub const STDOUT: u8 = 1;
 pub const STDERR: u8 = 2;
 /// The tag of a frame with raw bytes for the command's standard input. An empty one ends the input.
 pub const STDIN: u8 = 3;
+/// The tag of the frame with the variables that a spare is claimed with.
+pub(crate) const ENVIRONMENT: u8 = 4;
 
 /// What the CLI asks of a keeper, and a keeper of its broker.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use skep_model::{Context, Error, Fix, Folders, Result, Spec};
 use skep_store::Lease;
 
 use crate::call::{self, Call};
+use crate::keeper::{self, Assignment, Fit};
 use crate::process::{self, Role};
 use crate::{LocalSpec, Node, Started, link};
 
@@ -34,28 +35,37 @@ impl Node for LocalNode {
         Ok(())
     }
 
-    /// The keeper inherits this process's environment and working folder, from which it fetches
+    /// The keeper, which may be a spare, gets this process's environment and working folder, from which it fetches
     /// secrets.
     fn start(&self, spec: &Spec) -> Result<Started> {
         let spec = LocalSpec {
             spec: spec.clone(),
             folders: self.folders.clone(),
         };
-        let colony = spec.colony();
-        let (link, far_link) = UnixStream::pair().cannot("create a socket pair")?;
         let (attachment, far_attachment) = UnixStream::pair().cannot("create a socket pair")?;
+        let log = start_log(&spec.colony().keeper_log()).cannot("create the keeper's log")?;
 
+        let fit = Fit::of(&spec);
+        let assignment = Assignment { spec, fit };
+        if let Some(fit) = fit
+            && let Ok(link) = keeper::claim_spare(&self.folders, fit, &far_attachment, &log)
+            && link::send(&link, &assignment).is_ok()
+        {
+            return Ok(Started { link, attachment });
+        }
+
+        let (link, far_link) = UnixStream::pair().cannot("create a socket pair")?;
         // The argument only tells a person who lists the processes which colony this is.
         let keeper = process::command(Role::Keeper)
-            .arg(&colony.folder)
+            .arg(assignment.spec.colony().folder)
             .stdin(OwnedFd::from(far_attachment))
             .stdout(OwnedFd::from(far_link))
-            .stderr(start_log(&colony.keeper_log()).cannot("create the keeper's log")?)
+            .stderr(log)
             .spawn()
             .cannot("start the keeper")?;
         process::reap_later(keeper);
 
-        link::send(&link, &spec).cannot("send the keeper its spec")?;
+        link::send(&link, &assignment).cannot("send the keeper its spec")?;
         Ok(Started { link, attachment })
     }
 

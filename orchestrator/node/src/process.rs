@@ -1,8 +1,10 @@
 //! skep's own processes. Each is the running executable, started again in a role.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::OnceLock;
 
@@ -25,6 +27,8 @@ static PASSWORDS: OnceLock<Passwords> = OnceLock::new();
 pub enum Role {
     /// Starts and watches one colony.
     Keeper,
+    /// Waits with a started VM, to become the keeper of the next colony.
+    Spare,
     /// Speaks to that colony's guest.
     Broker,
     /// Looks up one name for a broker.
@@ -41,14 +45,21 @@ impl Role {
             return None;
         }
         let word = arguments.next()?;
-        [Self::Keeper, Self::Broker, Self::Resolver, Self::Worker]
-            .into_iter()
-            .find(|role| word == role.word())
+        [
+            Self::Keeper,
+            Self::Spare,
+            Self::Broker,
+            Self::Resolver,
+            Self::Worker,
+        ]
+        .into_iter()
+        .find(|role| word == role.word())
     }
 
     fn word(self) -> &'static OsStr {
         OsStr::new(match self {
             Self::Keeper => "keeper",
+            Self::Spare => "spare",
             Self::Broker => "broker",
             Self::Resolver => "resolver",
             Self::Worker => "worker",
@@ -61,10 +72,79 @@ impl Role {
 pub fn command(role: Role) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(PROGRAM_NAME).arg(role.word());
-    if let Some(variables) = PASSED_ON.get() {
-        command.envs(variables.iter().cloned());
-    }
+    command.envs(passed_on());
     command
+}
+
+/// The variables that were given to [`pass_on`].
+pub(crate) fn passed_on() -> impl Iterator<Item = (&'static str, String)> {
+    PASSED_ON.get().into_iter().flatten().cloned()
+}
+
+/// The program that is to be the VMM and the share server: `skep-vmm` if it lies beside `skep`, and
+/// else this executable. It is held open from the first call on, so that an upgrade does not change
+/// it.
+pub fn vmm_program() -> PathBuf {
+    static BESIDE: OnceLock<Option<File>> = OnceLock::new();
+    let beside = BESIDE.get_or_init(|| {
+        let own = std::env::current_exe().ok()?;
+        if own.file_name()? != PROGRAM_NAME {
+            return None;
+        }
+        File::open(own.with_file_name("skep-vmm")).ok()
+    });
+    match beside {
+        Some(file) => format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
+        None => "/proc/self/exe".into(),
+    }
+}
+
+/// Closes the descriptors above standard error. Call it before the process opens any.
+#[allow(unsafe_code)]
+pub(crate) fn close_inherited() {
+    // SAFETY: the call takes no pointers, and nothing in this process owns such a descriptor yet.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+}
+
+/// The first steps of a keeper or a spare, while it has one thread. `name` is what `ps` shows.
+pub(crate) fn begin_as_keeper(name: &CStr) -> Result<()> {
+    guard_memory()?;
+    rustix::thread::set_name(name).cannot("name the process")?;
+    // Leave the terminal's session, because its signals are for the CLI to interpret. This fails
+    // only for a process that leads a group already.
+    let _ = rustix::process::setsid();
+    make_room_for_descriptors();
+    vmm_program();
+    Ok(())
+}
+
+/// Grows the table of descriptors now. Once a process has threads, each growth waits for the host's
+/// other CPUs.
+pub(crate) fn make_room_for_descriptors() {
+    const USUAL_DESCRIPTORS: i32 = 256;
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), USUAL_DESCRIPTORS - 1);
+}
+
+/// Makes a spare that has been claimed show as any keeper does, with its colony's `folder`.
+#[allow(unsafe_code)]
+pub(crate) fn retitle_as_keeper(folder: &Path) {
+    unsafe extern "C" {
+        /// The first argument. The others follow it in memory, each after a NUL.
+        static program_invocation_name: *mut u8;
+    }
+    let _ = rustix::thread::set_name(c"skep-keeper");
+
+    let room: usize = std::env::args_os().map(|word| word.len() + 1).sum();
+    let words = [
+        OsStr::new(PROGRAM_NAME),
+        Role::Keeper.word(),
+        folder.as_os_str(),
+    ];
+    let mut title = words.map(OsStr::as_encoded_bytes).join(&0);
+    title.resize(room - 1, 0);
+    // SAFETY: the arguments take `room` bytes, of which the last stays a NUL, and no other thread
+    // reads them.
+    unsafe { program_invocation_name.copy_from_nonoverlapping(title.as_ptr(), title.len()) };
 }
 
 /// Gives `variables` to each keeper and worker that this process starts. Only the first call

@@ -89,6 +89,7 @@ fn repair(spec: &LocalSpec) -> Result<()> {
 fn start_vm(spec: &LocalSpec, image: PathBuf) -> Result<(Vm, UnixStream)> {
     let kernel = spec.assets().kernel()?;
     let mut machine = VmSpec::new(kernel, image)
+        .helper(crate::process::vmm_program())
         .cpus(1)
         .memory_mib(MEMORY_MIB)
         .kernel_args(spec.kernel_args.join(" "))

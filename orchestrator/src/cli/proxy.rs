@@ -16,7 +16,8 @@ use skep_model::{Context, Error, Folders, Result};
 use skep_node::egress;
 use skep_node::egress::Supply;
 use skep_proxy::{Event, Limits, Proxy, SYSTEM_ROOTS};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::{Handle, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::network::NetworkArgs;
@@ -43,6 +44,9 @@ pub(super) struct Args {
     /// Print JSON: first the address, the CA's file and the placeholders, then one line for each decision
     #[arg(long)]
     json: bool,
+    /// How many threads serve connections
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: u16,
 }
 
 /// Parses `PORT`, `localhost:PORT` or `ADDRESS:PORT`, and refuses an address that is not loopback.
@@ -82,10 +86,11 @@ pub(super) fn run(args: Args) -> Result<u8> {
     egress::raise_open_file_limit();
     let (supply, values) = Supply::start(&settings, &folders)?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .cannot("start the proxy")?;
+    let runtime = new_runtime().cannot("start the proxy")?;
+    let mut servers = vec![runtime.handle().clone()];
+    for _ in 1..args.threads {
+        servers.push(start_server_thread().cannot("start the proxy")?);
+    }
     let entered = runtime.enter();
     let listener = listen(args.listen).map_err(|cause| {
         Error::usage(format_args!(
@@ -132,7 +137,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         });
         let refreshed = proxy.clone();
         thread::spawn(move || keep_fresh(supply, &refreshed));
-        runtime.spawn(accept(listener, proxy.clone()));
+        runtime.spawn(accept(listener, proxy.clone(), servers));
 
         runtime.block_on(async {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
@@ -185,15 +190,34 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn accept(listener: TcpListener, proxy: Proxy) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let proxy = proxy.clone();
-                tokio::spawn(async move { proxy.serve_proxy_client(stream).await });
+fn new_runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+}
+
+/// Each thread has a runtime of its own, so that a connection never wakes another thread.
+fn start_server_thread() -> io::Result<Handle> {
+    let runtime = new_runtime()?;
+    let handle = runtime.handle().clone();
+    thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}
+
+/// Gives each connection to the next of `servers`.
+async fn accept(listener: TcpListener, proxy: Proxy, servers: Vec<Handle>) {
+    for server in servers.iter().cycle() {
+        let accepted = listener.accept().await;
+        let Ok(stream) = accepted.and_then(|(stream, _)| stream.into_std()) else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let proxy = proxy.clone();
+        server.spawn(async move {
+            if let Ok(stream) = TcpStream::from_std(stream) {
+                proxy.serve_proxy_client(stream).await;
             }
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-        }
+        });
     }
 }
 

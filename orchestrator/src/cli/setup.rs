@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use skep_assets::{Assets, BASE_IMAGE, DOCKER_IMAGE, Recipe};
+use skep_core::Skep;
 use skep_model::{Folders, Result};
 
 use crate::assets;
@@ -56,6 +57,13 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
     if let Some(folder) = &args.export {
         Assets::new(&folders.cache).export(&recipes, folder)?;
+    }
+
+    // Without it, the first colony makes the template or says why it boots without one.
+    if skep_vmm::check_kvm().is_ok()
+        && let Err(error) = Skep::at(folders).make_default_template()
+    {
+        say(format_args!("no template is made yet: {error}"));
     }
 
     let titles: Vec<_> = recipes.iter().map(Recipe::title).collect();

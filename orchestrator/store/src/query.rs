@@ -102,6 +102,15 @@ impl Store {
         Ok(records)
     }
 
+    /// The memory of each colony that runs, or `None` if any waits in the queue.
+    pub fn memory_unless_queued(&self) -> Result<Option<Vec<u64>>> {
+        let live = self.live()?;
+        if live.iter().any(|record| record.status == Status::Queued) {
+            return Ok(None);
+        }
+        Ok(Some(live.iter().map(|record| record.memory).collect()))
+    }
+
     /// Waits for as long as `lasts` is true of the colony's status, and then returns its record.
     pub fn await_change(&self, id: &str, lasts: fn(Status) -> bool) -> Result<Record> {
         loop {

@@ -3,22 +3,19 @@
 use std::io;
 use std::sync::Arc;
 
-use rustls::ServerConfig;
-use rustls::server::{Acceptor, ServerConnection};
+use rustls::server::Acceptor;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
-use tokio_rustls::TlsAcceptor;
 
-use super::MAX_BUFFER;
 use super::session::{HttpVersion, Session, Target};
 use crate::error::Stop;
 use crate::live_policy::unless;
 use crate::policy::split_port;
 use crate::proxy::Shared;
 use crate::upstream::dial;
-use crate::wire::{BatchedTls, Stream, Wire, splice};
-use crate::{Event, Host, Origin, Reach, Refusal, Scheme, Verdict};
+use crate::wire::Wire;
+use crate::{Event, Host, Origin, Reach, Refusal, Scheme, Verdict, tls, tunnel};
 
 /// The first byte of a TLS handshake record.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -194,22 +191,6 @@ async fn server_name(wire: &mut Wire) -> Result<Option<Host>, Refusal> {
     }
 }
 
-/// Does the server's part of a TLS handshake, and says which version of HTTP was agreed in it.
-async fn accept_tls(
-    wire: Wire,
-    config: Arc<ServerConfig>,
-) -> io::Result<(Box<dyn Stream>, HttpVersion)> {
-    // With room for a whole buffer and the headers of its records, that buffer leaves in one write.
-    let enlarge_buffer =
-        |tls: &mut ServerConnection| tls.set_buffer_limit(Some(MAX_BUFFER + MAX_BUFFER / 8));
-    let tls = TlsAcceptor::from(config)
-        .accept_with(wire, enlarge_buffer)
-        .await?;
-    let (_, connection) = tls.get_ref();
-    let version = HttpVersion::from_alpn(connection.alpn_protocol());
-    Ok((BatchedTls::boxed(tls), version))
-}
-
 impl<'a> NewConnection<'a> {
     /// Counts the connection against the limit. If there is no room, it records a refusal and gives
     /// the wire back.
@@ -333,18 +314,26 @@ impl<'a> NewConnection<'a> {
         }
 
         let certified_host = name.as_ref().unwrap_or(&origin.host);
-        let Ok(config) = shared.authority.config_for(certified_host) else {
+        let Ok(config) = shared
+            .authority
+            .config_for(certified_host, shared.limits.certificates)
+        else {
             return;
         };
-        let handshake = Box::pin(timeout_at(self.deadline, accept_tls(self.wire, config)));
+        let handshake = Box::pin(timeout_at(self.deadline, tls::accept(self.wire, config)));
         let refusal = match handshake.await {
-            Ok(Ok((tls, version))) => {
+            Ok(Ok(tls)) => {
+                let version = if tls.is_http2 {
+                    HttpVersion::Http2
+                } else {
+                    HttpVersion::Http1
+                };
                 let target = if may_be_allowed_later {
                     Target::Refused { origin }
                 } else {
                     Target::new(origin, stop)
                 };
-                Session::serve(shared, target, self.permit, tls, version).await;
+                Session::serve(shared, target, self.permit, Box::new(tls), version).await;
                 return;
             }
             Ok(Err(cause)) => {
@@ -385,10 +374,10 @@ impl<'a> NewConnection<'a> {
                     policy.check_tunnel(origin, reach)?;
                     upstream.peer.check(policy)
                 });
-                if let Err(refusal) = unless(refused, splice(self.wire, upstream.wire)).await {
+                let joined = tunnel::join(self.wire, upstream.wire);
+                if let Err(refusal) = unless(refused, joined).await {
                     self.shared.journal.stopped(refusal, Some(origin), None);
                 }
-                drop(upstream.permit);
                 Ok(())
             }
             Err(stop) => Err((self, stop)),

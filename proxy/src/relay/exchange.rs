@@ -1,19 +1,17 @@
 //! One request: judged, given its secrets, sent upstream, and answered.
 
+use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
 use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
 
 use super::range::WidenedRange;
 use super::response::{self, Relayed};
 use super::session::{Session, Target};
-use super::{headers, websocket};
+use super::{Received, headers, websocket};
 use crate::error::Stop;
 use crate::proxy::Shared;
 use crate::secrets::{Masker, Swapped, sign, swap};
@@ -25,7 +23,7 @@ pub(super) type AnswerBody = Either<Relayed, Full<Bytes>>;
 type Answer = Response<AnswerBody>;
 
 /// Answers a request with its upstream's response, or with the reason why there is none.
-pub(super) async fn answer(session: &Arc<Session>, request: Request<Incoming>) -> Answer {
+pub(super) async fn answer(session: &Arc<Session>, request: Request<Received>) -> Answer {
     // Only an event needs the request line, so it is built on demand.
     let method = request.method().clone();
     let uri = request.uri().clone();
@@ -95,7 +93,12 @@ fn error_response(stop: Stop, origin: Option<&Origin>, line: RequestLine) -> Ans
         Stop::Failed(_) => StatusCode::BAD_GATEWAY,
     };
     let event = Event::stopped(stop, origin.cloned(), Some(line));
-    let mut response = Response::new(Either::Right(Full::from(format!("skep: {event}\n"))));
+    text_response(status, event).map(Either::Right)
+}
+
+/// A response of the proxy's own, with one line of text.
+pub(super) fn text_response(status: StatusCode, text: impl Display) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(format!("skep: {text}\n")));
     *response.status_mut() = status;
     response.headers_mut().insert(
         header::CONTENT_TYPE,
@@ -109,23 +112,19 @@ async fn forward(
     session: &Arc<Session>,
     origin: &Origin,
     authority: &HeaderValue,
-    request: Request<Incoming>,
+    request: Request<Received>,
     line: impl Fn() -> RequestLine,
 ) -> Result<Answer, Stop> {
     let shared = &*session.shared;
     let (mut head, body) = request.into_parts();
 
-    check_shape(session, &head)?;
+    check_shape(&head)?;
     headers::check_host(&head, origin, authority)?;
     let open = session.open_requests.add(origin, &head);
     let policy = shared.policy.current();
     let reach = check_policy(shared, &policy, origin, &head)?;
-    let route = Route {
-        origin: origin.clone(),
-        reach,
-        http2: head.version == Version::HTTP_2,
-    };
-    let upgrade = rewrite_hop_headers(&mut head, authority);
+    let route = Route::new(origin, reach, head.version == Version::HTTP_2);
+    let wants_websocket = rewrite_hop_headers(&mut head, authority);
 
     let secrets = if policy.has_secret(origin) {
         Some(shared.vault.current())
@@ -174,10 +173,10 @@ async fn forward(
         let relayed = response::relay(response, lease, masker, range)?;
         return Ok(relayed.map(|body| Either::Left(body.answering(open))));
     }
-    let Some(upgrade) = upgrade else {
+    if !wants_websocket {
         return Err(Failure::Answer("it switched protocols unasked".into()).into());
-    };
-    let switching = websocket::accept(session, open, upgrade, response, masker)?;
+    }
+    let switching = websocket::accept(open, response, masker)?;
     Ok(switching.map(|()| Either::Right(Full::default())))
 }
 
@@ -217,8 +216,8 @@ fn ask_for_maskable_response(head: &mut Parts, masker: &Masker) -> Option<Widene
     range
 }
 
-/// Refuses a request whose method, target or framing the proxy cannot pass on safely.
-pub(super) fn check_shape(session: &Session, head: &Parts) -> Result<(), Refusal> {
+/// Refuses a request whose method or target the proxy cannot pass on safely.
+pub(super) fn check_shape(head: &Parts) -> Result<(), Refusal> {
     let method = head.method.as_str();
     if method.eq_ignore_ascii_case(Method::CONNECT.as_str()) {
         return Err(Refusal::malformed(
@@ -230,26 +229,16 @@ pub(super) fn check_shape(session: &Session, head: &Parts) -> Result<(), Refusal
     if !head.uri.path().starts_with('/') && !is_options_asterisk {
         return Err(Refusal::malformed("the request's target is not a path"));
     }
-
-    let two_lengths = session.two_lengths.load(Ordering::Relaxed)
-        && head.headers.contains_key(header::TRANSFER_ENCODING);
-    if two_lengths || !headers::has_plain_framing(&head.headers) {
-        return Err(Refusal::malformed(
-            "a body is framed by Content-Length or by Transfer-Encoding: chunked, alone",
-        ));
-    }
     Ok(())
 }
 
 /// Replaces the headers that concerned the client's connection by those for the upstream's.
 ///
-/// If the request asks for a WebSocket, this gives the future of the client's upgraded connection.
-/// No other upgrade is passed on: in any other protocol, requests would escape the policy.
-fn rewrite_hop_headers(head: &mut Parts, authority: &HeaderValue) -> Option<OnUpgrade> {
-    let mut upgrade = head.extensions.remove::<OnUpgrade>();
-    if upgrade.is_some() && !headers::has_item(&head.headers, header::UPGRADE, "websocket") {
-        upgrade = None;
-    }
+/// Returns whether the request asks for a WebSocket. No other upgrade is passed on: in any other
+/// protocol, requests would escape the policy.
+fn rewrite_hop_headers(head: &mut Parts, authority: &HeaderValue) -> bool {
+    let wants_websocket = head.version == Version::HTTP_11
+        && headers::has_item(&head.headers, header::UPGRADE, "websocket");
     let takes_trailers = headers::has_item(&head.headers, header::TE, "trailers");
     let is_chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
 
@@ -268,10 +257,10 @@ fn rewrite_hop_headers(head: &mut Parts, authority: &HeaderValue) -> Option<OnUp
             HeaderValue::from_static("chunked"),
         );
     }
-    if upgrade.is_some() {
+    if wants_websocket {
         websocket::add_upgrade_headers(&mut head.headers);
     }
-    upgrade
+    wants_websocket
 }
 
 /// Gets a connection for a request that found none in the pool.

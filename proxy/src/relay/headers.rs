@@ -6,7 +6,7 @@ use http::request::Parts;
 use crate::{Origin, Refusal};
 
 /// The comma-separated items of every `name` header.
-pub(super) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let values = headers.get_all(name).into_iter();
     values
         .flat_map(|value| value.as_bytes().split(|&b| b == b','))
@@ -15,7 +15,7 @@ pub(super) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item
 }
 
 /// Whether `item` is among the items of the `name` headers, in any case.
-pub(super) fn has_item(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
+pub(crate) fn has_item(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
     items(headers, name).any(|found| found.eq_ignore_ascii_case(item.as_bytes()))
 }
 
@@ -49,15 +49,6 @@ fn is_hop_by_hop(name: &str) -> bool {
         // It would send the client to an endpoint that the policy has not judged.
         "alt-svc" => true,
         _ => false,
-    }
-}
-
-/// Whether a body is framed in a way that the proxy can redo: by a length, or by plain chunks.
-pub(super) fn has_plain_framing(headers: &HeaderMap) -> bool {
-    let mut codings = items(headers, header::TRANSFER_ENCODING);
-    match codings.next() {
-        Some(coding) => coding.eq_ignore_ascii_case(b"chunked") && codings.next().is_none(),
-        None => true,
     }
 }
 

@@ -7,9 +7,9 @@
 mod accept;
 mod exchange;
 mod filter;
-mod framing;
 mod grpc;
-mod headers;
+pub(crate) mod headers;
+mod http1_server;
 mod open_requests;
 mod range;
 mod response;
@@ -22,10 +22,10 @@ pub use service::{Content, Mask, Service, Upstreams};
 #[cfg(any(test, fuzzing))]
 pub(crate) use {filter::fuzz_body, filter::fuzz_range, websocket::fuzz_frames};
 
-type BodyError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type BodyError = Box<dyn std::error::Error + Send + Sync>;
+/// The body of a request or a response, as it arrives in HTTP/1 or in HTTP/2.
+pub(crate) type Received = http_body_util::Either<crate::http1::Body, hyper::body::Incoming>;
 
-/// The most that is buffered for one direction of an HTTP/1 connection or of an HTTP/2 stream.
-pub(crate) const MAX_BUFFER: usize = 128 << 10;
 /// The HTTP/2 flow-control window of a stream from a client, which is near. An upstream is further
 /// away, and gets a multiple of this.
 pub(crate) const STREAM_WINDOW: u32 = 256 << 10;

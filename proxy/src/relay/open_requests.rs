@@ -10,13 +10,13 @@ use crate::{Origin, Policy, Refusal};
 
 /// What a policy needs to know of a request. It is under way for as long as anything holds it.
 pub(super) struct OpenRequest {
-    pub(super) origin: Origin,
+    origin: Origin,
     method: Method,
     uri: Uri,
 }
 
 impl OpenRequest {
-    pub(super) fn check(&self, policy: &Policy) -> Result<(), Refusal> {
+    fn check(&self, policy: &Policy) -> Result<(), Refusal> {
         policy.decide_request(&self.origin, self.method.as_str(), self.uri.path())?;
         Ok(())
     }

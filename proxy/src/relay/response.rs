@@ -6,13 +6,13 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::response::Parts;
-use http::{HeaderMap, HeaderValue, Response, Version, header};
-use hyper::body::{Body, Frame, Incoming};
+use http::{HeaderMap, HeaderValue, Response, Version};
+use hyper::body::{Body, Frame};
 
 use super::filter::Filter;
 use super::open_requests::OpenRequest;
 use super::range::{self, WidenedRange};
-use super::{BodyError, headers};
+use super::{BodyError, Received, headers};
 use crate::Failure;
 use crate::secrets::{Masker, Masking};
 use crate::upstream::Lease;
@@ -20,21 +20,12 @@ use crate::upstream::Lease;
 /// Turns an upstream's response into the client's. `masker` is given if the host has a secret, and
 /// `range` if the request's range was widened.
 pub(super) fn relay(
-    response: Response<Incoming>,
+    response: Response<Received>,
     lease: Lease,
     masker: Option<&Arc<Masker>>,
     range: Option<WidenedRange>,
 ) -> Result<Response<Relayed>, Failure> {
     let (mut head, upstream) = response.into_parts();
-    if !headers::has_plain_framing(&head.headers) {
-        return Err(Failure::Answer(
-            "it used a transfer coding other than chunked".into(),
-        ));
-    }
-    if head.headers.contains_key(header::TRANSFER_ENCODING) {
-        head.headers.remove(header::CONTENT_LENGTH);
-    }
-
     let has_body = !upstream.is_end_stream();
     let filter = match masker {
         Some(masker) => Some(Filter::new(&mut head, has_body, masker, range)?),
@@ -60,7 +51,7 @@ pub(super) fn prepare_head(head: &mut Parts, masker: Option<&Arc<Masker>>) {
     headers::remove_hop_by_hop(&mut head.headers);
     head.version = Version::HTTP_11;
     if let Some(masker) = masker {
-        // hyper keeps the reason phrase in the extensions, and it could repeat a secret too.
+        // The reason phrase and the spelling of names are there, and could repeat a secret too.
         head.extensions.clear();
         mask_headers(&mut head.headers, masker);
     }
@@ -81,7 +72,7 @@ fn mask_headers(headers: &mut HeaderMap, masker: &Arc<Masker>) {
 /// A response's body. If the upstream's breaks off, so does this one, and what the masker held back
 /// is never sent.
 pub(super) struct Relayed {
-    upstream: Incoming,
+    upstream: Received,
     /// Present until the upstream's body has ended.
     lease: Option<Lease>,
     filter: Option<Filter>,

@@ -2,17 +2,16 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 
 use super::session::{Session, Target};
-use super::{BodyError, exchange, headers, response};
+use super::{BodyError, Received, exchange, headers, response};
 use crate::error::Stop;
 use crate::proxy::Shared;
 use crate::secrets::{Masker, check_value};
@@ -126,11 +125,7 @@ impl Upstreams {
             HeaderValue::from_static("identity"),
         );
 
-        let route = Route {
-            origin: origin.clone(),
-            reach: Reach::Private,
-            http2: false,
-        };
+        let route = Route::new(origin, Reach::Private, false);
         let mut lease = match shared.pool.take(&route) {
             Some(lease) => lease,
             None => Box::pin(Lease::open(shared, &route)).await?,
@@ -158,17 +153,16 @@ impl Upstreams {
 /// proxy.
 pub(super) async fn answer(
     session: &Arc<Session>,
-    request: Request<Incoming>,
+    request: Request<Received>,
 ) -> Response<Either<exchange::AnswerBody, Content>> {
     let shared = &session.shared;
     let (head, body) = request.into_parts();
-    session.has_had_request.store(true, Ordering::Relaxed);
 
     // A request that fails these checks goes on to the proxy, which makes the same checks and
     // refuses it before it looks at any rule.
     if let Target::Fixed { origin, authority } = &session.target
         && let Some(service) = shared.service_for(origin)
-        && exchange::check_shape(session, &head).is_ok()
+        && exchange::check_shape(&head).is_ok()
         && headers::check_host(&head, origin, authority).is_ok()
     {
         let line = RequestLine::new(&head.method, &head.uri);

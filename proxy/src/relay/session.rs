@@ -5,19 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderValue;
-use hyper::server::conn::{http1, http2};
+use http_body_util::Either;
+use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 
-use super::framing::FramingWatcher;
 use super::open_requests::OpenRequests;
 use super::service::answer;
-use super::{CONNECTION_WINDOW, MAX_BUFFER, STREAM_WINDOW, describe};
+use super::{CONNECTION_WINDOW, STREAM_WINDOW, describe, http1_server};
 use crate::error::Stop;
+use crate::http1::HeadError;
 use crate::live_policy::unless;
 use crate::proxy::Shared;
-use crate::wire::Stream;
+use crate::wire::{MAX_BUFFER, Stream};
 use crate::{Origin, Policy, Refusal, Scheme};
 
 /// Requests at once on one HTTP/2 connection: the least that RFC 9113 recommends.
@@ -31,17 +32,6 @@ const MAX_UNSEEN_RESETS: usize = 20;
 pub(super) enum HttpVersion {
     Http1,
     Http2,
-}
-
-impl HttpVersion {
-    /// The version that a TLS handshake agreed on. A client that offered none speaks HTTP/1.
-    pub(super) fn from_alpn(protocol: Option<&[u8]>) -> Self {
-        if protocol == Some(b"h2") {
-            Self::Http2
-        } else {
-            Self::Http1
-        }
-    }
 }
 
 /// Where the requests of a connection may go.
@@ -89,8 +79,6 @@ impl Target {
 pub(super) struct Session {
     pub(super) shared: Arc<Shared>,
     pub(super) target: Target,
-    /// Set once a request had both `Content-Length` and `Transfer-Encoding`.
-    pub(super) two_lengths: Arc<AtomicBool>,
     pub(super) has_had_request: AtomicBool,
     pub(super) open_requests: OpenRequests,
     /// The streams of an HTTP/2 client wait for the first dial, since they can probably share its
@@ -112,48 +100,17 @@ impl Session {
         let session = Arc::new(Self {
             shared: shared.clone(),
             target,
-            two_lengths: Arc::default(),
             has_had_request: AtomicBool::new(false),
             open_requests: OpenRequests::default(),
             first_dial: OnceCell::new(),
             _permit: permit,
         });
-        let serving = session.clone();
-        let service = service_fn(move |request| {
-            let session = serving.clone();
-            async move { Ok::<_, Infallible>(answer(&session, request).await) }
-        });
-
-        let header_bytes = shared.limits.header_bytes;
         let refused = shared.policy.refuses_later(|policy| session.check(policy));
         let served = match version {
-            HttpVersion::Http2 => {
-                let connection = http2::Builder::new(TokioExecutor::new())
-                    .auto_date_header(false)
-                    .max_concurrent_streams(MAX_STREAMS)
-                    .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS)
-                    .max_header_list_size(u32::try_from(header_bytes).unwrap_or(u32::MAX))
-                    .initial_stream_window_size(STREAM_WINDOW)
-                    .initial_connection_window_size(CONNECTION_WINDOW)
-                    .max_send_buf_size(MAX_BUFFER)
-                    .serve_connection(TokioIo::new(stream), service);
-                unless(refused, Box::pin(connection)).await
-            }
             HttpVersion::Http1 => {
-                let origin = session.target.origin();
-                let has_no_secret =
-                    origin.is_some_and(|origin| !shared.policy.current().has_secret(origin));
-                let stream = FramingWatcher::new(stream, session.two_lengths.clone());
-                let connection = http1::Builder::new()
-                    .auto_date_header(false)
-                    .title_case_headers(true)
-                    .preserve_header_case(has_no_secret)
-                    .half_close(true)
-                    .max_header_size(header_bytes)
-                    .max_buf_size(MAX_BUFFER.max(header_bytes))
-                    .serve_connection(TokioIo::new(stream), service);
-                unless(refused, Box::pin(connection.with_upgrades())).await
+                unless(refused, Box::pin(http1_server::serve(&session, stream))).await
             }
+            HttpVersion::Http2 => unless(refused, Box::pin(session.serve_http2(stream))).await,
         };
 
         let refusal = match served {
@@ -164,6 +121,32 @@ impl Session {
             shared
                 .journal
                 .stopped(refusal, session.target.origin(), None);
+        }
+    }
+
+    /// Returns once the connection has ended. The error is that of a client that broke the protocol.
+    async fn serve_http2(self: &Arc<Self>, stream: Box<dyn Stream>) -> Result<(), HeadError> {
+        let session = self.clone();
+        let service = service_fn(move |request: http::Request<_>| {
+            let session = session.clone();
+            session.has_had_request.store(true, Ordering::Relaxed);
+            async move { Ok::<_, Infallible>(answer(&session, request.map(Either::Right)).await) }
+        });
+        let header_bytes = self.shared.limits.header_bytes;
+        let served = http2::Builder::new(TokioExecutor::new())
+            .auto_date_header(false)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS)
+            .max_header_list_size(u32::try_from(header_bytes).unwrap_or(u32::MAX))
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_send_buf_size(MAX_BUFFER)
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+        match served {
+            Err(error) if is_http2_violation(&error) => Err(HeadError::Malformed(describe(&error))),
+            // Any other error comes from a client that left, or from an upstream.
+            _ => Ok(()),
         }
     }
 
@@ -179,24 +162,16 @@ impl Session {
     }
 
     /// What to record of the way in which the connection ended, if anything.
-    ///
-    /// hyper has already answered what it could not parse. Its other errors come from a client that
-    /// left, or from an upstream, and are no refusals.
-    fn refusal_at_end(&self, served: hyper::Result<()>) -> Option<Refusal> {
+    fn refusal_at_end(&self, served: Result<(), HeadError>) -> Option<Refusal> {
         let shared = &self.shared;
-        if let Err(error) = &served {
-            if error.is_parse_too_large() {
-                return Some(Refusal::limit("header size"));
+        match (served, self.unused_tls_origin()) {
+            (Ok(()), _) => {}
+            (Err(HeadError::TooLarge), _) => return Some(Refusal::limit("header size")),
+            (Err(cause), Some(origin)) => {
+                let why = format_args!("it is not HTTP ({cause})");
+                return Some(shared.needs_tunnel(origin, why));
             }
-            if error.is_parse() || is_http2_violation(error) {
-                let cause = describe(error);
-                return Some(match self.unused_tls_origin() {
-                    Some(origin) => {
-                        shared.needs_tunnel(origin, format_args!("it is not HTTP ({cause})"))
-                    }
-                    None => Refusal::malformed(cause),
-                });
-            }
+            (Err(cause), None) => return Some(Refusal::malformed(cause)),
         }
 
         // Some clients check a pinned certificate only after the handshake, and then leave. If the

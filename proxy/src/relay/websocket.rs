@@ -2,22 +2,19 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue, Response, header};
-use hyper::body::Incoming;
-use hyper::upgrade::{OnUpgrade, Upgraded};
-use hyper_util::rt::TokioIo;
+use http_body_util::Either;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::open_requests::OpenRequest;
-use super::session::Session;
-use super::{headers, response};
-use crate::Failure;
-use crate::live_policy::unless;
-use crate::proxy::Shared;
+use super::{Received, headers, response};
+use crate::http1::Connection;
 use crate::secrets::{Masker, Masking};
-use crate::wire::{Wire, splice};
+use crate::wire::Wire;
+use crate::{Failure, tunnel};
 
 // The bits of a frame's first byte.
 const FINAL: u8 = 0x80;
@@ -47,13 +44,10 @@ pub(super) fn add_upgrade_headers(headers: &mut HeaderMap) {
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// Turns the upstream's 101 into the client's, and joins the two connections once that has been
-/// sent.
+/// Turns the upstream's 101 into the client's, which has a [`Switch`] among its extensions.
 pub(super) fn accept(
-    session: &Arc<Session>,
     request: Arc<OpenRequest>,
-    client: OnUpgrade,
-    mut response: Response<Incoming>,
+    response: Response<Received>,
     masker: Option<&Arc<Masker>>,
 ) -> Result<Response<()>, Failure> {
     if !headers::has_item(response.headers(), header::UPGRADE, "websocket") {
@@ -68,58 +62,45 @@ pub(super) fn accept(
         return Err(Failure::Unmaskable("it uses a WebSocket extension".into()));
     }
 
-    let upstream = hyper::upgrade::on(&mut response);
-    let (mut head, _) = response.into_parts();
+    let (mut head, Either::Left(body)) = response.into_parts() else {
+        return Err(Failure::Answer("HTTP/2 cannot switch protocols".into()));
+    };
     response::prepare_head(&mut head, masker);
     add_upgrade_headers(&mut head.headers);
-
-    let joined = join(session.clone(), client, upstream, masker.cloned());
-    tokio::spawn(while_allowed(session.shared.clone(), request, joined));
+    head.extensions.insert(Switch {
+        upstream: body.connection().clone(),
+        masker: masker.cloned(),
+        _request: request,
+    });
     Ok(Response::from_parts(head, ()))
 }
 
-/// Runs `joined` until it ends, or a policy refuses the `request` that opened the WebSocket.
-async fn while_allowed(
-    shared: Arc<Shared>,
-    request: Arc<OpenRequest>,
-    joined: impl Future<Output = ()>,
-) {
-    let refused = shared.policy.refuses(|policy| request.check(policy));
-    if let Err(refusal) = unless(refused, joined).await {
-        shared.journal.stopped(refusal, Some(&request.origin), None);
-    }
+/// An upstream that has switched to WebSocket, and waits for the client to.
+#[derive(Clone)]
+pub(super) struct Switch {
+    upstream: Connection,
+    masker: Option<Arc<Masker>>,
+    /// A new policy that refuses this request closes the connection.
+    _request: Arc<OpenRequest>,
 }
 
-/// Waits for both upgrades, and passes bytes between the two connections until they end. It holds
-/// the session, so that the client's connection still counts against the limit.
-async fn join(
-    session: Arc<Session>,
-    client: OnUpgrade,
-    upstream: OnUpgrade,
-    masker: Option<Arc<Masker>>,
-) {
-    let client = client.await;
-    let upstream = upstream.await;
-    let (Ok(client), Ok(upstream)) = (client, upstream) else {
-        return;
-    };
-    let client = TokioIo::new(client);
-    let upstream = TokioIo::new(upstream);
-
-    if let Some(masker) = masker {
-        join_masked(client, upstream, &masker).await;
-    } else {
-        let idle = session.shared.limits.idle;
-        let client = Wire::new(Box::new(client), idle);
-        let upstream = Wire::new(Box::new(upstream), idle);
-        splice(client, upstream).await;
+impl Switch {
+    /// Passes bytes between the two connections until they end.
+    pub(super) async fn join(self, client: Connection, idle: Duration) {
+        let upstream = self.upstream.clone();
+        if let Some(masker) = &self.masker {
+            join_masked(client, upstream, masker).await;
+        } else {
+            let [client, upstream] = [client, upstream].map(|end| Wire::new(Box::new(end), idle));
+            tunnel::join(client, upstream).await;
+        }
     }
 }
 
 /// Passes the client's bytes on as they are, and the upstream's frames masked.
-async fn join_masked(client: TokioIo<Upgraded>, upstream: TokioIo<Upgraded>, masker: &Arc<Masker>) {
-    let (mut from_client, mut to_client) = tokio::io::split(client);
-    let (from_upstream, mut to_upstream) = tokio::io::split(upstream);
+async fn join_masked(client: Connection, upstream: Connection, masker: &Arc<Masker>) {
+    let (mut from_client, mut to_client) = (client.clone(), client);
+    let (from_upstream, mut to_upstream) = (upstream.clone(), upstream);
     let up = async {
         tokio::io::copy(&mut from_client, &mut to_upstream).await?;
         to_upstream.shutdown().await

@@ -8,11 +8,9 @@ use std::time::Duration;
 
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 
 use super::own_address::is_own;
 use super::parent::Hop;
@@ -20,6 +18,7 @@ use super::trust::{Offer, Trust};
 use crate::error::Stop;
 use crate::events::excerpt;
 use crate::proxy::Shared;
+use crate::tls::{self, Tls};
 use crate::wire::Wire;
 use crate::{Failure, Host, Origin, Parent, Policy, Reach, Refusal, Roots, Scheme};
 
@@ -54,8 +53,6 @@ pub(crate) struct Dialer {
 /// An open connection towards an upstream.
 pub(crate) struct Dialled {
     pub(crate) wire: Wire,
-    /// Counts the connection until it is dropped.
-    pub(crate) permit: OwnedSemaphorePermit,
     /// Set where the other end is a parent proxy that takes plain requests.
     pub(super) forwarder: Option<Hop>,
     pub(crate) peer: Peer,
@@ -100,12 +97,12 @@ pub(crate) async fn dial(shared: &Shared, origin: &Origin, reach: Reach) -> Resu
         .try_acquire_owned()
         .map_err(|_| Refusal::limit("upstream connections"))?;
     let parent = dialer.parent_for(origin);
-    let opened = timeout(shared.limits.dial, open_wire(shared, origin, reach, parent))
+    let mut opened = timeout(shared.limits.dial, open_wire(shared, origin, reach, parent))
         .await
         .map_err(too_slow)??;
+    opened.wire.hold(permit);
     Ok(Dialled {
         wire: opened.wire,
-        permit,
         forwarder: opened.forwarder,
         peer: Peer {
             origin: origin.clone(),
@@ -192,12 +189,11 @@ impl Dialer {
         wire: Wire,
         host: &Host,
         offer: Offer,
-    ) -> Result<TlsStream<Wire>, Failure> {
+    ) -> Result<Tls, Failure> {
         let trust = self.trust.get_or_try_init(|| self.load_trust()).await?;
         let name = ServerName::try_from(host.unbracketed())
             .map_err(|cause| Failure::Connect(cause.to_string()))?;
-        TlsConnector::from(trust.config(offer))
-            .connect(name, wire)
+        tls::connect(wire, trust.config(offer), name)
             .await
             .map_err(handshake_failure)
     }

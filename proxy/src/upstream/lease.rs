@@ -8,23 +8,25 @@ use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version, header};
 use http_body_util::{Either, Full};
-use hyper::body::{Body, Incoming};
-use hyper::client::conn::{http1, http2};
+use hyper::body::Body;
+use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
-use tokio_rustls::client::TlsStream;
 
 use super::client_certificate::{self, ClientCertificate};
 use super::dial::{Dialled, dial, too_slow};
+use super::http1_client::Http1Client;
 use super::pool::{Pool, Route, Sender};
 use super::trust::Offer;
 use crate::error::Stop;
+use crate::events::excerpt;
+use crate::http1::Connection;
 use crate::live_policy::Revocable;
 use crate::policy::tunnel_to;
 use crate::proxy::Shared;
-use crate::relay::{CONNECTION_WINDOW, MAX_BUFFER, STREAM_WINDOW, describe};
-use crate::wire::{BatchedTls, Stream, Wire};
+use crate::relay::{CONNECTION_WINDOW, Received, STREAM_WINDOW, describe};
+use crate::tls::Tls;
+use crate::wire::{Stream, Wire};
 use crate::{Failure, Origin, Scheme};
 
 /// How servers that let the handshake pass turn down a request without a client certificate.
@@ -35,7 +37,14 @@ const NO_CERTIFICATE: [StatusCode; 3] = [
 ];
 
 /// The body of a request to an upstream: streamed from the client, or held in memory.
-pub(crate) type RequestBody = Either<Incoming, Full<Bytes>>;
+pub(crate) type RequestBody = Either<Received, Full<Bytes>>;
+
+/// A request that got no response.
+struct Unanswered {
+    failure: Failure,
+    /// The request, if it may go on a new connection.
+    again: Option<Box<(Parts, RequestBody)>>,
+}
 
 /// The use of a connection for one request.
 pub(crate) struct Lease {
@@ -65,7 +74,6 @@ impl Lease {
         let origin = &route.origin;
         let Dialled {
             wire,
-            permit,
             forwarder,
             peer,
         } = dial(shared, origin, route.reach).await?;
@@ -74,10 +82,9 @@ impl Lease {
         let mut is_http2 = false;
         let stream: Box<dyn Stream> = if origin.scheme == Scheme::Https {
             let (tls, seen) = start_tls(shared, route, wire).await?;
-            let (_, connection) = tls.get_ref();
-            is_http2 = connection.alpn_protocol() == Some(b"h2");
+            is_http2 = tls.is_http2;
             certificate = seen;
-            BatchedTls::boxed(tls)
+            Box::new(tls)
         } else {
             Box::new(wire)
         };
@@ -86,17 +93,18 @@ impl Lease {
 
         let failed = |cause| with_tunnel_hint(shared, origin, no_answer(cause), certificate);
         let sender = if is_http2 {
-            let sender = start_http2(shared, stream, permit).await.map_err(failed)?;
+            let sender = start_http2(shared, stream).await.map_err(failed)?;
             // Other requests can share it at once.
             shared
                 .pool
                 .keep(route.clone(), Sender::Http2(sender.clone()));
             Sender::Http2(sender)
         } else {
-            let sender = start_http1(shared, origin, stream, permit)
-                .await
-                .map_err(failed)?;
-            Sender::Http1 { sender, forwarder }
+            Sender::Http1(Http1Client {
+                connection: Connection::new(stream),
+                forwarder,
+                is_reusable: false,
+            })
         };
         Ok(Self {
             pool: shared.pool.clone(),
@@ -116,52 +124,80 @@ impl Lease {
         shared: &Shared,
         mut head: Parts,
         mut body: RequestBody,
-    ) -> Result<Response<Incoming>, Stop> {
+    ) -> Result<Response<Received>, Stop> {
         loop {
-            let may_repeat = self.is_reused && head.method.is_idempotent() && body.is_end_stream();
-            let spare_head = if may_repeat { Some(head.clone()) } else { None };
-
             self.set_target(&mut head)?;
-            let request = Request::from_parts(head, body);
-            let sent = match &mut self.sender {
-                Sender::Http1 { sender, .. } => sender.try_send_request(request).await,
-                Sender::Http2(sender) => sender.try_send_request(request).await,
-            };
-            let mut error = match sent {
+            let Unanswered { failure, again } = match self.try_send(shared, head, body).await {
                 Ok(response) => {
                     self.note_missing_certificate(shared, response.status());
                     return Ok(response);
                 }
-                Err(error) => error,
+                Err(unanswered) => unanswered,
             };
-
-            if let Some(unsent) = error.take_message()
-                && self.is_reused
-            {
-                (head, body) = unsent.into_parts();
-            } else if let Some(spare_head) = spare_head
-                && !error.error().is_parse()
-            {
-                head = spare_head;
-                body = Either::Right(Full::default());
-            } else {
-                let failure = no_answer(error.into_error());
-                return Err(with_tunnel_hint(
-                    shared,
-                    &self.route.origin,
-                    failure,
-                    self.certificate,
-                ));
-            }
+            let Some(request) = again else {
+                let origin = &self.route.origin;
+                return Err(with_tunnel_hint(shared, origin, failure, self.certificate));
+            };
+            (head, body) = *request;
             *self = Box::pin(Self::open(shared, &self.route)).await?;
+        }
+    }
+
+    async fn try_send(
+        &mut self,
+        shared: &Shared,
+        head: Parts,
+        body: RequestBody,
+    ) -> Result<Response<Received>, Unanswered> {
+        let may_repeat = self.is_reused && head.method.is_idempotent() && body.is_end_stream();
+        let repeated = |head| Box::new((head, Either::Right(Full::default())));
+        match &mut self.sender {
+            Sender::Http1(client) => {
+                if self.is_reused && !client.connection.is_quiet().await {
+                    return Err(Unanswered {
+                        failure: Failure::Answer("it has closed the connection".into()),
+                        again: Some(Box::new((head, body))),
+                    });
+                }
+                let cause = match client.send(&head, body, shared.limits.header_bytes).await {
+                    Ok(response) => return Ok(response.map(Either::Left)),
+                    Err(cause) => cause,
+                };
+                let mut again = None;
+                if may_repeat && cause.is_lost_connection() {
+                    again = Some(repeated(head));
+                }
+                let failure = Failure::Answer(excerpt(&cause.to_string()));
+                Err(Unanswered { failure, again })
+            }
+            Sender::Http2(sender) => {
+                let mut again = None;
+                if may_repeat {
+                    again = Some(repeated(head.clone()));
+                }
+                let mut error = match sender
+                    .try_send_request(Request::from_parts(head, body))
+                    .await
+                {
+                    Ok(response) => return Ok(response.map(Either::Right)),
+                    Err(error) => error,
+                };
+                if let Some(unsent) = error.take_message()
+                    && self.is_reused
+                {
+                    again = Some(Box::new(unsent.into_parts()));
+                }
+                let failure = no_answer(error.into_error());
+                Err(Unanswered { failure, again })
+            }
         }
     }
 
     /// Gives the connection back, once the response has been read to its end. An HTTP/2 connection
     /// never left the pool.
     pub(crate) fn release(self) {
-        if let Sender::Http1 { sender, .. } = &self.sender
-            && !sender.is_closed()
+        if let Sender::Http1(client) = &self.sender
+            && client.is_reusable
         {
             self.pool.keep(self.route, self.sender);
         }
@@ -190,10 +226,10 @@ impl Lease {
                 head.uri = absolute_uri(origin, &head.uri)?;
                 head.headers.remove(header::HOST);
             }
-            Sender::Http1 {
+            Sender::Http1(Http1Client {
                 forwarder: Some(parent),
                 ..
-            } => {
+            }) => {
                 head.version = Version::HTTP_11;
                 head.uri = absolute_uri(origin, &head.uri)?;
                 if let Some(authorization) = &parent.authorization {
@@ -201,9 +237,7 @@ impl Lease {
                         .insert(header::PROXY_AUTHORIZATION, authorization.clone());
                 }
             }
-            Sender::Http1 {
-                forwarder: None, ..
-            } => {
+            Sender::Http1(_) => {
                 head.version = Version::HTTP_11;
                 if head.uri.authority().is_some() {
                     head.uri = path_and_query(&head.uri).into();
@@ -222,7 +256,7 @@ async fn start_tls(
     shared: &Shared,
     route: &Route,
     wire: Wire,
-) -> Result<(TlsStream<Wire>, ClientCertificate), Stop> {
+) -> Result<(Tls, ClientCertificate), Stop> {
     let offer = if route.http2 {
         Offer::Http2OrHttp1
     } else {
@@ -245,7 +279,6 @@ async fn start_tls(
 async fn start_http2(
     shared: &Shared,
     stream: Box<dyn Stream>,
-    permit: OwnedSemaphorePermit,
 ) -> hyper::Result<http2::SendRequest<RequestBody>> {
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(4 * STREAM_WINDOW)
@@ -257,37 +290,9 @@ async fn start_http2(
         .keep_alive_interval(shared.limits.idle / 2)
         .handshake(TokioIo::new(stream))
         .await?;
-    spawn_connection(connection, permit);
+    // An error of the connection also reaches the requests that are using it.
+    tokio::spawn(connection);
     Ok(sender)
-}
-
-async fn start_http1(
-    shared: &Shared,
-    origin: &Origin,
-    stream: Box<dyn Stream>,
-    permit: OwnedSemaphorePermit,
-) -> hyper::Result<http1::SendRequest<RequestBody>> {
-    let (sender, connection) = http1::Builder::new()
-        .title_case_headers(true)
-        .preserve_header_case(!shared.policy.current().has_secret(origin))
-        .max_header_size(shared.limits.header_bytes)
-        .max_buf_size(MAX_BUFFER.max(shared.limits.header_bytes))
-        .handshake(TokioIo::new(stream))
-        .await?;
-    spawn_connection(connection.with_upgrades(), permit);
-    Ok(sender)
-}
-
-/// Drives a connection in a task of its own, which holds `permit` until the connection ends.
-fn spawn_connection(
-    connection: impl Future<Output = hyper::Result<()>> + Send + 'static,
-    permit: OwnedSemaphorePermit,
-) {
-    tokio::spawn(async move {
-        // An error also reaches the request that is using the connection.
-        let _ = connection.await;
-        drop(permit);
-    });
 }
 
 fn path_and_query(uri: &Uri) -> PathAndQuery {

@@ -2,6 +2,7 @@
 
 mod client_certificate;
 mod dial;
+mod http1_client;
 mod lease;
 mod own_address;
 mod parent;

@@ -1,13 +1,15 @@
 //! HTTP connections to upstreams, kept for the next request.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
+use tokio::runtime::{self, Handle};
 
+use super::http1_client::Http1Client;
 use super::lease::{Lease, RequestBody};
-use super::parent::Hop;
 use crate::proxy::lock;
 use crate::{Origin, Reach};
 
@@ -27,22 +29,33 @@ pub(crate) struct Route {
     /// Whether HTTP/2 is offered upstream. It is only for a client that speaks it, so that HTTP/1
     /// is never translated into HTTP/2.
     pub(crate) http2: bool,
+    /// A socket is watched by the runtime that opened it, which on another thread would have to be
+    /// woken for each read.
+    runtime: runtime::Id,
+}
+
+impl Route {
+    pub(crate) fn new(origin: &Origin, reach: Reach, http2: bool) -> Self {
+        Self {
+            origin: origin.clone(),
+            reach,
+            http2,
+            runtime: Handle::current().id(),
+        }
+    }
 }
 
 /// The handle with which requests are sent on a connection.
 pub(super) enum Sender {
-    Http1 {
-        sender: http1::SendRequest<RequestBody>,
-        /// Set where the other end is a parent proxy that takes plain requests.
-        forwarder: Option<Hop>,
-    },
+    Http1(Http1Client),
     Http2(http2::SendRequest<RequestBody>),
 }
 
 impl Sender {
     fn is_ready(&self) -> bool {
         match self {
-            Self::Http1 { sender, .. } => sender.is_ready(),
+            // Nothing reads it meanwhile, so only its next request finds out.
+            Self::Http1(_) => true,
             Self::Http2(sender) => sender.is_ready(),
         }
     }
@@ -62,6 +75,8 @@ pub(crate) struct Pool {
     /// The most recently used are at the back.
     kept: Mutex<VecDeque<KeptConnection>>,
     capacity: usize,
+    /// Whether a task is there to close what goes unused.
+    is_swept: AtomicBool,
 }
 
 impl Pool {
@@ -69,6 +84,7 @@ impl Pool {
         Self {
             kept: Mutex::default(),
             capacity: connections.min(MAX_KEPT),
+            is_swept: AtomicBool::new(false),
         }
     }
 
@@ -76,11 +92,7 @@ impl Pool {
     pub(crate) fn take(self: &Arc<Self>, route: &Route) -> Option<Lease> {
         let mut kept = lock(&self.kept);
         let now = Instant::now();
-        while let Some(oldest) = kept.front()
-            && now - oldest.last_used > MAX_UNUSED
-        {
-            kept.pop_front();
-        }
+        drop_unused(&mut kept, now);
 
         let at = kept
             .iter()
@@ -98,7 +110,7 @@ impl Pool {
 
     /// Adds a connection. If the pool is full, the one that has been unused for the longest is
     /// dropped.
-    pub(super) fn keep(&self, route: Route, sender: Sender) {
+    pub(super) fn keep(self: &Arc<Self>, route: Route, sender: Sender) {
         let mut kept = lock(&self.kept);
         kept.push_back(KeptConnection {
             route,
@@ -107,6 +119,31 @@ impl Pool {
         });
         if kept.len() > self.capacity {
             kept.pop_front();
+        }
+        if !self.is_swept.swap(true, Ordering::Relaxed) {
+            tokio::spawn(sweep(Arc::downgrade(self)));
+        }
+    }
+}
+
+fn drop_unused(kept: &mut VecDeque<KeptConnection>, now: Instant) {
+    while let Some(oldest) = kept.front()
+        && now - oldest.last_used > MAX_UNUSED
+    {
+        kept.pop_front();
+    }
+}
+
+/// Closes connections that have gone unused, until there are none.
+async fn sweep(pool: Weak<Pool>) {
+    loop {
+        tokio::time::sleep(MAX_UNUSED).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let mut kept = lock(&pool.kept);
+        drop_unused(&mut kept, Instant::now());
+        if kept.is_empty() {
+            pool.is_swept.store(false, Ordering::Relaxed);
+            return;
         }
     }
 }

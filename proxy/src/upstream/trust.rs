@@ -131,6 +131,7 @@ impl Trust {
             .with_custom_certificate_verifier(Arc::new(Verifier { chains, named }))
             .with_client_cert_resolver(Arc::new(NoCertificate));
         http1.alpn_protocols = vec![b"http/1.1".to_vec()];
+        http1.enable_secret_extraction = true;
         let mut either = http1.clone();
         either.alpn_protocols.insert(0, b"h2".to_vec());
         Ok(Self {

@@ -91,7 +91,7 @@ impl Buffers {
         done
     }
 
-    /// Gives the host back every whole page, which reads as zeros from then on.
+    /// Gives the host back every whole page, whose content is lost.
     pub(super) fn release(self) {
         for piece in self.pieces {
             let start = piece.ptr_guard_mut().as_ptr();
@@ -99,10 +99,15 @@ impl Buffers {
             let first_page = start.wrapping_add(skipped);
             let length = piece.len().saturating_sub(skipped) / PAGE_SIZE * PAGE_SIZE;
 
-            // This fails for pages that are shared with a snapshot, which no honest guest has free.
-            // SAFETY: the pages lie in guest memory, to which no Rust reference exists, and they
-            // stay mapped.
-            let _ = unsafe { madvise(first_page.cast(), length, Advice::LinuxRemove) };
+            // The first kind of advice frees pages of the guest's own file. It fails where a
+            // snapshot is mapped, and there the second frees the guest's copies.
+            for advice in [Advice::LinuxRemove, Advice::LinuxDontNeed] {
+                // SAFETY: the pages lie in guest memory, to which no Rust reference exists, and
+                // they stay mapped.
+                if unsafe { madvise(first_page.cast(), length, advice) }.is_ok() {
+                    break;
+                }
+            }
         }
     }
 

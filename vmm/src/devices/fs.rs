@@ -37,7 +37,7 @@ impl Fs {
     }
 
     /// Sends the share server the guest's memory and the rings. None of these messages has a reply,
-    /// so the VMM never reads a byte from the share server.
+    /// so the VMM never reads from this socket.
     fn hand_over(&self, features: u64, rings: &[Ring]) -> vhost::Result<()> {
         let regions: Vec<_> = rings[0]
             .memory()

@@ -10,7 +10,11 @@ use super::{MARKER, Order, Report};
 use crate::channel::Channel;
 use crate::error::Context;
 use crate::jail::{Fork, Jail};
+use crate::machine::ShareLinks;
 use crate::{Error, Exit, Layer, Share, Witness, machine, share};
+
+/// Enough for a VM's devices and a package manager's connections.
+const USUAL_DESCRIPTORS: i32 = 256;
 
 /// Becomes a helper, never to return, if this process was started as one. Otherwise it does
 /// nothing.
@@ -36,6 +40,8 @@ pub fn run_helper_if_asked() {
     let Ok(channel) = std::io::stdin().as_fd().try_clone_to_owned() else {
         exit(1)
     };
+    // Once a process has threads, each growth of its table of descriptors waits for the other CPUs.
+    let _ = rustix::io::fcntl_dupfd_cloexec(&channel, USUAL_DESCRIPTORS - 1);
     let reporter = Reporter(Box::leak(Box::new(Channel(channel))));
     panic::set_hook(Box::new(move |panic| {
         reporter.fail(Error::Host(format!("it {panic}")))
@@ -58,15 +64,15 @@ fn run(jail: Jail, reporter: Reporter) -> Result<(), Error> {
     }
 
     Witness::prepare().cannot("handle forbidden system calls")?;
-    let (order, mut fds) = reporter.0.receive().cannot("receive the helper's order")?;
+    let (order, fds) = reporter.0.receive().cannot("receive the helper's order")?;
     match order {
         Order::Run(blueprint) => {
             set_name(c"skep-vmm").cannot("name the process")?;
-            jail.seal(&[])?;
             machine::run(blueprint, fds, &jail, reporter)
         }
-        Order::Serve(shares) => serve(shares, fds.pop(), &jail, reporter),
+        Order::Serve(shares) => serve(shares, fds, &jail, reporter),
         Order::Probe => {
+            jail.leave_hosts_mounts()?;
             jail.seal(&[])?;
             jail.filter(&[])?.apply()?;
             reporter.ready();
@@ -75,17 +81,18 @@ fn run(jail: Jail, reporter: Reporter) -> Result<(), Error> {
     }
 }
 
-/// Runs the share server until the VMM closes `socket`.
+/// Runs the share server until the VMM closes its socket.
 fn serve(
     shares: Vec<Share>,
-    socket: Option<OwnedFd>,
+    fds: Vec<OwnedFd>,
     jail: &Jail,
     reporter: Reporter,
 ) -> Result<(), Error> {
-    let socket = socket
-        .ok_or("it is missing")
-        .cannot("take the vhost-user socket")?;
+    let vmm = ShareLinks::from_descriptors(&mut fds.into_iter())
+        .ok_or("the open-file limit is too low")
+        .cannot("take the sockets to the VMM")?;
     set_name(c"skep-shares").cannot("name the process")?;
+    jail.leave_hosts_mounts()?;
     let folders = jail.seal(&shares)?;
     // The share server picks the mode of each file that it makes.
     rustix::process::umask(rustix::fs::Mode::empty());
@@ -98,7 +105,7 @@ fn serve(
         let _ = reporter.0.try_send(&Report::Share(event), &[]);
     };
     let shares_with_folders = shares.into_iter().zip(folders).collect();
-    share::serve(socket.into(), shares_with_folders, on_event).cannot("serve the shares")
+    share::serve(vmm, shares_with_folders, on_event).cannot("serve the shares")
 }
 
 /// Sheds the descriptors and the signal mask that the process inherited, and keeps glibc from work

@@ -29,7 +29,7 @@ const MARKER: &str = concat!("--skep-vmm-helper=", env!("CARGO_PKG_VERSION"));
 pub(crate) enum Order {
     /// Be the VMM.
     Run(Blueprint),
-    /// Be the share server, on the one socket that comes with the order.
+    /// Be the share server, on the sockets to the VMM that come with the order.
     Serve(#[serde(with = "crate::share::wire")] Vec<Share>),
     /// Enter the jail, report, and exit. This shows whether the host provides a layer.
     Probe,

@@ -129,8 +129,11 @@ impl Process {
     }
 
     /// Reads the helper's first report, which names the process that carries on, and makes that the
-    /// `child`. The process that it replaces is reaped.
-    fn follow(&mut self) -> Result<(), Error> {
+    /// `child`. The process that it replaces is reaped. Later calls do nothing.
+    pub(crate) fn follow(&mut self) -> Result<(), Error> {
+        if self.followed {
+            return Ok(());
+        }
         self.followed = true;
         let pid = match self.channel.receive() {
             Ok((Report::Became(pid), _)) => Pid::from_raw(pid),
@@ -181,7 +184,11 @@ impl Process {
     /// and is killed.
     pub(crate) fn read_reports(&self, on_event: &mut dyn FnMut(ShareEvent)) {
         for _ in 0..REPORT_BATCH {
-            let ending = match self.channel.try_receive() {
+            // The lock keeps a thread that reaps from reading at the same time as one that watches.
+            let reading = lock(&self.reported_ending);
+            let received = self.channel.try_receive();
+            drop(reading);
+            let ending = match received {
                 Ok((Report::Share(event), _)) => {
                     on_event(event);
                     continue;
@@ -231,9 +238,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         // A helper that never got its order may have a successor. That is this process's child too,
         // and would stay a zombie unless `follow` makes it the one to reap.
-        if !self.followed {
-            let _ = self.follow();
-        }
+        let _ = self.follow();
     }
 }
 

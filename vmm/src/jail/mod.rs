@@ -5,6 +5,7 @@ mod namespaces;
 mod seccomp;
 mod witness;
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::{fmt, io};
 
@@ -81,7 +82,7 @@ impl fmt::Display for Layer {
 }
 
 /// The layers that this helper applies to itself. It calls [`Jail::unshare`] first, then
-/// [`Jail::seal`], and last applies a [`Jail::filter`] on each thread.
+/// [`Jail::leave_hosts_mounts`] and [`Jail::seal`], and last applies a [`Jail::filter`] on each thread.
 pub(crate) struct Jail(Vec<Layer>);
 
 impl Jail {
@@ -98,6 +99,23 @@ impl Jail {
     /// Only a new process can enter a PID namespace, so this returns twice, as `fork` does.
     pub(crate) fn unshare(&self) -> Result<Fork, Error> {
         namespaces::enter().map_err(|cause| Layer::Namespaces.unavailable(cause))
+    }
+
+    /// Moves into a mount namespace, if the jail has namespaces.
+    pub(crate) fn leave_hosts_mounts(&self) -> Result<(), Error> {
+        if !self.has(Layer::Namespaces) {
+            return Ok(());
+        }
+        namespaces::copy_mounts().map_err(|cause| Layer::Namespaces.unavailable(cause))
+    }
+
+    /// An empty file in memory that can have huge pages, if this jail and host can make one. It
+    /// covers `/proc`.
+    pub(crate) fn file_for_huge_pages(&self, size: u64) -> Option<File> {
+        if !self.has(Layer::Namespaces) {
+            return None;
+        }
+        namespaces::file_for_huge_pages(size).ok()
     }
 
     /// Gives up every path and every capability. Returns a handle to each share's folder, which is

@@ -1,6 +1,8 @@
 //! The jail's first layer: namespaces, and a root with nothing in it.
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
+use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::{fs, io};
 
@@ -20,17 +22,14 @@ pub(crate) enum Fork {
     Successor,
 }
 
-/// Creates all the namespaces, and a successor to this process inside them.
+/// Creates all the namespaces but that of mounts, and a successor to this process inside them.
 pub(super) fn enter() -> Result<Fork, Error> {
     // The host's ids must be read first: in a new user namespace they are not mapped yet.
     let user = geteuid().as_raw();
     let group = getegid().as_raw();
 
-    let namespaces = UnshareFlags::NEWUSER
-        | UnshareFlags::NEWNS
-        | UnshareFlags::NEWNET
-        | UnshareFlags::NEWIPC
-        | UnshareFlags::NEWUTS;
+    let namespaces =
+        UnshareFlags::NEWUSER | UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     // SAFETY: the call is unsafe only if it unshares the descriptor table, and these flags do not.
     unsafe { rustix::thread::unshare_unsafe(namespaces) }.cannot("create them")?;
 
@@ -38,9 +37,6 @@ pub(super) fn enter() -> Result<Fork, Error> {
     fs::write("/proc/self/setgroups", "deny").cannot("deny setgroups")?;
     fs::write("/proc/self/uid_map", format!("0 {user} 1")).cannot("map the user")?;
     fs::write("/proc/self/gid_map", format!("0 {group} 1")).cannot("map the group")?;
-
-    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    rustix::mount::mount_change("/", private).cannot("make the mounts private")?;
 
     // CLONE_PARENT makes the successor the embedder's own child, so no process has to stay in
     // between.
@@ -55,6 +51,24 @@ pub(super) fn enter() -> Result<Fork, Error> {
         Some(successor) => Ok(Fork::Parent { successor }),
         None => Ok(Fork::Successor),
     }
+}
+
+/// Takes a private copy of the host's mounts. A helper that waits for its order does this only
+/// afterwards, so that it misses no mount and holds on to none.
+pub(super) fn copy_mounts() -> Result<(), Error> {
+    // SAFETY: the call is unsafe only if it unshares the descriptor table, and this flag does not.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.cannot("copy the mounts")?;
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", private).cannot("make the mounts private")
+}
+
+/// Makes a file on a tmpfs of its own, with room for `size` bytes. Such a tmpfs gives huge pages
+/// when it is asked, which on most hosts a memfd does not. It is detached with the host's root.
+pub(super) fn file_for_huge_pages(size: u64) -> io::Result<File> {
+    let options = CString::new(format!("huge=advise,size={size}"))?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    rustix::mount::mount("ram", "/proc", "tmpfs", flags, options.as_c_str())?;
+    File::create_new("/proc/guest-ram")
 }
 
 /// Makes a mount of the share's folder that is attached nowhere, so that `..` leads nowhere from

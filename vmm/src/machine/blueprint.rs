@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
@@ -18,6 +19,7 @@ pub(crate) struct Blueprint {
     pub(crate) kernel_args: String,
     /// Whether [`Parts::origin`] is a snapshot.
     pub(crate) restore: bool,
+    pub(crate) map_ahead: bool,
     pub(crate) allow_snapshots: bool,
     pub(crate) contents: Contents,
 }
@@ -27,6 +29,8 @@ pub(crate) struct Blueprint {
 pub(crate) struct Parts {
     /// The kernel, or the snapshot.
     pub(crate) origin: File,
+    /// The memory of the VM that this one is a fork of.
+    pub(crate) layers: Vec<File>,
     /// The root image comes first.
     pub(crate) disks: Vec<File>,
     pub(crate) kvm: File,
@@ -39,13 +43,45 @@ pub(crate) struct Parts {
     pub(crate) initramfs: Option<File>,
     /// Gets a copy of the serial console.
     pub(crate) console: Option<File>,
-    /// The vhost-user socket.
-    pub(crate) share_server: Option<UnixStream>,
+    pub(crate) share_server: Option<ShareLinks>,
+}
+
+/// One end of each link between the VMM and the share server.
+#[derive(Debug)]
+pub(crate) struct ShareLinks {
+    pub(crate) vhost_user: UnixStream,
+    /// On this, the server asks for the pages that it cannot see.
+    pub(crate) window: Channel,
+}
+
+impl ShareLinks {
+    pub(crate) fn pair() -> io::Result<(Self, Self)> {
+        let (vhost_user, far_vhost_user) = UnixStream::pair()?;
+        let (window, far_window) = Channel::pair()?;
+        let far = Self {
+            vhost_user: far_vhost_user,
+            window: far_window,
+        };
+        Ok((Self { vhost_user, window }, far))
+    }
+
+    pub(crate) fn into_descriptors(self) -> [OwnedFd; 2] {
+        [self.vhost_user.into(), self.window.0]
+    }
+
+    /// Takes what [`Self::into_descriptors`] gave.
+    pub(crate) fn from_descriptors(fds: &mut impl Iterator<Item = OwnedFd>) -> Option<Self> {
+        Some(Self {
+            vhost_user: fds.next()?.into(),
+            window: Channel(fds.next()?),
+        })
+    }
 }
 
 /// Which [`Parts`] a list of descriptors holds.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Contents {
+    layers: usize,
     disks: usize,
     ports: Vec<u32>,
     initramfs: bool,
@@ -58,6 +94,7 @@ impl Parts {
     /// them.
     pub(crate) fn pack(self) -> (Contents, Vec<OwnedFd>) {
         let contents = Contents {
+            layers: self.layers.len(),
             disks: self.disks.len(),
             ports: self.listeners.keys().copied().collect(),
             initramfs: self.initramfs.is_some(),
@@ -65,12 +102,17 @@ impl Parts {
             share_server: self.share_server.is_some(),
         };
         let mut fds = vec![self.origin.into()];
+        fds.extend(self.layers.into_iter().map(OwnedFd::from));
         fds.extend(self.disks.into_iter().map(OwnedFd::from));
         fds.extend([self.kvm.into(), self.control.0, self.connector.0]);
         fds.extend(self.listeners.into_values().map(|listener| listener.0));
         fds.extend(self.initramfs.map(OwnedFd::from));
         fds.extend(self.console.map(OwnedFd::from));
-        fds.extend(self.share_server.map(OwnedFd::from));
+        fds.extend(
+            self.share_server
+                .into_iter()
+                .flat_map(ShareLinks::into_descriptors),
+        );
         (contents, fds)
     }
 
@@ -80,6 +122,9 @@ impl Parts {
         let mut fds = fds.into_iter();
         Some(Self {
             origin: fds.next()?.into(),
+            layers: (0..contents.layers)
+                .map(|_| fds.next().map(File::from))
+                .collect::<Option<_>>()?,
             disks: (0..contents.disks)
                 .map(|_| fds.next().map(File::from))
                 .collect::<Option<_>>()?,
@@ -102,7 +147,7 @@ impl Parts {
                 None
             },
             share_server: if contents.share_server {
-                Some(fds.next()?.into())
+                Some(ShareLinks::from_descriptors(&mut fds)?)
             } else {
                 None
             },

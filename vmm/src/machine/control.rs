@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use event_manager::{EventOps, EventSet, Events, MutEventSubscriber};
 use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
-use super::snapshot::Recorder;
+use super::snapshot::{Keep, Recorder};
 use super::vcpu::Vcpus;
 use crate::channel::Channel;
 use crate::error::Context;
@@ -25,12 +26,15 @@ pub(crate) enum Control {
     Snapshot {
         kernel_only: Vec<Range<u64>>,
     },
+    /// Write a snapshot for a fork to the first file that comes with the message, and go on with
+    /// the second as the guest's memory. The answer comes with the snapshot's layers.
+    Freeze,
 }
 
 /// Carries out the embedder's commands, on the main thread.
 pub(super) struct Controller {
     pub(super) control: Channel,
-    pub(super) vcpus: Vcpus,
+    pub(super) vcpus: Arc<Vcpus>,
     pub(super) counters: Counters,
     /// `None` unless the VM allows snapshots.
     pub(super) recorder: Option<Recorder>,
@@ -38,31 +42,43 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    /// Takes a snapshot, and leaves the VM running or paused as it was.
-    fn snapshot(&self, file: Option<OwnedFd>, kernel_only: &[Range<u64>]) -> Result<(), Error> {
+    fn snapshot(&self, file: Option<OwnedFd>, keep: Keep) -> Result<Vec<Arc<File>>, Error> {
         let Some(recorder) = &self.recorder else {
             return Err(Error::Spec(
                 "this VM allows no snapshot; start it with VmSpec::allow_snapshots".to_owned(),
             ));
         };
-        let file = file
-            .map(File::from)
-            .ok_or("the open-file limit is too low")
-            .cannot("receive the snapshot's file")?;
+        let file = received(file)?;
+        self.vcpus
+            .while_paused(|| recorder.record(&self.vcpus, &file, keep))
+    }
 
-        let was_paused = self.vcpus.is_paused();
-        self.vcpus.pause();
-        let recorded = recorder.record(&self.vcpus, &file, kernel_only);
-        if !was_paused {
-            self.vcpus.resume();
+    fn freeze(&self, mut files: Vec<OwnedFd>) -> Result<Vec<Arc<File>>, Error> {
+        let next_ram = received(files.pop())?;
+        self.snapshot(files.pop(), Keep::Frozen { next_ram })
+    }
+
+    /// Answers a command that has taken a snapshot.
+    fn answer_with_layers(&self, outcome: Result<Vec<Arc<File>>, Error>) {
+        match outcome {
+            Ok(layers) => {
+                let fds = Vec::from_iter(layers.iter().map(AsFd::as_fd));
+                let _ = self.control.send(&Ok::<(), Failure>(()), &fds);
+            }
+            Err(error) => self.answer(Err::<(), _>(error)),
         }
-        recorded
     }
 
     fn answer(&self, outcome: Result<impl Serialize, Error>) {
         // If the embedder has gone, the next `process` finds the channel closed.
         let _ = self.control.send(&outcome.map_err(Failure::from), &[]);
     }
+}
+
+fn received(file: Option<OwnedFd>) -> Result<File, Error> {
+    file.map(File::from)
+        .ok_or("the open-file limit is too low")
+        .cannot("receive the snapshot's file")
 }
 
 impl MutEventSubscriber for Controller {
@@ -90,8 +106,10 @@ impl MutEventSubscriber for Controller {
                 self.answer(self.counters.read().cannot("read KVM's statistics"))
             }
             Control::Snapshot { kernel_only } => {
-                self.answer(self.snapshot(fds.pop(), &kernel_only))
+                let kernel_only = &kernel_only;
+                self.answer_with_layers(self.snapshot(fds.pop(), Keep::Copy { kernel_only }))
             }
+            Control::Freeze => self.answer_with_layers(self.freeze(fds)),
         }
     }
 }

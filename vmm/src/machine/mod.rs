@@ -16,6 +16,7 @@ mod mptable;
 mod snapshot;
 mod threads;
 mod vcpu;
+mod window;
 
 use std::fs::File;
 use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
@@ -25,17 +26,19 @@ use event_manager::{EventManager, MutEventSubscriber, SubscriberOps};
 use kvm_bindings::KVM_MAX_CPUID_ENTRIES;
 use kvm_ioctls::{Cap, Kvm, VcpuFd, VmFd};
 
-pub(crate) use self::blueprint::{Blueprint, Parts};
+pub(crate) use self::blueprint::{Blueprint, Parts, ShareLinks};
 use self::bus::{Bus, RegisterMirror};
 pub(crate) use self::control::Control;
 use self::control::Controller;
 use self::counters::Counters;
 pub use self::counters::ExitCounts;
-use self::memory::Ram;
+pub(crate) use self::memory::new_file;
+use self::memory::{HugePages, Ram};
 pub(crate) use self::snapshot::seal;
 use self::snapshot::{Host, Recorder, Shape, Snapshot};
 use self::threads::Threads;
 use self::vcpu::Vcpus;
+use self::window::{Hidden, Window};
 use crate::Error;
 use crate::devices::{Balloon, Block, Entropy, Fs, Vsock};
 use crate::error::Context;
@@ -76,12 +79,15 @@ pub(crate) fn run(
         .cannot("receive the VM's descriptors")?;
     let kvm = adopt_kvm(parts.kvm)?;
 
+    let (ram_file, pagemap) = enter_jail(&blueprint, jail)?;
+
     // Memory, with the snapshot's pages if there is one.
     let shape = Shape::new(&blueprint, &parts.disks).cannot("measure the disks")?;
-    let mut ram = Ram::new(blueprint.memory_mib)?;
+    let mut ram = Ram::new(ram_file, blueprint.memory_mib)?;
+    let mut hidden = Vec::new();
     let origin = if blueprint.restore {
         let snapshot = Snapshot::open(parts.origin, &shape)?;
-        snapshot.load_memory(&mut ram)?;
+        hidden = snapshot.load_memory(&mut ram, parts.layers)?;
         Origin::Snapshot(Box::new(snapshot))
     } else {
         Origin::Kernel(parts.origin)
@@ -102,26 +108,38 @@ pub(crate) fn run(
     let vsock = bus.plug(&vm, |wires| {
         Vsock::new(parts.listeners, parts.connector, wires)
     })?;
-    if let Some(socket) = parts.share_server {
-        bus.plug(&vm, |wires| Ok(Fs::new(socket, wires)))?;
+    let hidden = Hidden::new(hidden);
+    let mut share_server = None;
+    if let Some(ShareLinks { vhost_user, window }) = parts.share_server {
+        hidden.announce(&window)?;
+        bus.plug(&vm, |wires| Ok(Fs::new(vhost_user, wires)))?;
+        share_server = Some(window);
     }
 
     // The vCPUs, set either to enter the kernel or to go on from the snapshot.
     let (vcpus, host) = create_vcpus(&kvm, &vm, blueprint.cpus)?;
-    let soon_touched = match origin {
+    match origin {
         Origin::Kernel(kernel) => {
             let arguments = kernel_args(&bus, &blueprint);
             let loaded = boot::load(&ram, kernel, parts.initramfs, &arguments, blueprint.cpus)?;
             boot::set_entry_state(&vcpus[0], loaded.entry)
                 .cannot("set the boot vCPU's registers")?;
-            loaded.soon_touched
+            for range in loaded.soon_touched {
+                memory::pre_fault(&vcpus[0], range);
+            }
         }
-        Origin::Snapshot(snapshot) => snapshot.resume(&host, &vm, &vcpus, &bus)?,
-    };
-    for range in soon_touched {
-        memory::pre_fault(&vcpus[0], range);
+        Origin::Snapshot(snapshot) => {
+            snapshot.resume(&host, &vm, &vcpus, &bus)?;
+            if blueprint.map_ahead {
+                for range in ram.backed().cannot("find the snapshot in memory")? {
+                    memory::pre_fault(&vcpus[0], range);
+                }
+            }
+        }
     }
 
+    let mut huge_pages = HugePages::after_growth_of(&ram);
+    let ram = Arc::new(Mutex::new(ram));
     let bus = Arc::new(bus);
     let recorder = if blueprint.allow_snapshots {
         let msrs = kvm.get_msr_index_list().cannot("ask KVM for its MSRs")?;
@@ -130,7 +148,8 @@ pub(crate) fn run(
             shape,
             msrs: msrs.as_slice().to_vec(),
             vm: vm.clone(),
-            ram,
+            ram: ram.clone(),
+            pagemap,
             bus: bus.clone(),
             vsock: vsock.clone(),
         })
@@ -143,7 +162,17 @@ pub(crate) fn run(
     // The threads. None of them does any work until `release`.
     let threads = Threads::new(jail, reporter);
     let counters = Counters::open(&vcpus);
-    let vcpus = Vcpus::start(vcpus, bus, &threads, reporter)?;
+    let vcpus = Arc::new(Vcpus::start(vcpus, bus, &threads, reporter)?);
+    if let Some(server) = share_server {
+        main_loop.add_subscriber(Arc::new(Mutex::new(Window {
+            server,
+            hidden,
+            ram,
+            vcpus: vcpus.clone(),
+            vsock: vsock.clone(),
+            reporter,
+        })));
+    }
     let vsock_filter = threads.filter(threads::VSOCK)?;
     threads.spawn("vsock", &vsock_filter, move || Vsock::run(&vsock))?;
 
@@ -163,7 +192,31 @@ pub(crate) fn run(
     threads.release(&main_rules)?;
     loop {
         main_loop.run().cannot("wait for events")?;
+        huge_pages.check();
     }
+}
+
+/// Seals the jail, after opening what cannot be opened inside it: the file for the guest's RAM and,
+/// for a VM whose memory can be frozen, this process's `pagemap`.
+fn enter_jail(blueprint: &Blueprint, jail: &Jail) -> Result<(File, Option<File>), Error> {
+    // The share server would go on using the memory from before a freeze.
+    let can_freeze = blueprint.allow_snapshots && !blueprint.contents.share_server;
+    let mut pagemap = None;
+    let mut huge_file = None;
+    jail.leave_hosts_mounts()?;
+    if can_freeze {
+        // On a kernel that lacks this, a fork copies.
+        pagemap = File::open("/proc/self/pagemap").ok();
+    } else {
+        // A frozen file must be sealed, and this kind cannot be.
+        huge_file = jail.file_for_huge_pages(u64::from(blueprint.memory_mib) << 20);
+    }
+    let ram_file = match huge_file {
+        Some(file) => file,
+        None => new_file().cannot("create the guest's memory")?,
+    };
+    jail.seal(&[])?;
+    Ok((ram_file, pagemap))
 }
 
 /// Adds the devices that the main thread serves: the disks, the entropy source and the balloon.

@@ -24,6 +24,11 @@ pub(super) const MAIN: &[Rule] = &[
     Rule::any(libc::SYS_pwritev, "disk writes"),
     Rule::any(libc::SYS_fdatasync, "disk flushes"),
     Rule::any(libc::SYS_getrandom, "the entropy device"),
+    Rule::any(libc::SYS_fstat, "how much memory the guest has touched"),
+    Rule::any(
+        libc::SYS_lseek,
+        "finding pages in the guest's memory, and moving one there",
+    ),
     Rule::any(libc::SYS_tgkill, "interrupting the vCPUs to pause them"),
 ];
 

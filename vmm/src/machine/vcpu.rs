@@ -77,8 +77,15 @@ impl Vcpus {
         })
     }
 
-    pub(super) fn is_paused(&self) -> bool {
-        self.pause.requested.load(Ordering::SeqCst)
+    /// Does `work` while no vCPU runs, and leaves them running or paused as they were.
+    pub(super) fn while_paused<T>(&self, work: impl FnOnce() -> T) -> T {
+        let was_paused = self.pause.requested.load(Ordering::SeqCst);
+        self.pause();
+        let outcome = work();
+        if !was_paused {
+            self.resume();
+        }
+        outcome
     }
 
     /// Locks each vCPU in turn. Call it only while the VM is paused, or it waits for ever.

@@ -20,6 +20,7 @@ use vm_memory::{GuestAddress, GuestRegionMmap};
 
 use super::protocol::Fuse;
 use super::ring::{Memory, Ring};
+use super::window::Window;
 use super::{ShareEvent, Tree};
 
 // The epoll tokens. Both rings have the same, since both are looked at after any event.
@@ -39,6 +40,7 @@ const QUIET: Timespec = Timespec {
 /// Serves `tree` until the front end closes `socket`.
 pub(super) fn run(
     socket: UnixStream,
+    window: Window,
     tree: Tree,
     mut report: impl FnMut(ShareEvent),
 ) -> io::Result<()> {
@@ -49,7 +51,7 @@ pub(super) fn run(
         EventData::new_u64(SOCKET_TOKEN),
         EventFlags::IN,
     )?;
-    let device = Arc::new(Mutex::new(Device::new(epoll.clone())?));
+    let device = Arc::new(Mutex::new(Device::new(epoll.clone(), window)?));
     let mut front_end = BackendReqHandler::from_stream(socket, device.clone());
     let tree = Mutex::new(tree);
     let fuse = Fuse(&tree);
@@ -94,6 +96,7 @@ fn is_for_socket(event: &epoll::Event) -> bool {
 struct Device {
     epoll: Arc<OwnedFd>,
     memory: Memory,
+    window: Window,
     /// Where the front end has mapped the memory. It gives the rings' addresses in those terms.
     regions: Vec<vu::VhostUserMemoryRegion>,
     /// The high-priority ring, on which the guest sends its FORGETs, and the request ring.
@@ -101,10 +104,11 @@ struct Device {
 }
 
 impl Device {
-    fn new(epoll: Arc<OwnedFd>) -> io::Result<Self> {
+    fn new(epoll: Arc<OwnedFd>, window: Window) -> io::Result<Self> {
         Ok(Self {
             epoll,
             memory: Memory::new(),
+            window,
             regions: Vec::new(),
             rings: [Ring::new()?, Ring::new()?],
         })
@@ -113,16 +117,17 @@ impl Device {
     /// Answers all that waits on both rings, and returns whether the high-priority one had any.
     fn serve_rings(&mut self, fuse: Fuse<'_>, report: &mut impl FnMut(ShareEvent)) -> bool {
         let memory = &self.memory;
+        let window = &mut self.window;
         let [forgets, requests] = &mut self.rings;
         let mut took_forgets = false;
         loop {
             // The high-priority ring goes first: what the guest forgets frees descriptors and
             // quota.
-            while forgets.serve_one(memory, fuse, report) {
+            while forgets.serve_one(memory, window, fuse, report) {
                 took_forgets = true;
             }
 
-            if requests.serve_one(memory, fuse, report) {
+            if requests.serve_one(memory, window, fuse, report) {
                 requests.notify(memory);
                 continue;
             }
@@ -270,7 +275,9 @@ impl VhostUserBackendReqHandlerMut for Device {
         if !ring.queue.is_valid(&self.memory) {
             return Err(Error::InvalidParam);
         }
-        Ok(())
+        self.window
+            .reveal(ring.parts())
+            .map_err(Error::SocketBroken)
     }
 
     unsupported! {

@@ -3,7 +3,8 @@
 //!
 //! A request passes through these layers:
 //!
-//! 1. `backend` speaks vhost-user with the VMM, and `ring` takes the request from guest memory.
+//! 1. `backend` speaks vhost-user with the VMM, and `ring` takes the request from guest memory,
+//!    once `window` has made sure that this process sees it.
 //! 2. `protocol` decodes it as FUSE, and calls a method of [`Tree`].
 //! 3. Those methods are in `reads`, `listing`, `entries` and `contents`.
 //! 4. `slot` checks each name, and `policy` each change, against the share's `rules` and `quota`.
@@ -30,18 +31,19 @@ mod slot;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod window;
 pub(crate) mod wire;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 
 pub use events::ShareEvent;
 pub use spec::Share;
 
-use self::{events::Events, nodes::Nodes, quota::Quota, rules::Rules};
+use self::{events::Events, nodes::Nodes, quota::Quota, rules::Rules, window::Window};
 use crate::jail::Rule;
+use crate::machine::ShareLinks;
 
 /// The system calls that serving needs, each with its reason.
 pub(crate) const SYSCALLS: &[Rule] = &[
@@ -90,14 +92,20 @@ pub(crate) const SYSCALLS: &[Rule] = &[
     Rule::any(libc::SYS_unlinkat, "removing a file or folder"),
 ];
 
-/// Serves `shares`, each with a handle to its folder, to the vhost-user front end on `socket`,
-/// until that closes. `report` is called with each event.
+/// Serves `shares`, each with a handle to its folder, to the vhost-user front end in the
+/// `vmm`, until that goes. `report` is called with each event.
 pub(crate) fn serve(
-    socket: UnixStream,
+    vmm: ShareLinks,
     shares: Vec<(Share, OwnedFd)>,
     report: impl FnMut(ShareEvent),
 ) -> io::Result<()> {
-    backend::run(socket, Tree::new(shares)?, report)
+    let window = match Window::open(vmm.window) {
+        Ok(window) => window,
+        // The VMM could not start, and reports why itself.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+        Err(error) => return Err(error),
+    };
+    backend::run(vmm.vhost_user, window, Tree::new(shares)?, report)
 }
 
 /// All that the guest can see, and all that the server remembers.

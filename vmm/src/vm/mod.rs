@@ -1,12 +1,13 @@
 //! The handle to a running VM.
 
+mod fork;
 mod start;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,17 +15,15 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::start::Origin;
 use crate::channel::Channel;
 use crate::error::Context;
 use crate::helper::{Ending, Failure, Process};
-use crate::machine::{self, Control};
-use crate::{
-    Connector, Error, Exit, ExitCounts, ExitReason, Helper, Listener, ShareEvent, VmSpec, lock,
-};
+use crate::machine::{self, Control, ShareLinks};
+use crate::{Connector, Error, Exit, ExitCounts, ExitReason, Helper, Listener, ShareEvent, lock};
 
 /// The most `kernel_only` ranges in a snapshot. A guest kernel has a few dozen, and this many fit
 /// one message.
@@ -39,6 +38,8 @@ const MAX_KERNEL_RANGES: usize = 1024;
 pub struct Vm {
     vmm: Process,
     share_server: Option<Process>,
+    /// The share server's ends of its links to the VMM, while it waits for [`Vm::share`].
+    unserved: Option<ShareLinks>,
     /// Locked from a command until its answer, so that two threads cannot take each other's.
     control: Mutex<Channel>,
     connector: Connector,
@@ -67,7 +68,7 @@ enum Wakeup {
 }
 
 impl Vm {
-    /// Takes the listener for a port that [`VmSpec::listen`] opened. There is one for each port.
+    /// Takes the listener for a port that [`VmSpec::listen`](crate::VmSpec::listen) opened. There is one for each port.
     pub fn take_listener(&mut self, port: u32) -> Option<Listener> {
         self.listeners.remove(&port)
     }
@@ -88,6 +89,11 @@ impl Vm {
         self.processes().map(Process::id).collect()
     }
 
+    /// Whether the VM has ended, so that [`Vm::wait`] would return at once.
+    pub fn has_ended(&self) -> bool {
+        self.processes().any(Process::has_ended)
+    }
+
     /// Returns once no vCPU runs. Devices still finish the requests that the guest has already
     /// made.
     pub fn pause(&self) -> Result<(), Error> {
@@ -104,14 +110,13 @@ impl Vm {
         self.command("count the VM's exits", &Control::CountExits, &[])
     }
 
-    /// Writes the VM's memory and state to a new file, for [`VmSpec::restore`]. The VM is paused
-    /// meanwhile. It must [allow snapshots](VmSpec::allow_snapshots) and never have mounted a
+    /// Writes the VM's memory and state to a new file, for [`VmSpec::restore`](crate::VmSpec::restore). The VM is paused
+    /// meanwhile. It must [allow snapshots](crate::VmSpec::allow_snapshots) and never have mounted a
     /// share. Its disks are not copied.
     ///
     /// `kernel_only` names up to 1,024 ranges of guest addresses that the guest never uses for a
-    /// request to a share, such as its kernel's code. Restored VMs share those pages with the file
-    /// until they write to them, and get a copy of the others. A wrong range harms only the guest's
-    /// own reads and writes of its shares.
+    /// request to a share, such as its kernel's code. The share server of a restored VM is never
+    /// shown those. A wrong range harms only the guest's own reads and writes of its shares.
     pub fn snapshot(
         &self,
         path: impl AsRef<Path>,
@@ -134,15 +139,6 @@ impl Vm {
             let _ = std::fs::remove_file(path);
         }
         written
-    }
-
-    /// Starts a copy of this VM as [`VmSpec::restore`] would, through a snapshot that is held in
-    /// memory.
-    pub fn fork(&self, spec: VmSpec) -> Result<Self, Error> {
-        let memfd = memfd_create("snapshot", MemfdFlags::CLOEXEC).cannot("hold the snapshot")?;
-        let file = File::from(memfd);
-        self.write_snapshot(&file, &[])?;
-        Self::start(spec, Some(file))
     }
 
     /// Has the VMM write a snapshot to `file`, and marks that as finished.
@@ -219,10 +215,21 @@ impl Vm {
         command: &Control,
         fds: &[BorrowedFd],
     ) -> Result<T, Error> {
+        let (answer, _fds) = self.exchange(doing, command, fds)?;
+        Ok(answer)
+    }
+
+    /// Like [`Self::command`], and also returns the descriptors that come with the answer.
+    fn exchange<T: DeserializeOwned>(
+        &self,
+        doing: &str,
+        command: &Control,
+        fds: &[BorrowedFd],
+    ) -> Result<(T, Vec<OwnedFd>), Error> {
         let control = lock(&self.control);
         control.send(command, fds).cannot(doing)?;
-        let (answer, _fds) = control.receive::<Result<T, Failure>>().cannot(doing)?;
-        answer.map_err(Error::from)
+        let (answer, fds) = control.receive::<Result<T, Failure>>().cannot(doing)?;
+        Ok((answer?, fds))
     }
 
     /// Kills and reaps both helpers, and says how the VM ended. Later calls give the same answer.

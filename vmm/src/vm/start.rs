@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -15,18 +14,41 @@ use super::Vm;
 use crate::channel::Channel;
 use crate::error::Context;
 use crate::helper::{Order, Process};
-use crate::machine::{Blueprint, Parts};
+use crate::machine::{Blueprint, Parts, ShareLinks};
+use crate::spec::check_shares;
 use crate::{Connector, Error, Helper, Listener, Share, VmSpec, kvm};
 
+/// What a VM starts from.
+pub(crate) enum Origin {
+    /// The spec's kernel.
+    Kernel,
+    /// A snapshot. Only that of a fork has layers.
+    Snapshot { snapshot: File, layers: Vec<File> },
+}
+
+impl Origin {
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
+        match self {
+            Self::Kernel => Ok(Self::Kernel),
+            Self::Snapshot { snapshot, layers } => Ok(Self::Snapshot {
+                snapshot: snapshot.try_clone()?,
+                layers: layers
+                    .iter()
+                    .map(File::try_clone)
+                    .collect::<Result<_, _>>()?,
+            }),
+        }
+    }
+}
+
 impl Vm {
-    /// Boots the spec's kernel, or restores `snapshot` if there is one.
-    pub(crate) fn start(spec: VmSpec, snapshot: Option<File>) -> Result<Self, Error> {
+    pub(crate) fn start(spec: VmSpec, origin: Origin) -> Result<Self, Error> {
         // What is most often wrong is checked before any process starts.
         spec.check().map_err(Error::Spec)?;
-        let restore = snapshot.is_some();
-        let origin = match snapshot {
-            Some(snapshot) => snapshot,
-            None => open_file("kernel", &spec.kernel, Access::Read)?,
+        let restore = matches!(origin, Origin::Snapshot { .. });
+        let (origin, layers) = match origin {
+            Origin::Snapshot { snapshot, layers } => (snapshot, layers),
+            Origin::Kernel => (open_file("kernel", &spec.kernel, Access::Read)?, Vec::new()),
         };
         let disks = open_disks(&spec)?;
         for share in &spec.shares {
@@ -37,7 +59,7 @@ impl Vm {
         // The helpers start now, so that they load while the rest is prepared.
         let program = spec.helper.as_deref();
         let mut vmm = Process::spawn(Helper::Vmm, program, &spec.layers)?;
-        let mut share_server = if spec.shares.is_empty() {
+        let share_server = if spec.shares.is_empty() && !spec.share_later {
             None
         } else {
             Some(Process::spawn(Helper::ShareServer, program, &spec.layers)?)
@@ -60,12 +82,11 @@ impl Vm {
             }
             _ => None,
         };
-        let share_socket = match &mut share_server {
-            Some(server) => Some(start_serving(server, spec.shares)?),
-            None => None,
-        };
+        let links = share_server.as_ref().map(|_| ShareLinks::pair());
+        let (unserved, vmm_links) = links.transpose().cannot("create a socket pair")?.unzip();
         let parts = Parts {
             origin,
+            layers,
             disks,
             kvm,
             control: vmm_control,
@@ -73,7 +94,7 @@ impl Vm {
             listeners: vmm_listeners,
             initramfs,
             console: spec.console.map(File::from),
-            share_server: share_socket,
+            share_server: vmm_links,
         };
         let (contents, fds) = parts.pack();
         let blueprint = Blueprint {
@@ -81,25 +102,55 @@ impl Vm {
             memory_mib: spec.memory_mib,
             kernel_args: spec.kernel_args,
             restore,
+            map_ahead: spec.map_ahead,
             allow_snapshots: spec.allow_snapshots,
             contents,
         };
         vmm.order(&Order::Run(blueprint), fds)?;
 
-        if let Some(server) = &share_server {
-            server.wait_until_ready()?;
-        }
-        vmm.wait_until_ready()?;
-
-        Ok(Self {
+        let mut vm = Self {
             vmm,
             share_server,
+            unserved,
             control: Mutex::new(control),
             connector: Connector(connector),
             listeners,
             stopped: AtomicBool::new(false),
             end: Mutex::default(),
-        })
+        };
+        if let Some(server) = &mut vm.share_server {
+            server.follow()?;
+        }
+        if !spec.shares.is_empty() {
+            vm.serve(spec.shares)?;
+        }
+        vm.vmm.wait_until_ready()?;
+        Ok(vm)
+    }
+
+    /// Gives a VM that was started with [`VmSpec::share_later`] its shares, once. It returns when
+    /// the share server is jailed; until then, that reads nothing of the guest's.
+    pub fn share(&mut self, shares: impl IntoIterator<Item = Share>) -> Result<(), Error> {
+        let shares = Vec::from_iter(shares);
+        check_shares(&shares).map_err(Error::Spec)?;
+        for share in &shares {
+            check_folder(share)?;
+        }
+        if shares.is_empty() {
+            return Err(Error::Spec("give the VM at least one share".to_owned()));
+        }
+        self.serve(shares)
+    }
+
+    fn serve(&mut self, shares: Vec<Share>) -> Result<(), Error> {
+        let (Some(server), Some(links)) = (&mut self.share_server, self.unserved.take()) else {
+            return Err(Error::Spec(
+                "this VM takes no more shares; start it with VmSpec::share_later and no share"
+                    .to_owned(),
+            ));
+        };
+        server.order(&Order::Serve(shares), links.into_descriptors().into())?;
+        server.wait_until_ready()
     }
 }
 
@@ -172,13 +223,6 @@ fn check_folder(share: &Share) -> Result<(), Error> {
         source,
     })?;
     Ok(())
-}
-
-/// Gives the share server its shares. Returns the VMM's end of the vhost-user socket.
-fn start_serving(server: &mut Process, shares: Vec<Share>) -> Result<UnixStream, Error> {
-    let (front_end, back_end) = UnixStream::pair().cannot("create a socket pair")?;
-    server.order(&Order::Serve(shares), vec![back_end.into()])?;
-    Ok(front_end)
 }
 
 /// Puts the initramfs in a memfd, so that it can go to the VMM as a descriptor.

@@ -5,8 +5,8 @@ mod certificate;
 mod java;
 mod nss;
 
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 
 use rustix::mount::MountFlags;
@@ -59,53 +59,83 @@ pub fn file_variables() -> impl Iterator<Item = &'static str> {
     BUNDLE_VARIABLES.into_iter().chain(CA_VARIABLES)
 }
 
-/// Has `ca_pem` trusted in place of the CA of an earlier run, and returns the variables for that.
-pub(super) fn install(ca_pem: &str) -> io::Result<Vec<(&'static str, &'static str)>> {
-    let earlier = read(CA_FILE);
-    if ca_pem.is_empty() && earlier.is_empty() {
-        return Ok(Vec::new());
-    }
-    let bundle = BUNDLES
-        .into_iter()
-        .find(|path| Path::new(path).is_file())
-        .unwrap_or(BUNDLES[0]);
-    let ca = format!("{}\n", ca_pem.trim());
+/// Variables, each with its value.
+pub(super) type Variables = Vec<(&'static str, &'static str)>;
 
-    let mut trusted = read(bundle);
-    // A scratch disk that was used before still holds the CA of that run.
-    if !earlier.trim().is_empty() {
-        trusted = trusted.replace(earlier.trim(), "");
-    }
-    trusted.truncate(trusted.trim_end().len());
-    trusted.extend(["\n", &ca]);
-
-    // The bundle is written anew, because appending would make the overlay copy the file and wait
-    // for the host's disk.
-    replace_link_target(bundle, &trusted)?;
-    replace(CA_FILE, &ca)?;
-    if Path::new(FEDORA_ANCHORS).is_dir() {
-        replace(&format!("{FEDORA_ANCHORS}/skep.crt"), &ca)?;
-    }
-    write_stores(&trusted, &ca)?;
-
-    let mut variables = vec![(JAVA_OPTIONS, USE_JAVA_STORE)];
-    variables.extend(BUNDLE_VARIABLES.map(|name| (name, bundle)));
-    variables.extend(CA_VARIABLES.map(|name| (name, CA_FILE)));
-    Ok(variables)
+/// The stores, with the image's own roots in them and no CA of the host's yet. Writing those roots
+/// is most of the work, and a template has it done.
+pub(super) struct Trust {
+    bundle: &'static str,
+    /// Java's store takes the place of its roots, so it has the whole bundle.
+    java: java::Store,
+    /// How many certificates `java` still lacks.
+    room: usize,
 }
 
-/// Java's store takes the place of its roots, so it gets the whole `bundle`. That of NSS only adds
-/// the `ca`.
-fn write_stores(bundle: &str, ca: &str) -> io::Result<()> {
-    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    mount("tmpfs", "trust", STORES, flags, c"mode=755")?;
-    for (name, content) in [
-        ("cacerts", java::store(&Certificate::all_in(bundle))),
-        ("cert9.db", nss::database(&Certificate::all_in(ca))),
-    ] {
-        fs::write(format!("{STORES}/{name}"), content).context(format_args!("write {name}"))?;
+impl Trust {
+    pub fn prepare(room: usize) -> io::Result<Self> {
+        let bundle = BUNDLES
+            .into_iter()
+            .find(|path| Path::new(path).is_file())
+            .unwrap_or(BUNDLES[0]);
+        let mut roots = read(bundle);
+        // A scratch disk that was used before still holds the CA of that run.
+        let earlier = read(CA_FILE);
+        if !earlier.trim().is_empty() {
+            roots = roots.replace(earlier.trim(), "");
+        }
+        roots.truncate(roots.trim_end().len());
+        roots.push('\n');
+        // The bundle is written anew, because appending to the image's would make the overlay copy
+        // the file and wait for the host's disk.
+        replace_link_target(bundle, &roots)?;
+
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        mount("tmpfs", "trust", STORES, flags, c"mode=755")?;
+        let roots = Certificate::all_in(&roots);
+        let mut java = java::Store::create(&Path::new(STORES).join("cacerts"), roots.len() + room)
+            .context("write Java's store")?;
+        java.add(&roots).context("write Java's store")?;
+        Ok(Self { bundle, java, room })
     }
-    Ok(())
+
+    /// Has `ca_pem` trusted in place of any earlier CA, and returns the variables for that. It uses
+    /// the stores that were `prepared`, if they have the right room.
+    pub fn install(prepared: Option<Self>, ca_pem: &str) -> io::Result<Variables> {
+        if ca_pem.is_empty() && read(CA_FILE).is_empty() {
+            return Ok(Vec::new());
+        }
+        let ca = format!("{}\n", ca_pem.trim());
+        let certificates = Certificate::all_in(&ca);
+        let Self {
+            bundle, mut java, ..
+        } = match prepared {
+            Some(trust) if trust.room == certificates.len() => trust,
+            _ => Self::prepare(certificates.len())?,
+        };
+
+        // This comes first: it is how a later boot knows what to take out of the bundle.
+        replace(CA_FILE, &ca)?;
+        File::options()
+            .append(true)
+            .open(bundle)
+            .and_then(|mut file| file.write_all(ca.as_bytes()))
+            .context(format_args!("write {bundle}"))?;
+        if Path::new(FEDORA_ANCHORS).is_dir() {
+            replace(&format!("{FEDORA_ANCHORS}/skep.crt"), &ca)?;
+        }
+        java.add(&certificates)
+            .and_then(|()| java.finish())
+            .context("write Java's store")?;
+        // The store of NSS only adds to its roots.
+        fs::write(format!("{STORES}/cert9.db"), nss::database(&certificates))
+            .context("write the store of NSS")?;
+
+        let mut variables = vec![(JAVA_OPTIONS, USE_JAVA_STORE)];
+        variables.extend(BUNDLE_VARIABLES.map(|name| (name, bundle)));
+        variables.extend(CA_VARIABLES.map(|name| (name, CA_FILE)));
+        Ok(variables)
+    }
 }
 
 #[cfg(test)]

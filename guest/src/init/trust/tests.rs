@@ -76,7 +76,11 @@ impl Site {
 
         let ca = fs::read_to_string(folder.path().join("ca.pem")).unwrap();
         let bundle = Certificate::all_in(&(public_roots() + &ca));
-        fs::write(folder.path().join("cacerts"), java::store(&bundle)).unwrap();
+        let mut java = java::Store::create(&folder.path().join("cacerts"), bundle.len()).unwrap();
+        for part in bundle.chunks(100) {
+            java.add(part).unwrap();
+        }
+        java.finish().unwrap();
         let database = nss::database(&bundle[bundle.len() - 2..]);
         fs::write(folder.path().join("cert9.db"), database).unwrap();
         Self {

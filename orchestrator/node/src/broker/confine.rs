@@ -73,6 +73,8 @@ const ALLOWED: &[(&str, &[i64])] = {
             SYS_ppoll, SYS_fcntl]),
         ("data", &[SYS_read, SYS_readv, SYS_write, SYS_writev, SYS_recvfrom, SYS_recvmsg, SYS_sendto, SYS_sendmsg,
             SYS_sendmmsg, SYS_close]),
+        ("tunnels, whose bytes stay in the kernel", &[SYS_pipe2, SYS_splice]),
+        ("taking its colony's log as standard error", &[SYS_dup2]),
         ("connections", &[SYS_bind, SYS_connect, SYS_shutdown, SYS_getsockname, SYS_getpeername, SYS_getsockopt,
             SYS_setsockopt]),
         ("calls from later commands and forwarded ports, on the listeners that it was handed", &[SYS_accept4]),

@@ -5,6 +5,7 @@
 //! later commands such as `skep exec` ([`calls`]) and forwarded ports ([`ports`]). Any of them can
 //! send the keeper a [`Report`].
 
+mod ahead;
 mod calls;
 mod clock;
 mod confine;
@@ -29,14 +30,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use skep_model::{Context, Ending, Error, Result, SideWork, Status, agent};
-use skep_proxy::Proxy;
+use skep_proxy::{Authority, Proxy};
 
-use self::clock::ClockJumps;
+use self::ahead::Ahead;
 pub(crate) use self::confine::{Confined, seccomp_kill};
 use self::console::Console;
 pub(crate) use self::idle::Vcpus;
 use self::session::{Session, Wake};
-pub(crate) use self::spec::{BrokerSpec, Descriptors, Mount};
+pub(crate) use self::spec::{BrokerSpec, Descriptors, Mount, Opening, Purpose};
 use crate::egress::{Role, Withheld};
 use crate::{egress, link};
 
@@ -129,11 +130,17 @@ pub fn run() -> Result<()> {
     served
 }
 
-/// Takes the spec, confines this process, and runs the colony's session to its end.
+/// Confines this process, takes the spec, and runs the colony's session to its end.
 fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
+    let Ahead {
+        authority,
+        system_roots,
+        clock_jumps,
+        init,
+    } = Ahead::prepare(&keeper)?;
     let (spec, descriptors) = BrokerSpec::receive(&keeper).cannot("read the broker's spec")?;
     let Descriptors {
-        boot,
+        keeper_log,
         egress,
         connector,
         output_log,
@@ -145,19 +152,18 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
         ports,
     } = descriptors;
 
-    // These steps need rights that the confined process no longer has.
-    rustix::thread::set_name(c"skep-broker").cannot("name the process")?;
-    egress::raise_open_file_limit();
-    // An open file stays readable when the host updates its roots by replacing it.
-    let system_roots = skep_proxy::SYSTEM_ROOTS
-        .iter()
-        .find_map(|path| File::open(path).ok());
-    let clock_jumps = ClockJumps::watch()?;
-    confine::apply(Confined::Broker, &spec.colony.jail_without)?;
+    rustix::stdio::dup2_stderr(keeper_log).cannot("take the keeper's log")?;
 
     let mut supply = UnixStream::from(supply);
-    let (proxy, withheld) =
-        build_proxy(&spec, &mut supply, gateway, lookups, system_roots, reporter)?;
+    let (proxy, withheld) = build_proxy(
+        &spec,
+        &mut supply,
+        gateway,
+        lookups,
+        authority,
+        system_roots,
+        reporter,
+    )?;
 
     let (wake, woken) = mpsc::channel();
     network::start(
@@ -188,7 +194,7 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
         woken,
     };
     let synced = session.run(
-        boot.into(),
+        init,
         connector.into(),
         attachment.into(),
         calls.into(),
@@ -210,6 +216,7 @@ fn build_proxy(
     supply: &mut UnixStream,
     gateway: OwnedFd,
     lookups: OwnedFd,
+    authority: Authority,
     system_roots: Option<File>,
     reporter: &Reporter,
 ) -> Result<(Proxy, Withheld)> {
@@ -234,6 +241,7 @@ fn build_proxy(
     let lookups = UnixStream::from(lookups);
     let network = spec.colony.egress.amended(&spec.amendments);
     let mut builder = egress::builder(&network, &values)?
+        .authority(authority)
         .service(gateway)
         .resolver(move |name| resolver::look_up(&lookups, name));
     if let Some(file) = system_roots {

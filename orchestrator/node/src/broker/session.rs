@@ -12,8 +12,9 @@ use skep_guest::{Boot, Execution, Guest, Input};
 use skep_model::agent::Agent;
 use skep_model::{Ending, Error, Fault, Status};
 use skep_proxy::Proxy;
-use skep_vmm::{Connector, Listener};
+use skep_vmm::Connector;
 
+use super::ahead::Init;
 use super::calls::{Calls, Partner};
 use super::clock::ClockJumps;
 use super::console::{Console, OnHangUp, pass_request};
@@ -81,14 +82,14 @@ impl Session {
     /// final sync.
     pub(super) fn run(
         self,
-        boot: Listener,
+        init: Init,
         connector: Connector,
         attachment: UnixStream,
         calls: UnixListener,
         ports: Vec<TcpListener>,
     ) -> bool {
         process::redact_diagnostics(&self.spec.colony.passwords);
-        match self.try_run(boot, connector, attachment, calls, ports) {
+        match self.try_run(init, connector, attachment, calls, ports) {
             Ok(()) => true,
             Err(ending) => {
                 self.reporter.send(&Report::Ended(ending));
@@ -99,14 +100,14 @@ impl Session {
 
     fn try_run(
         &self,
-        boot: Listener,
+        init: Init,
         connector: Connector,
         attachment: UnixStream,
         calls: UnixListener,
         ports: Vec<TcpListener>,
     ) -> Result<(), Ending> {
         let proxy = &self.egress.proxy;
-        let guest = self.boot(boot, proxy).map_err(ending_of_error)?;
+        let guest = self.boot(init, proxy).map_err(ending_of_error)?;
 
         let mut environment = self.spec.environment.clone();
         for (name, placeholder) in proxy.placeholders() {
@@ -139,9 +140,8 @@ impl Session {
         Ok(())
     }
 
-    /// Waits for the guest's init, and sends it the boot message. The listener is dropped here, so
-    /// that nothing in the guest can ask for the token a second time.
-    fn boot(&self, listener: Listener, proxy: &Proxy) -> Result<Guest, skep_guest::Error> {
+    /// Waits for the guest's init, and sends it the boot message.
+    fn boot(&self, init: Init, proxy: &Proxy) -> Result<Guest, skep_guest::Error> {
         let colony = &self.spec.colony;
         let mut boot = Boot::new()
             .ca_pem(proxy.trusted_pem())
@@ -166,8 +166,7 @@ impl Session {
             boot = boot.dangerously_disable_guest_controls();
         }
 
-        let init = listener.accept().map_err(skep_guest::Error::Lost)?;
-        boot.send(init, NO_DEADLINE)
+        boot.send(init.connection()?, NO_DEADLINE)
     }
 
     /// Runs the command, or the agent for as long as it has follow-ups.

@@ -9,10 +9,27 @@ use std::os::unix::net::UnixStream;
 use serde::{Deserialize, Serialize};
 use skep_model::Spec;
 use skep_model::network::Amendments;
+use skep_vmm::Layer;
 
 use crate::link;
 
-/// The first message from the keeper. It holds none of skep's secrets, which come on a socket of
+/// The first message from the keeper. The listener on which the guest asks for its boot message
+/// follows, once there is a VM.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Opening {
+    pub jail_without: Vec<Layer>,
+    pub purpose: Purpose,
+}
+
+/// What a broker is started for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    Colony,
+    /// It gives the guest its CA at once, and tells the keeper when it has.
+    Spare,
+}
+
+/// The message that gives the broker its colony. It holds none of skep's secrets, which come on a socket of
 /// their own.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct BrokerSpec {
@@ -42,8 +59,8 @@ pub(crate) struct Mount {
 /// The descriptors that the keeper sends after the spec. The confined process could not open them
 /// itself.
 pub(crate) struct Descriptors {
-    /// The listener on which the guest's init asks for its boot message.
-    pub boot: OwnedFd,
+    /// For the broker's standard error, which in a spare leads nowhere.
+    pub keeper_log: OwnedFd,
     /// The listener for the guest's connections.
     pub egress: OwnedFd,
     /// Opens connections to the guest.
@@ -68,7 +85,7 @@ impl BrokerSpec {
     /// In the keeper: sends the spec, and then the descriptors.
     pub(crate) fn send(&self, socket: &UnixStream, descriptors: Descriptors) -> io::Result<()> {
         let Descriptors {
-            boot,
+            keeper_log,
             egress,
             connector,
             output_log,
@@ -83,7 +100,8 @@ impl BrokerSpec {
         link::send_descriptors(
             socket,
             [
-                boot, egress, connector, output_log, attachment, calls, supply, gateway, lookups,
+                keeper_log, egress, connector, output_log, attachment, calls, supply, gateway,
+                lookups,
             ],
         )?;
         for port in ports {
@@ -96,7 +114,7 @@ impl BrokerSpec {
     pub(super) fn receive(socket: &UnixStream) -> io::Result<(Self, Descriptors)> {
         let spec: Self = link::receive(socket)?;
         let [
-            boot,
+            keeper_log,
             egress,
             connector,
             output_log,
@@ -113,7 +131,7 @@ impl BrokerSpec {
         }
 
         let descriptors = Descriptors {
-            boot,
+            keeper_log,
             egress,
             connector,
             output_log,

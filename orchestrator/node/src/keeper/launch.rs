@@ -1,33 +1,43 @@
 //! Starts a colony's three processes from its spec: the broker, the VMM and the share server.
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
-use std::process::Child;
 use std::time::Instant;
 
 use skep_assets::{Assets, Recipe};
-use skep_guest::{BOOT_PORT, EGRESS_PORT};
+use skep_guest::EGRESS_PORT;
 use skep_model::agent::Agent;
 use skep_model::{Context, Ending, Result, Spec};
 use skep_store::KeeperPhase;
-use skep_vmm::{Share, Vm, VmSpec, Witness};
+use skep_vmm::Vm;
 
 use super::cgroup::Cgroup;
 use super::inbox::{Event, Inbox};
+use super::machine::Machine;
 use super::phases::Phases;
 use super::pins::Pins;
-use super::template::{Machine, StartFrom, Template};
-use super::{environment, ports, shares};
-use crate::broker::{BrokerSpec, Descriptors, Report, resolver};
+use super::spare::Spare;
+use super::standby::{BrokerProcess, Plan, Standby};
+use super::template::{self, Template};
+use super::{console, environment, ports, shares};
+use crate::broker::{BrokerSpec, Descriptors, Purpose, Report, resolver};
 use crate::egress::Supply;
 use crate::gateway::{Accounting, Keys};
-use crate::process::Role;
-use crate::{Booted, Hub, LocalSpec, Root, process};
+use crate::{Booted, Hub, LocalSpec, Root};
+
+/// What a colony's VM is to start from.
+pub(super) enum StartFrom {
+    /// This spare if it fits, or else a template if one can be had.
+    Quickest(Option<Box<Spare>>),
+    /// A boot of its own kernel.
+    Cold,
+}
 
 /// A colony whose processes have been started.
 pub(super) struct Running {
+    pub(super) machine: Machine,
     pub(super) vm: Vm,
     /// `None` after a cold boot.
     pub(super) template: Option<Template>,
@@ -43,25 +53,9 @@ pub(super) struct Running {
 pub(super) struct LaunchTimes {
     /// When the keeper began to launch.
     pub(super) began: Instant,
-    /// When the vCPUs began to run.
+    /// When the VM ran, and had its shares.
     pub(super) vm_started: Instant,
-}
-
-/// The keeper's handle to the broker, which is killed and reaped on drop.
-pub(super) struct BrokerProcess {
-    pub(super) child: Child,
-    /// Carries the spec and requests to it, and its reports back.
-    pub(super) socket: UnixStream,
-    /// Tells which forbidden system call it made, if it was killed for one.
-    pub(super) witness: Witness,
-}
-
-impl Drop for BrokerProcess {
-    fn drop(&mut self) {
-        // Both fail only if it has been reaped already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
+    pub(super) from_spare: bool,
 }
 
 /// Fetches the secrets, starts the processes, and hands the broker all that it needs to boot the
@@ -98,11 +92,26 @@ pub(super) fn start(
     let pins = Pins::record(spec, inbox)?;
     skep_store::side_work::forget(&spec.colony())?;
 
-    let broker = spawn_broker()?;
-    let (mut vm, template) = start_vm(spec, start_from, root.file.clone(), &shares, inbox, phases)?;
+    let (standby, from_spare) = stand_by(spec, machine(spec, &root)?, start_from, phases)?;
+    let Standby {
+        machine,
+        mut vm,
+        template,
+        warning,
+        console,
+        broker,
+    } = standby;
+    let new_disk = NewDisk(template.as_ref());
+    if let Some(warning) = warning {
+        let post = inbox.post();
+        post(Event::Warning(warning));
+    }
+    console::keep(spec, console, &spec.colony().console_log())?;
+    vm.share(shares)?;
     let times = LaunchTimes {
         began,
         vm_started: Instant::now(),
+        from_spare,
     };
 
     let broker_spec = BrokerSpec {
@@ -113,8 +122,10 @@ pub(super) fn start(
         user: rustix::process::geteuid().as_raw(),
     };
     let connector = vm.connector().cannot("hand the VM to the broker")?;
-    let [boot, egress] = [BOOT_PORT, EGRESS_PORT]
-        .map(|port| vm.take_listener(port).expect("the spec listens on it"));
+    let egress = vm
+        .take_listener(EGRESS_PORT)
+        .expect("the spec listens on it");
+    let keeper_log = io::stderr().as_fd().try_clone_to_owned();
     let log = File::options()
         .append(true)
         .create(true)
@@ -122,7 +133,7 @@ pub(super) fn start(
         .cannot("create the colony's output log")?;
     let (mut secrets, far_secrets) = UnixStream::pair().cannot("create a socket pair")?;
     let descriptors = Descriptors {
-        boot: boot.into(),
+        keeper_log: keeper_log.cannot("copy the keeper's log")?,
         egress: egress.into(),
         connector: connector.into(),
         output_log: log.into(),
@@ -133,19 +144,23 @@ pub(super) fn start(
         lookups: serve_lookups(spec, inbox)?,
         ports,
     };
-    broker_spec
-        .send(&broker.socket, descriptors)
-        .cannot("send the broker its spec")?;
-
-    // This fails if the broker could not confine itself, and then its report says so.
+    // These fail if the broker could not confine itself, and then its report says so.
+    let _ = broker_spec.send(&broker.socket, descriptors);
+    new_disk.keep();
     let _ = values.send(&mut secrets);
     inbox.keep_fresh(supply, secrets);
 
     let pids = vm.pids().into_iter().chain([broker.child.id()]).collect();
-    tracing::debug!(?pids, from_template = template.is_some(), "the VM runs");
+    tracing::debug!(
+        ?pids,
+        from_template = template.is_some(),
+        from_spare,
+        "the VM runs"
+    );
     let post = inbox.post();
     let cgroup = Cgroup::place(spec, pids, move |warning| post(Event::Warning(warning)));
     Ok(Running {
+        machine,
         vm,
         template,
         cgroup,
@@ -194,60 +209,62 @@ fn with_programs_on_path(spec: &Spec, root: &Root) -> Spec {
     spec
 }
 
-/// Starts the VMM and the share server. The scratch disk is created on the colony's first run.
-fn start_vm(
-    spec: &LocalSpec,
-    start_from: StartFrom,
-    image: PathBuf,
-    shares: &[Share],
-    inbox: &Inbox,
-    phases: &Phases,
-) -> Result<(Vm, Option<Template>)> {
-    let colony = spec.colony();
-
+/// The colony's machine, on this node's kernel.
+pub(super) fn machine(spec: &LocalSpec, root: &Root) -> Result<Machine> {
     let assets = spec.assets();
-    if !colony.scratch_disk().exists() {
-        assets.create_scratch(&colony.scratch_disk(), spec.disk.0)?;
-    }
-
-    let finish = |vm: VmSpec| {
-        let console = super::console::open(spec)?;
-        let vm = vm
-            .disk(colony.scratch_disk())
-            .listen(EGRESS_PORT)
-            .console(console);
-        Ok(shares.iter().cloned().fold(vm, VmSpec::share))
-    };
     let kernel = if spec.docker {
         assets.docker_kernel()?
     } else {
         assets.kernel()?
     };
-    let machine = Machine {
-        kernel,
-        image,
-        spec,
-    };
-    let post = inbox.post();
-    let warn = |warning| post(Event::Warning(warning));
-    machine.start(start_from, &spec.folders.cache, phases, finish, warn)
+    Ok(Machine::new(kernel, root.file.clone(), spec))
 }
 
-/// Starts the broker, which then waits for its spec.
-fn spawn_broker() -> Result<BrokerProcess> {
-    let (socket, far) = UnixStream::pair().cannot("create a socket pair")?;
-    let mut command = process::command(Role::Broker);
-    let witness = Witness::of(&mut command).cannot("create a pipe")?;
-    let child = command
-        .env_clear()
-        .stdin(OwnedFd::from(far))
-        .spawn()
-        .cannot("start the broker")?;
-    Ok(BrokerProcess {
-        child,
-        socket,
-        witness,
-    })
+/// Takes over the spare's processes and disk, or starts new ones. Also returns which it did.
+fn stand_by(
+    spec: &LocalSpec,
+    machine: Machine,
+    start_from: StartFrom,
+    phases: &Phases,
+) -> Result<(Standby, bool)> {
+    let disk = spec.colony().scratch_disk();
+    let stage = match start_from {
+        StartFrom::Cold => None,
+        StartFrom::Quickest(spare) => {
+            if let Some(spare) = spare
+                && let Some(standby) = spare.take_over(&machine, &disk)
+            {
+                return Ok((standby, true));
+            }
+            template::stage_for(spec)
+        }
+    };
+    let plan = Plan {
+        machine,
+        stage,
+        disk: &disk,
+        cache: &spec.folders.cache,
+        purpose: Purpose::Colony,
+    };
+    Ok((Standby::start(plan, &|phase| phases.enter(phase))?, false))
+}
+
+/// Removes the disk that came with a template if the launch fails. That disk is still mounted, and
+/// the colony's record would call it clean.
+struct NewDisk<'a>(Option<&'a Template>);
+
+impl NewDisk<'_> {
+    fn keep(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for NewDisk<'_> {
+    fn drop(&mut self) {
+        if let Some(template) = self.0 {
+            template.remove_new_disk();
+        }
+    }
 }
 
 /// Starts the thread that runs resolvers, and returns the socket on which the broker asks for them.

@@ -17,6 +17,7 @@ mod deadline;
 mod environment;
 mod inbox;
 mod launch;
+mod machine;
 mod offers;
 mod pauser;
 mod phases;
@@ -27,6 +28,8 @@ mod repair;
 mod reserve;
 mod shares;
 mod side_work;
+mod spare;
+mod standby;
 mod template;
 mod watch;
 
@@ -34,29 +37,73 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
+use serde::{Deserialize, Serialize};
 use skep_model::{Context, Ending, Message, Progress, Result, Status};
 use skep_store::KeeperPhase;
 
 use self::inbox::{Inbox, WithoutStarter};
+use self::launch::StartFrom;
+use self::machine::Machine;
 use self::phases::Phases;
 use self::reserve::Reserve;
-use self::template::StartFrom;
-use crate::{Hub, LocalSpec, Notice, call, link, process};
+use self::spare::{Claimed, Spare};
+pub(crate) use self::spare::{Fit, claim as claim_spare};
+use crate::{Hub, LocalSpec, Notice, Root, call, link, process};
+
+/// The first message on a keeper's link.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Assignment {
+    pub(crate) spec: LocalSpec,
+    /// That of the spare which the keeper is to leave, if any.
+    pub(crate) fit: Option<Fit>,
+}
 
 /// The keeper process's `main`. `open_hub` connects it to whoever keeps the colony's record.
 ///
 /// Its standard output and input are the far ends of [`Started`](crate::Started)'s link and
-/// attachment. The spec is the first message on the link.
+/// attachment.
 pub fn run<H: Hub>(open_hub: impl FnOnce(&LocalSpec) -> Result<H>) -> Result<()> {
     let attachment = link::inherited(io::stdin().as_fd(), rustix::stdio::dup2_stdin)
         .cannot("take the attachment")?;
     let starter = link::inherited(io::stdout().as_fd(), rustix::stdio::dup2_stdout)
         .cannot("take the link")?;
-    // Leave the terminal's session, because its signals are for the CLI to interpret. This fails
-    // only for a process that leads a group already.
-    let _ = rustix::process::setsid();
+    process::begin_as_keeper(c"skep-keeper")?;
+    serve(starter, attachment, None, open_hub)
+}
 
-    let (spec, hub) = match open(&starter, open_hub) {
+/// A spare's `main`. Once it is claimed, it goes on as [`run`] does.
+pub fn run_as_spare<H: Hub>(open_hub: impl FnOnce(&LocalSpec) -> Result<H>) -> Result<()> {
+    let Some(claimed) = spare::await_claim()? else {
+        return Ok(());
+    };
+    let Claimed {
+        spare,
+        starter,
+        attachment,
+    } = claimed;
+    serve(starter, attachment, Some(spare), |spec| {
+        process::retitle_as_keeper(&spec.colony().folder);
+        open_hub(spec)
+    })
+}
+
+/// Makes the template from which a colony with this spec and a new disk starts, unless it exists.
+pub fn make_template(spec: &LocalSpec) -> Result<()> {
+    let Some(stage) = template::stage_for(spec) else {
+        return Ok(());
+    };
+    let root = Root::of(&spec.image, &spec.folders)?;
+    let machine = launch::machine(spec, &root)?;
+    template::ensure(&machine, stage, &spec.folders.cache)
+}
+
+fn serve<H: Hub>(
+    starter: UnixStream,
+    attachment: UnixStream,
+    spare: Option<Spare>,
+    open_hub: impl FnOnce(&LocalSpec) -> Result<H>,
+) -> Result<()> {
+    let (Assignment { spec, fit }, hub) = match open(&starter, open_hub) {
         Ok(opened) => opened,
         Err(error) => {
             notify(&starter, &Notice::Finished(Err(error.clone())));
@@ -64,37 +111,69 @@ pub fn run<H: Hub>(open_hub: impl FnOnce(&LocalSpec) -> Result<H>) -> Result<()>
         }
     };
     let span = tracing::info_span!("keeper", colony = spec.id).entered();
-    let outcome = keep(&spec, &hub, attachment, &starter)
+    let kept = keep(&spec, &hub, spare, attachment, &starter)
         .map_err(|error| spec.passwords.hide_in_error(error));
     drop(span);
-    notify(&starter, &Notice::Finished(outcome.clone()));
+    let outcome = kept.clone().map(|kept| kept.code);
+    notify(&starter, &Notice::Finished(outcome));
     hub.close();
-    outcome?;
+
+    if let (Some(machine), Some(fit)) = (kept?.cloned_machine, fit)
+        && hub.has_room_for_spare().unwrap_or(false)
+    {
+        let folders = spec.folders.clone();
+        let order = spare::Order {
+            machine,
+            fit,
+            folders,
+        };
+        if let Err(cause) = spare::leave(&order, spec.colony().folder) {
+            tracing::warn!("no spare is left: {cause}");
+        }
+    }
     Ok(())
 }
 
-/// Protects and names this process, and then takes its spec and opens the hub.
+/// Takes the assignment, and opens the hub.
 fn open<H: Hub>(
     starter: &UnixStream,
     open_hub: impl FnOnce(&LocalSpec) -> Result<H>,
-) -> Result<(LocalSpec, H)> {
-    process::guard_memory()?;
-    rustix::thread::set_name(c"skep-keeper").cannot("name the process")?;
-    let mut spec: LocalSpec = link::receive(starter).cannot("read the colony's spec")?;
+) -> Result<(Assignment, H)> {
+    let mut assignment: Assignment = link::receive(starter).cannot("read the colony's spec")?;
+    let spec = &mut assignment.spec;
     process::redact_diagnostics(&spec.passwords);
 
-    let hub = open_hub(&spec)?;
+    let hub = open_hub(spec)?;
     hub.confine(&mut spec.spec)?;
-    Ok((spec, hub))
+    Ok((assignment, hub))
 }
 
-/// Takes the colony from the queue to its end. Returns the run's exit code.
+/// What came of keeping a colony.
+#[derive(Clone)]
+struct Kept {
+    /// The run's exit code.
+    code: u8,
+    /// The colony's machine, if its guest ran as a clone of a template.
+    cloned_machine: Option<Machine>,
+}
+
+impl Kept {
+    fn without_guest(ending: &Ending) -> Self {
+        Self {
+            code: ending.code,
+            cloned_machine: None,
+        }
+    }
+}
+
+/// Takes the colony from the queue to its end.
 fn keep(
     spec: &LocalSpec,
     hub: &dyn Hub,
+    mut spare: Option<Spare>,
     attachment: UnixStream,
     starter: &UnixStream,
-) -> Result<u8> {
+) -> Result<Kept> {
     let without_starter = if spec.is_child {
         WithoutStarter::Stop
     } else {
@@ -105,13 +184,16 @@ fn keep(
     let was_synced = hub.was_synced()?;
 
     let phases = Phases::new(&spec.colony());
-    let stopped_by = queue::wait(hub, &socket, &inbox, &phases, |notice| {
-        notify(starter, notice)
+    let stopped_by = queue::wait(hub, &socket, &inbox, &phases, |ahead| {
+        // A spare is not counted in the queue, so none may hold memory while a colony waits.
+        spare = None;
+        spare::dismiss(&spec.folders);
+        notify(starter, &Notice::Queued(ahead));
     })?;
     if let Some(signal) = stopped_by {
         let ending = Ending::stopped(signal);
         hub.set_ended(&ending, was_synced)?;
-        return Ok(ending.code);
+        return Ok(Kept::without_guest(&ending));
     }
 
     let reserve = Reserve::make(spec);
@@ -125,20 +207,22 @@ fn keep(
         if let Some(reason) = ending.message() {
             progress(reason);
         }
-        return Ok(ending.code);
+        return Ok(Kept::without_guest(&ending));
     }
 
     // A guest that never got its mounts leaves the files as they were, so a failed launch keeps the
     // earlier value.
     let mut synced_on_error = was_synced;
+    let mut cloned_machine = None;
     let mut run_guest = |start_from| {
         let running = launch::start(spec, hub, start_from, &attachment, &calls, &inbox, &phases)?;
         synced_on_error = false;
+        cloned_machine = running.template.as_ref().map(|_| running.machine.clone());
         watch::until_end(spec, hub, running, &inbox, starter, &phases)
     };
     let mut outcome = hub
         .share_notes()
-        .and_then(|()| run_guest(StartFrom::Template));
+        .and_then(|()| run_guest(StartFrom::Quickest(spare.map(Box::new))));
     if outcome
         .as_ref()
         .is_ok_and(|outcome| outcome.template_failed)
@@ -189,7 +273,10 @@ fn keep(
     if let Some(job) = hub.wrap_up(&ending, progress)? {
         notify(starter, &Notice::HandedTo(job));
     }
-    Ok(ending.code)
+    Ok(Kept {
+        code: ending.code,
+        cloned_machine,
+    })
 }
 
 /// The lines that tell the user what the colony reached, and what it spent.

@@ -13,7 +13,7 @@ use skep_store::EventLog;
 use skep_vmm::ExitReason;
 
 use super::inbox::Inbox;
-use super::template::Machine;
+use super::machine::Machine;
 use super::watch::BOOT_DEADLINE;
 use crate::LocalSpec;
 
@@ -44,13 +44,10 @@ pub(super) fn scratch_disk(
 fn check(spec: &LocalSpec, inbox: &Inbox, progress: &mut dyn Progress) -> Result<Option<Ending>> {
     let colony = spec.colony();
     let assets = spec.assets();
-    let machine = Machine {
-        kernel: assets.kernel()?,
-        image: assets.image(BASE_IMAGE)?,
-        spec,
-    };
+    let machine = Machine::new(assets.kernel()?, assets.image(BASE_IMAGE)?, spec);
     let log = colony.folder.join("repair.log");
-    let console = super::console::open_at(spec, &log)?;
+    let (from_vm, console) = std::io::pipe().cannot("create a pipe")?;
+    super::console::keep(spec, from_vm, &log)?;
     let mut vm = machine
         .vm_spec()
         .disk(colony.scratch_disk())

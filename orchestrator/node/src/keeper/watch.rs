@@ -68,6 +68,7 @@ pub(super) fn until_end(
         accounting,
         pins,
         times,
+        ..
     } = running;
     let vm = Arc::new(vm);
     let vm_watcher = spawn_vm_watcher(vm.clone(), inbox);
@@ -577,17 +578,22 @@ fn is_full(scratch_disk: &Path) -> bool {
 /// The length of each phase from the keeper's start to the command's.
 ///
 /// `guest_phases` has the time at which each of the guest's phases ended, by its own clock. That
-/// clock starts only once the kernel has set it up, so the time that it missed goes to the first of
-/// those phases.
+/// clock starts only once the kernel has set it up, or in a spare long before, so the first of those
+/// phases takes up the difference.
 fn timeline(times: LaunchTimes, guest_phases: Vec<(String, Duration)>) -> Vec<(String, Duration)> {
     let by_guest_clock = guest_phases.last().map(|(_, end)| *end).unwrap_or_default();
-    let missed = times.vm_started.elapsed().saturating_sub(by_guest_clock);
+    let by_host_clock = times.vm_started.elapsed();
 
     let launch = times.vm_started - times.began;
-    let mut phases = vec![("keeper: secrets, disk, jail, VM".to_owned(), launch)];
+    let steps = if times.from_spare {
+        "keeper: secrets, shares, a spare's VM"
+    } else {
+        "keeper: secrets, disk, jail, VM"
+    };
+    let mut phases = vec![(steps.to_owned(), launch)];
     let mut previous_end = Duration::ZERO;
     for (name, end) in guest_phases {
-        let end = end + missed;
+        let end = (end + by_host_clock).saturating_sub(by_guest_clock);
         phases.push((format!("guest: {name}"), end.saturating_sub(previous_end)));
         previous_end = end;
     }

@@ -4,36 +4,35 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use vm_memory::{Bytes, GuestAddress};
 
 use super::file::PAGES_START;
-use crate::machine::memory::{PAGE, Ram};
+use crate::machine::memory::{Mapping, PAGE, Ram};
 
 /// How much is read and written at a time.
 const CHUNK: usize = 64 << 10;
-/// A shorter run is cheaper to copy than to map.
-const MIN_MAPPED: u64 = 8 * PAGE;
+/// A run of zeros up to this long is saved, as that is cheaper than another mapping in each clone.
+const MAX_GAP: u64 = 4 * PAGE;
+/// A restore maps this many extents, and copies any further ones. Their list must fit one message to
+/// the share server.
+const MAX_MAPPED: usize = 2048;
 
 /// A run of pages. Its place in the file follows from the lengths of those before it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Extent {
     address: u64,
     length: u64,
-    /// The guest never hands these pages to the share server, so they need not be in the memory
-    /// that it maps.
+    /// The guest never hands these pages to the share server, so that is not given them if it
+    /// asks.
     kernel_only: bool,
 }
 
 impl Extent {
-    /// Whether a restore maps these pages from the file. It copies the others.
-    pub(super) fn is_mapped(&self) -> bool {
-        self.kernel_only && self.length >= MIN_MAPPED
-    }
-
-    pub(super) fn addresses(&self) -> Range<u64> {
-        self.address..self.address + self.length
+    fn addresses(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.length)
     }
 }
 
@@ -61,12 +60,24 @@ pub(super) fn save(
             if page == [0; PAGE as usize] {
                 continue;
             }
+            for gap in short_gap(&extents, address).step_by(PAGE as usize) {
+                add_page(&mut extents, gap, kernel_only);
+                writer.write(&[0; PAGE as usize])?;
+            }
             add_page(&mut extents, address, kernel_only);
             writer.write(&page)?;
         }
     }
     let checksum = writer.finish()?;
     Ok((extents, checksum))
+}
+
+/// The addresses between the last extent and `address`, if they are few enough to save.
+fn short_gap(extents: &[Extent], address: u64) -> Range<u64> {
+    match extents.last().map(|last| last.addresses().end) {
+        Some(end) if address - end <= MAX_GAP => end..address,
+        _ => 0..0,
+    }
 }
 
 /// Adds the page at `address` to the last extent if it continues that, and else starts a new one.
@@ -128,18 +139,35 @@ impl<'a> PageWriter<'a> {
     }
 }
 
-/// Maps or copies each extent into `ram`.
-pub(super) fn load(ram: &mut Ram, file: &File, extents: &[Extent]) -> io::Result<()> {
+/// Maps or copies each extent into `ram`. Returns the addresses that are mapped, and that the share
+/// server may come to need.
+pub(super) fn load(
+    ram: &mut Ram,
+    file: &Arc<File>,
+    extents: &[Extent],
+) -> io::Result<Vec<Range<u64>>> {
+    let layer = ram.layers.len();
+    ram.layers.push(file.clone());
+
+    let mut hidden = Vec::new();
     let mut offset = PAGES_START;
-    for extent in extents {
-        if extent.is_mapped() {
-            ram.map_private(extent.address, extent.length, file, offset)?;
+    for (index, extent) in extents.iter().enumerate() {
+        if index < MAX_MAPPED {
+            let mapping = Mapping {
+                addresses: extent.addresses(),
+                layer,
+                offset,
+            };
+            ram.map_layer(mapping)?;
+            if !extent.kernel_only {
+                hidden.push(extent.addresses());
+            }
         } else {
             ram.copy(extent.address, extent.length, file, offset)?;
         }
         offset += extent.length;
     }
-    Ok(())
+    Ok(hidden)
 }
 
 /// The checksum of the first `length` bytes of the file's pages.
@@ -167,20 +195,20 @@ mod tests {
 
     /// A saved memory of 4 GiB.
     struct Saved {
-        file: File,
+        file: Arc<File>,
         extents: Vec<Extent>,
     }
 
     impl Saved {
         fn of(ram: &Ram, kernel_only: Range<u64>) -> Self {
-            let file = tempfile::tempfile().unwrap();
+            let file = Arc::new(tempfile::tempfile().unwrap());
             let (extents, sum) = save(ram, &file, &[kernel_only]).unwrap();
             assert_eq!(checksum(&file, length(&extents)).unwrap(), sum);
             Self { file, extents }
         }
 
         fn restore(&self) -> Ram {
-            let mut ram = Ram::new(4096).unwrap();
+            let mut ram = Ram::of_size(4096);
             load(&mut ram, &self.file, &self.extents).unwrap();
             ram
         }
@@ -189,7 +217,7 @@ mod tests {
     /// Has 20 pages of ones, of which 15 lie wholly in the kernel's range, 3 pages of zeros, and a
     /// page on each side of the hole.
     fn sample() -> Saved {
-        let ram = Ram::new(4096).unwrap();
+        let ram = Ram::of_size(4096);
         let fill = |address, pages: usize, value: u8| {
             let bytes = vec![value; pages * PAGE as usize];
             ram.memory
@@ -203,7 +231,7 @@ mod tests {
         Saved::of(&ram, 100..16 * PAGE + 100)
     }
 
-    /// An address in each kind of page of the sample: copied, mapped, zero, and on each side of the
+    /// An address in each kind of page of the sample: plain, the kernel's, zero, and on each side of the
     /// hole.
     const PLACES: [u64; 5] = [0, 2 * PAGE, 20 * PAGE, HOLE_START - 1, HIGH];
 
@@ -253,8 +281,35 @@ mod tests {
     }
 
     #[test]
+    fn the_share_server_is_offered_no_page_of_the_kernels() {
+        let Saved { file, extents } = sample();
+        let hidden = load(&mut Ram::of_size(4096), &file, &extents).unwrap();
+        assert_eq!(hidden[..2], [0..PAGE, 16 * PAGE..20 * PAGE]);
+    }
+
+    #[test]
+    fn a_page_that_moves_to_the_share_servers_memory_keeps_the_clones_writes() {
+        let clone = sample().restore();
+        write_nines(&clone);
+        clone.share(0..PAGE).unwrap();
+        assert_eq!([byte(&clone, 0), byte(&clone, 1)], [9, 1]);
+        assert_eq!(clone.filled().unwrap()[0], 0..PAGE);
+    }
+
+    #[test]
+    fn memory_in_more_pieces_than_are_mapped_comes_back_whole() {
+        let ram = Ram::of_size(4096);
+        let places = (0..MAX_MAPPED as u64 + 2).map(|index| index * 2 * MAX_GAP);
+        for address in places.clone() {
+            ram.memory.write_obj(7u8, GuestAddress(address)).unwrap();
+        }
+        let clone = Saved::of(&ram, 0..0).restore();
+        assert!(places.into_iter().all(|address| byte(&clone, address) == 7));
+    }
+
+    #[test]
     fn an_extent_outside_memory_is_refused() {
-        let file = tempfile::tempfile().unwrap();
+        let file = Arc::new(tempfile::tempfile().unwrap());
         file.set_len(1 << 20).unwrap();
         for (address, kernel_only) in [
             (64 << 20, true),
@@ -264,10 +319,10 @@ mod tests {
         ] {
             let extent = Extent {
                 address,
-                length: MIN_MAPPED,
+                length: 8 * PAGE,
                 kernel_only,
             };
-            load(&mut Ram::new(64).unwrap(), &file, &[extent]).unwrap_err();
+            load(&mut Ram::of_size(64), &file, &[extent]).unwrap_err();
         }
     }
 }

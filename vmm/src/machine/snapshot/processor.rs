@@ -45,10 +45,8 @@ pub(in crate::machine) const RULES: &[Rule] = &[
     allow_ioctl::<kvm_debugregs>(0xa1, READ, "saving the debug registers"),
     allow_ioctl::<kvm_xsave>(0xa4, READ, "saving the floating-point and vector registers"),
     allow_ioctl::<kvm_xcrs>(0xa6, READ, "saving which of those are enabled"),
-    Rule::any(
-        libc::SYS_lseek,
-        "finding the pages that the guest has touched",
-    ),
+    Rule::any(libc::SYS_pread64, "finding the pages that a fork must copy"),
+    Rule::any(libc::SYS_ftruncate, "sizing the memory that follows a fork"),
     Rule::any(libc::SYS_pwrite64, "writing the snapshot"),
 ];
 

@@ -18,6 +18,8 @@ use virtiofsd::fuse::{self, EntryOut, InHeader, Opcode, OutHeader};
 use vm_memory::{ByteValued, Bytes, FileOffset, GuestAddress, GuestMemory, GuestMemoryMmap};
 use vmm_sys_util::eventfd::EventFd;
 
+use crate::channel::Channel;
+use crate::machine::ShareLinks;
 use crate::share::{Share, ShareEvent, serve};
 
 pub const HIGH_PRIORITY_RING: usize = 0;
@@ -373,7 +375,14 @@ fn run_server(socket: UnixStream, shares: Vec<(Share, OwnedFd)>, report: Sender<
     let send_event = |event| {
         let _ = report.send(event);
     };
-    serve(socket, shares, send_event).unwrap();
+    // No memory is hidden from it.
+    let (vmm, window) = Channel::pair().unwrap();
+    vmm.send(&([(); 0], 4096), &[]).unwrap();
+    let links = ShareLinks {
+        vhost_user: socket,
+        window,
+    };
+    serve(links, shares, send_event).unwrap();
 }
 
 /// Guest memory in a file, so that the server can map it too.

@@ -23,7 +23,7 @@ use skep_model::{Context, Result};
 use super::limits::Limits;
 use super::{MOUNT_POINT, Placement, members};
 
-const KEEPERS: &str = "skep-keepers";
+pub(in crate::keeper) const KEEPERS: &str = "skep-keepers";
 const COLONY_PREFIX: &str = "colony-";
 const CONTROLLERS: [&str; 4] = ["cpu", "io", "memory", "pids"];
 /// The kernel's default period for `cpu.max`, in microseconds.

@@ -15,6 +15,7 @@ use std::{fs, io, thread};
 use skep_model::Result;
 
 use self::delegated::Delegated;
+pub(super) use self::delegated::KEEPERS;
 use self::limits::Limits;
 use self::scope::UserManager;
 use crate::LocalSpec;

@@ -1,13 +1,17 @@
-//! Guest RAM: one sparse memfd, which the share server maps too.
+//! Guest RAM: one sparse file in memory, which the share server maps too. In a restored or forked
+//! VM, parts of it are covered by private mappings of other files, its [`layers`].
 //!
 //! An *address* here is a guest-physical one, and an *offset* is a place in a file. The two differ
-//! above the hole at 3 GiB, which the memfd leaves out.
+//! above the hole at 3 GiB, which the file leaves out.
 #![allow(unsafe_code)]
+
+mod huge;
+mod layers;
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use kvm_bindings::{kvm_pre_fault_memory, kvm_userspace_memory_region};
@@ -17,9 +21,12 @@ use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
 use vm_memory::mmap::MmapRegionBuilder;
 use vm_memory::{
-    FileOffset, GuestAddress, GuestMemory, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap,
+    Bytes, FileOffset, GuestAddress, GuestMemory, GuestMemoryMmap, GuestMemoryRegion,
+    GuestRegionMmap,
 };
 
+pub(super) use self::huge::HugePages;
+pub(super) use self::layers::Mapping;
 use crate::Error;
 use crate::devices::Memory;
 use crate::error::Context;
@@ -44,7 +51,7 @@ fn ranges(size: u64) -> impl Iterator<Item = (u64, u64)> {
         .filter(|&(_, length)| length > 0)
 }
 
-/// Where in the memfd an address of RAM is.
+/// Where in the file an address of RAM is.
 fn offset_of(address: u64) -> u64 {
     if address < HOLE_END {
         address
@@ -53,24 +60,30 @@ fn offset_of(address: u64) -> u64 {
     }
 }
 
-/// The guest's memory, and the memfd behind it.
+/// An empty file in memory, which can be sealed.
+pub(crate) fn new_file() -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    Ok(memfd_create("guest-ram", flags)?.into())
+}
+
+/// The guest's memory, and the files behind it.
 pub(super) struct Ram {
     pub(super) memory: Memory,
     file: Arc<File>,
-    /// The addresses at which [`Ram::map_private`] has mapped a snapshot over the memfd.
-    private: Vec<Range<u64>>,
+    pub(super) layers: Vec<Arc<File>>,
+    /// Where [`Ram::map_layer`] has covered `file`, in order.
+    private: Vec<Mapping>,
 }
 
 impl Ram {
-    pub(super) fn new(mib: u32) -> Result<Self, Error> {
+    /// `file` must be empty, and in memory.
+    pub(super) fn new(file: File, mib: u32) -> Result<Self, Error> {
         let size = u64::from(mib) << 20;
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let memfd = memfd_create("guest-ram", flags).cannot("create the guest's memory")?;
-        let file = Arc::new(File::from(memfd));
         file.set_len(size).cannot("size the guest's memory")?;
-        // With these seals, neither helper can make the other fault by shrinking the file.
-        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
-        fcntl_add_seals(&file, seals).cannot("seal the guest's memory")?;
+        // With these seals, neither helper can make the other fault by shrinking the file. One for
+        // huge pages takes none, and there a helper can end its own VM that way.
+        let _ = fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW);
+        let file = Arc::new(file);
 
         let regions = ranges(size)
             .map(|(start, length)| map_region(&file, start, length as usize))
@@ -80,6 +93,7 @@ impl Ram {
         Ok(Self {
             memory: Box::leak(Box::new(memory)),
             file,
+            layers: Vec::new(),
             private: Vec::new(),
         })
     }
@@ -136,22 +150,66 @@ impl Ram {
         }
     }
 
-    /// Maps part of a file at `address`, copy-on-write, so that VMs from one snapshot share those
-    /// pages until they write to them. The share server sees zeros there.
-    pub(super) fn map_private(
-        &mut self,
-        address: u64,
-        length: u64,
-        from: &File,
+    /// Maps part of a layer copy-on-write, so that VMs from one snapshot share those pages until
+    /// they write to them. The share server does not see them. Call it in the order of addresses.
+    pub(super) fn map_layer(&mut self, mapping: Mapping) -> io::Result<()> {
+        let layer = self.layers.get(mapping.layer);
+        let layer = layer.ok_or(io::ErrorKind::NotFound)?;
+        self.map(&mapping.addresses, MapFlags::PRIVATE, layer, mapping.offset)?;
+        self.private.push(mapping);
+        Ok(())
+    }
+
+    /// Moves these pages from a layer to the file that the share server maps. Nothing may write to
+    /// them meanwhile.
+    pub(super) fn share(&self, addresses: Range<u64>) -> io::Result<()> {
+        self.write_to_file(addresses.clone())?;
+        self.map_file(addresses)
+    }
+
+    /// Copies what the guest sees at these addresses to their place in the file.
+    fn write_to_file(&self, addresses: Range<u64>) -> io::Result<()> {
+        seek(&self.file, SeekFrom::Start(offset_of(addresses.start)))?;
+        let length = (addresses.end - addresses.start) as usize;
+        self.memory
+            .write_all_volatile_to(
+                GuestAddress(addresses.start),
+                &mut self.file.as_fd(),
+                length,
+            )
+            .map_err(io::Error::other)
+    }
+
+    /// Shows the guest its own file at these addresses.
+    fn map_file(&self, addresses: Range<u64>) -> io::Result<()> {
+        let offset = offset_of(addresses.start);
+        self.map(&addresses, MapFlags::SHARED, &self.file, offset)
+    }
+
+    fn map(
+        &self,
+        addresses: &Range<u64>,
+        sharing: MapFlags,
+        file: &File,
         offset: u64,
     ) -> io::Result<()> {
-        let place = self.pointer(address, length)?.cast();
+        let length = addresses.end.saturating_sub(addresses.start);
+        let place = self.pointer(addresses.start, length)?.cast();
         let access = ProtFlags::READ | ProtFlags::WRITE;
-        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        let flags = sharing | MapFlags::FIXED | MapFlags::NORESERVE;
         // SAFETY: this replaces pages of guest memory alone, to which no Rust reference exists.
-        unsafe { mmap(place, length as usize, access, flags, from, offset) }?;
-        self.private.push(address..address + length);
+        unsafe { mmap(place, length as usize, access, flags, file, offset) }?;
         Ok(())
+    }
+
+    fn size(&self) -> u64 {
+        self.memory.iter().map(GuestMemoryRegion::len).sum()
+    }
+
+    /// A RAM for a test.
+    #[cfg(test)]
+    pub(super) fn of_size(mib: u32) -> Self {
+        Self::new(new_file().unwrap(), mib).unwrap()
     }
 
     /// The guest's address for a pointer of this process, if that points into RAM.
@@ -177,7 +235,7 @@ impl Ram {
         Ok(slice.ptr_guard_mut().as_ptr())
     }
 
-    /// The addresses at which the memfd holds pages.
+    /// The addresses at which the file holds pages.
     pub(super) fn filled(&self) -> io::Result<Vec<Range<u64>>> {
         let mut found = Vec::new();
         for region in self.memory.iter() {
@@ -204,11 +262,12 @@ impl Ram {
 
     /// The addresses that may hold anything but zeros, in order.
     pub(super) fn backed(&self) -> io::Result<Vec<Range<u64>>> {
-        let mut found = [self.filled()?, self.private.clone()].concat();
+        let mut found = self.filled()?;
+        found.extend(self.private.iter().map(|mapping| mapping.addresses.clone()));
         found.sort_by_key(|range| range.start);
 
-        // The ranges can overlap, since the share server can make the memfd hold pages that a
-        // private mapping hides. Trim each to what the earlier ones do not cover.
+        // The ranges can overlap, since the file can hold pages where a layer is or was
+        // mapped. Trim each to what the earlier ones do not cover.
         let mut covered = 0;
         found.retain_mut(|range| {
             range.start = range.start.max(covered);
@@ -226,7 +285,7 @@ fn map_region(file: &Arc<File>, start: u64, length: usize) -> io::Result<GuestRe
     let flags = MapFlags::SHARED | MapFlags::NORESERVE;
     let offset = offset_of(start);
 
-    // SAFETY: the memfd is mapped over a part of the room that is reserved here, and never
+    // SAFETY: the file is mapped over a part of the room that is reserved here, and never
     // unmapped.
     let builder = unsafe {
         let room_size = length + HUGE_PAGE as usize;
@@ -238,8 +297,6 @@ fn map_region(file: &Arc<File>, start: u64, length: usize) -> io::Result<GuestRe
         )?;
         let place = room.byte_add(room.align_offset(HUGE_PAGE as usize));
         mmap(place, length, access, flags | MapFlags::FIXED, file, offset)?;
-        // This has an effect only on a host whose `shmem_enabled` is `advise`.
-        let _ = madvise(place, length, Advice::LinuxHugepage);
         MmapRegionBuilder::new(length).with_raw_mmap_pointer(place.cast())
     };
 
@@ -296,7 +353,7 @@ mod tests {
 
     #[test]
     fn pages_above_the_hole_are_not_counted_below_it() {
-        let ram = Ram::new(5 << 10).unwrap();
+        let ram = Ram::of_size(5 << 10);
         ram.file.write_all_at(&[1], 0).unwrap();
         ram.file.write_all_at(&[1], 4 << 30).unwrap();
         let starts = Vec::from_iter(ram.filled().unwrap().iter().map(|range| range.start));
