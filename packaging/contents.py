@@ -20,14 +20,14 @@ COPYRIGHT = """\
 skep is under the Apache License 2.0 or the MIT licence, as you choose: see LICENSE-APACHE and LICENSE-MIT.
 This package also holds the work of others, each part under its own licence.
 
-bin/skep
+bin/skep and bin/skep-vmm
     Rust's standard library (MIT or Apache-2.0), and the crates in CRATES, which has their notices.
     It is linked statically with the GNU C Library and libcap-ng (both LGPL-2.1 or later) and with GCC's runtime library
     (GPL-3.0 with the GCC Runtime Library Exception); the guest's program within it, with the first and the last. Their
     notices are in debian/. To link skep with other versions, build it from its source.
 lib/skep/kernel-*
-    Linux (GPL-2.0 with the Linux system call note), built from Debian's source package, unchanged, by
-    recipes/kernel-config/build.sh. Its whole configuration is the file `config` beside it.
+    Linux (GPL-2.0 with the Linux system call note), built from Debian's source package by recipes/kernel-config/build.sh,
+    with the changes in edits.sh beside that. Its whole configuration is the file `config` beside the kernel.
 lib/skep/lab-kernel-*
     Debian's build of Linux and some of its modules (GPL-2.0), and of BusyBox (GPL-2.0, linked statically with the GNU C
     Library), repacked by recipes/lab-kernel.sh.

@@ -4,7 +4,7 @@ use std::path::Component;
 
 use crate::egress::{self, Host};
 use crate::init::Resolver;
-use crate::protocol::{BootReply, Frame, MAX_CHUNK, Piece, Reply, Request, Setup, Transfer};
+use crate::protocol::{Ahead, BootReply, Frame, MAX_CHUNK, Piece, Reply, Request, Setup, Transfer};
 
 /// Panics if a parser does, or if one accepts `bytes` as anything but the message that encodes to
 /// them.
@@ -80,6 +80,9 @@ fn check_frame(bytes: &[u8]) {
     // The host's messages are read more loosely: an option may come as a list of several.
     if let Ok(request) = Request::decode(frame) {
         assert!(request.encode().len() <= whole.len());
+    }
+    if let Ok(Some(ahead)) = Ahead::decode(frame) {
+        assert_eq!(ahead.encode(), whole);
     }
     if let Ok(setup) = Setup::decode(frame) {
         assert!(setup.encode().len() <= whole.len());

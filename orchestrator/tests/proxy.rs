@@ -704,3 +704,18 @@ fn with_a_secret_service_no_secret_is_kept_in_plain_text() {
         "skep secret set KEY",
     );
 }
+
+#[test]
+fn each_of_several_threads_serves_its_share_of_the_connections() {
+    let host = host_with_key();
+    let proxy = host.proxy("KEY@localhost", &["--threads", "3"]);
+    let key = proxy.told("/env/KEY").to_owned();
+    for _ in 0..4 {
+        proxy.curl(&["--oauth2-bearer", &key, &proxy.url("/")]);
+        let request = host.requests.recv().unwrap();
+        assert_eq!(
+            request.header("authorization"),
+            Some(&*format!("Bearer {REAL}"))
+        );
+    }
+}

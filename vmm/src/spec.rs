@@ -29,7 +29,6 @@ pub struct VmSpec {
     pub(crate) disks: Vec<PathBuf>,
     pub(crate) shares: Vec<Share>,
     pub(crate) share_later: bool,
-    pub(crate) map_ahead: bool,
     pub(crate) ports: BTreeSet<u32>,
     pub(crate) console: Option<OwnedFd>,
     pub(crate) helper: Option<PathBuf>,
@@ -58,7 +57,6 @@ impl VmSpec {
             disks: Vec::new(),
             shares: Vec::new(),
             share_later: false,
-            map_ahead: false,
             ports: BTreeSet::new(),
             console: None,
             helper: None,
@@ -110,13 +108,6 @@ impl VmSpec {
     /// started before it is known what it will work on. A mount in the guest waits until then.
     pub fn share_later(mut self) -> Self {
         self.share_later = true;
-        self
-    }
-
-    /// Makes a restore map all of its snapshot before the guest runs, and not each page as that is
-    /// first touched. It suits a VM that is started ahead of its work, and needs Linux 6.11.
-    pub fn map_ahead(mut self) -> Self {
-        self.map_ahead = true;
         self
     }
 

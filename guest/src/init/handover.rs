@@ -79,7 +79,7 @@ impl Handover {
     fn wait_for_setup(&mut self) -> Setup {
         let setup = loop {
             match park::next_order(&mut self.report, Stage::InRoot) {
-                Order::Boot(setup) => break setup,
+                Order::Boot(setup) => break *setup,
                 Order::Trust(ca_pem) => {
                     // The boot tries again, and reports a failure.
                     let _ = self.settings.trust(&ca_pem);

@@ -160,7 +160,7 @@ fn park_in_initramfs(
     };
     let setup = loop {
         match park::next_order(report, stage) {
-            Order::Boot(setup) => break Some(setup),
+            Order::Boot(setup) => break Some(*setup),
             Order::Prepare if stage != Stage::Failed => break None,
             // There is no root to put a CA in yet, and the boot message has it too.
             Order::Prepare | Order::Trust(_) => {}

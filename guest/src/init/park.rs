@@ -30,7 +30,7 @@ pub(super) enum Stage {
 
 /// What the host wants of a parked guest, of the things that change it.
 pub(super) enum Order {
-    Boot(Setup),
+    Boot(Box<Setup>),
     Prepare,
     /// Trust this CA.
     Trust(String),
@@ -92,7 +92,7 @@ fn serve(report: &mut Report, stage: Stage) -> Result<Option<Order>, Error> {
     let order = match Ahead::decode(&frame)? {
         Some(Ahead::Prepare) => Order::Prepare,
         Some(Ahead::Trust(ca_pem)) => Order::Trust(ca_pem),
-        None => Order::Boot(Setup::decode(&frame)?),
+        None => Order::Boot(Box::new(Setup::decode(&frame)?)),
     };
     Ok(Some(order))
 }

@@ -35,8 +35,8 @@ impl Node for LocalNode {
         Ok(())
     }
 
-    /// The keeper, which may be a spare, gets this process's environment and working folder, from which it fetches
-    /// secrets.
+    /// The keeper, which may be a spare, gets this process's environment and working folder, from
+    /// which it fetches secrets.
     fn start(&self, spec: &Spec) -> Result<Started> {
         let spec = LocalSpec {
             spec: spec.clone(),

@@ -113,14 +113,18 @@ pub(crate) fn begin_as_keeper(name: &CStr) -> Result<()> {
     // Leave the terminal's session, because its signals are for the CLI to interpret. This fails
     // only for a process that leads a group already.
     let _ = rustix::process::setsid();
-    make_room_for_descriptors();
+    prepare_for_threads();
     vmm_program();
     Ok(())
 }
 
-/// Grows the table of descriptors now. Once a process has threads, each growth waits for the host's
-/// other CPUs.
-pub(crate) fn make_room_for_descriptors() {
+/// Makes the many short threads of a keeper or a broker cheap. Call it while there is only one.
+#[allow(unsafe_code)]
+pub(crate) fn prepare_for_threads() {
+    // SAFETY: the call takes no pointers. Without it, each thread would map a heap of its own.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+
+    // Once a process has threads, each growth of its table of descriptors waits for the other CPUs.
     const USUAL_DESCRIPTORS: i32 = 256;
     let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), USUAL_DESCRIPTORS - 1);
 }

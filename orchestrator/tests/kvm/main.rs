@@ -23,6 +23,7 @@ mod questions;
 mod released;
 mod repository;
 mod scratch;
+mod spare;
 mod story;
 mod stuck;
 mod template;

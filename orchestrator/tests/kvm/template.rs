@@ -11,6 +11,9 @@ use std::process::{Command, Stdio};
 
 use crate::user::{Ran, User};
 
+/// A spare would have started from the template before a test has damaged that.
+const NO_SPARE: &str = "queue.spare = false";
+
 /// `skep run` with a cache of the user's own, which has the assets and at first no template.
 fn run(user: &User, flags: &[&str], script: &str) -> Command {
     if fs::create_dir(user.path("cache")).is_ok() {
@@ -47,6 +50,7 @@ fn only_template(user: &User) -> PathBuf {
     let mut found: Vec<_> = fs::read_dir(user.path("cache/templates"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().unwrap() != "disk")
         .collect();
     assert_eq!(found.len(), 1, "{found:?}");
     found.remove(0)
@@ -75,6 +79,7 @@ fn a_colony_boots_cold_and_says_so_when_no_template_can_be_made() {
 fn spoil_template(user: &User, code: &[u8]) {
     const PAGE: usize = 4096;
     const NOP: u8 = 0x90;
+    user.configure(NO_SPARE);
     finish(&mut run(user, &["--no-repo"], "true"), Start::FromTemplate);
 
     let initramfs = skep_guest::initramfs();

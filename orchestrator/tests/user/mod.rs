@@ -195,6 +195,11 @@ impl User {
 
     /// The name and id of each of this user's keepers, and of the processes that they started.
     pub fn processes(&self) -> Vec<(String, i32)> {
+        self.processes_of("keeper")
+    }
+
+    /// The same for this user's processes in another `role`.
+    pub fn processes_of(&self, role: &str) -> Vec<(String, i32)> {
         let all = fs::read_dir("/proc").unwrap().filter_map(|entry| {
             let pid: i32 = entry.ok()?.file_name().to_str()?.parse().ok()?;
             let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
@@ -208,7 +213,7 @@ impl User {
         let home = self.home.path().to_str().unwrap();
         let ours = |pid| {
             fs::read_to_string(format!("/proc/{pid}/cmdline"))
-                .is_ok_and(|line| line.contains("keeper") && line.contains(home))
+                .is_ok_and(|line| line.contains(&format!("\0{role}\0")) && line.contains(home))
         };
         all.filter(|(_, pid, parent)| ours(*pid) || ours(*parent))
             .map(|(name, pid, _)| (name, pid))

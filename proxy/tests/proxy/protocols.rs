@@ -372,3 +372,65 @@ async fn a_returning_client_resumes_its_tls_session() {
         exchange(client, "GET / HTTP/1.0\r\n\r\n").await;
     }
 }
+
+#[tokio::test]
+async fn bytes_that_follow_a_response_answer_no_later_request() {
+    let upstream = Upstream::answering(format!("{OK}HTTP/1.1 410 Gone\r\n\r\n")).await;
+    let rig = Rig::guarding(&upstream);
+    for _ in 0..2 {
+        assert_has(&rig.ask("POST /", "").await, &["200 OK"]);
+    }
+    assert_eq!(upstream.connections(), 2);
+}
+
+#[tokio::test]
+async fn an_upstream_may_answer_while_the_body_still_comes() {
+    let upstream = Upstream::tls(|mut stream| async move {
+        read_until(&mut stream, "\r\n\r\n").await;
+        let head = "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n";
+        stream.write_all(head.as_bytes()).await.unwrap();
+        echo(stream).await;
+    });
+    let mut client = Rig::guarding(&upstream.await).tls("api.test").await;
+    let head = "PUT / HTTP/1.1\r\nContent-Length: 4\r\n\r\n";
+    client.write_all(head.as_bytes()).await.unwrap();
+    assert_has(
+        &read_until(&mut client, "\r\n\r\n").await.unwrap(),
+        &["200 OK"],
+    );
+    assert_eq!(exchange(client, "!!!!").await, "!!!!");
+}
+
+#[tokio::test]
+async fn the_body_of_a_refused_request_is_never_taken_for_a_request() {
+    let upstream = Upstream::answering(OK).await;
+    let rig = Rig::new(&upstream, &["allow api.test:PORT/open*"]);
+    let inner = "GET /open/inner HTTP/1.1\r\n\r\n";
+    let length = inner.len();
+    for expect in ["", "Expect: 100-continue\r\n"] {
+        let requests = format!(
+            "PUT /closed HTTP/1.1\r\n{expect}Content-Length: {length}\r\n\r\n{inner}\
+             GET /open/next HTTP/1.1\r\n\r\n"
+        );
+        let answers = exchange(rig.tls("api.test").await, requests).await;
+        assert_has(&answers, &["403"]);
+        // A client that was not asked for its body is not trusted to have sent it.
+        assert_eq!(answers.contains("200 OK"), expect.is_empty());
+        assert_lacks(&upstream.seen(), &["inner"]);
+    }
+}
+
+#[tokio::test]
+async fn a_tunnel_between_sockets_carries_bulk_both_ways_in_order() {
+    let upstream = Upstream::tcp(echo).await;
+    let rig = Rig::new(&upstream, &["allow tcp://api.test:PORT"]);
+    let (mut client, stream) = tokio::net::UnixStream::pair().unwrap();
+    tokio::spawn(async move { rig.proxy.serve("api.test", rig.port, stream).await });
+
+    let sent = Vec::from_iter((0..251).cycle().take(32 << 20));
+    let mut received = Vec::new();
+    let (mut from, mut to) = client.split();
+    let sending = async { to.write_all(&sent).await.and(to.shutdown().await) };
+    tokio::try_join!(sending, from.read_to_end(&mut received)).unwrap();
+    assert!(received == sent);
+}

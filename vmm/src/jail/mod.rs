@@ -14,7 +14,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
 pub use files::landlock_forbids_moves;
-pub(crate) use namespaces::Fork;
+pub(crate) use namespaces::{Fork, Huge};
 pub(crate) use seccomp::{Filter, Rule};
 pub use witness::{SystemCall, Witness};
 
@@ -111,11 +111,11 @@ impl Jail {
 
     /// An empty file in memory that can have huge pages, if this jail and host can make one. It
     /// covers `/proc`.
-    pub(crate) fn file_for_huge_pages(&self, size: u64) -> Option<File> {
+    pub(crate) fn file_for_huge_pages(&self, size: u64, when: Huge) -> Option<File> {
         if !self.has(Layer::Namespaces) {
             return None;
         }
-        namespaces::file_for_huge_pages(size).ok()
+        namespaces::file_for_huge_pages(size, when).ok()
     }
 
     /// Gives up every path and every capability. Returns a handle to each share's folder, which is

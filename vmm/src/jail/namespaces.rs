@@ -22,6 +22,13 @@ pub(crate) enum Fork {
     Successor,
 }
 
+/// When a file gives huge pages.
+pub(crate) enum Huge {
+    WhenAdvised,
+    /// A write to the file gets them too.
+    UnlessAdvisedAgainst,
+}
+
 /// Creates all the namespaces but that of mounts, and a successor to this process inside them.
 pub(super) fn enter() -> Result<Fork, Error> {
     // The host's ids must be read first: in a new user namespace they are not mapped yet.
@@ -62,10 +69,14 @@ pub(super) fn copy_mounts() -> Result<(), Error> {
     rustix::mount::mount_change("/", private).cannot("make the mounts private")
 }
 
-/// Makes a file on a tmpfs of its own, with room for `size` bytes. Such a tmpfs gives huge pages
-/// when it is asked, which on most hosts a memfd does not. It is detached with the host's root.
-pub(super) fn file_for_huge_pages(size: u64) -> io::Result<File> {
-    let options = CString::new(format!("huge=advise,size={size}"))?;
+/// Makes a file on a tmpfs of its own, with room for `size` bytes. Such a tmpfs gives huge pages,
+/// which on most hosts a memfd does not. It is detached with the host's root.
+pub(super) fn file_for_huge_pages(size: u64, when: Huge) -> io::Result<File> {
+    let when = match when {
+        Huge::WhenAdvised => "advise",
+        Huge::UnlessAdvisedAgainst => "always",
+    };
+    let options = CString::new(format!("huge={when},size={size}"))?;
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     rustix::mount::mount("ram", "/proc", "tmpfs", flags, options.as_c_str())?;
     File::create_new("/proc/guest-ram")

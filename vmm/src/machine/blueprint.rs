@@ -19,7 +19,6 @@ pub(crate) struct Blueprint {
     pub(crate) kernel_args: String,
     /// Whether [`Parts::origin`] is a snapshot.
     pub(crate) restore: bool,
-    pub(crate) map_ahead: bool,
     pub(crate) allow_snapshots: bool,
     pub(crate) contents: Contents,
 }

@@ -190,9 +190,10 @@ struct KernelFile<'a> {
 impl KernelFile<'_> {
     /// Copies the file's next `length` bytes to guest memory.
     fn copy_to_ram(&mut self, address: u64, length: u64) -> io::Result<()> {
-        self.ram.make_huge(address..address + length);
         let offset = self.file.stream_position()?;
         self.ram.copy(address, length, &self.file, offset)?;
+        // This has nothing left to do if the RAM's file gives huge pages by itself.
+        self.ram.make_huge(address..address + length);
         self.file.seek_relative(length as i64)
     }
 }

@@ -43,7 +43,11 @@ use crate::Error;
 use crate::devices::{Balloon, Block, Entropy, Fs, Vsock};
 use crate::error::Context;
 use crate::helper::Reporter;
-use crate::jail::Jail;
+use crate::jail::{Huge, Jail};
+
+/// This much of a snapshot is mapped before its guest runs, which is cheaper than an exit for every
+/// third page. It covers the kernel, and all of a template.
+const MAPPED_AHEAD: u64 = 32 << 20;
 
 /// What the machine needs of KVM. With these it can do without a PIT and without TSC calibration.
 /// Every KVM since Linux 4.11 has them.
@@ -118,24 +122,21 @@ pub(crate) fn run(
 
     // The vCPUs, set either to enter the kernel or to go on from the snapshot.
     let (vcpus, host) = create_vcpus(&kvm, &vm, blueprint.cpus)?;
-    match origin {
+    let soon_touched = match origin {
         Origin::Kernel(kernel) => {
             let arguments = kernel_args(&bus, &blueprint);
             let loaded = boot::load(&ram, kernel, parts.initramfs, &arguments, blueprint.cpus)?;
             boot::set_entry_state(&vcpus[0], loaded.entry)
                 .cannot("set the boot vCPU's registers")?;
-            for range in loaded.soon_touched {
-                memory::pre_fault(&vcpus[0], range);
-            }
+            loaded.soon_touched
         }
         Origin::Snapshot(snapshot) => {
             snapshot.resume(&host, &vm, &vcpus, &bus)?;
-            if blueprint.map_ahead {
-                for range in ram.backed().cannot("find the snapshot in memory")? {
-                    memory::pre_fault(&vcpus[0], range);
-                }
-            }
+            ram.start_of_layers(MAPPED_AHEAD)
         }
+    };
+    for range in soon_touched {
+        memory::pre_fault(&vcpus[0], range);
     }
 
     let mut huge_pages = HugePages::after_growth_of(&ram);
@@ -209,7 +210,12 @@ fn enter_jail(blueprint: &Blueprint, jail: &Jail) -> Result<(File, Option<File>)
         pagemap = File::open("/proc/self/pagemap").ok();
     } else {
         // A frozen file must be sealed, and this kind cannot be.
-        huge_file = jail.file_for_huge_pages(u64::from(blueprint.memory_mib) << 20);
+        let when = if blueprint.restore {
+            Huge::WhenAdvised
+        } else {
+            Huge::UnlessAdvisedAgainst
+        };
+        huge_file = jail.file_for_huge_pages(u64::from(blueprint.memory_mib) << 20, when);
     }
     let ram_file = match huge_file {
         Some(file) => file,

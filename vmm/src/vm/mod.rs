@@ -68,7 +68,8 @@ enum Wakeup {
 }
 
 impl Vm {
-    /// Takes the listener for a port that [`VmSpec::listen`](crate::VmSpec::listen) opened. There is one for each port.
+    /// Takes the listener for a port that [`VmSpec::listen`](crate::VmSpec::listen) opened.
+    /// There is one for each port.
     pub fn take_listener(&mut self, port: u32) -> Option<Listener> {
         self.listeners.remove(&port)
     }
@@ -110,9 +111,9 @@ impl Vm {
         self.command("count the VM's exits", &Control::CountExits, &[])
     }
 
-    /// Writes the VM's memory and state to a new file, for [`VmSpec::restore`](crate::VmSpec::restore). The VM is paused
-    /// meanwhile. It must [allow snapshots](crate::VmSpec::allow_snapshots) and never have mounted a
-    /// share. Its disks are not copied.
+    /// Writes the VM's memory and state to a new file, for
+    /// [`VmSpec::restore`](crate::VmSpec::restore). The VM is paused meanwhile. It must
+    /// [allow snapshots](crate::VmSpec::allow_snapshots) and never have mounted a share. Its disks are not copied.
     ///
     /// `kernel_only` names up to 1,024 ranges of guest addresses that the guest never uses for a
     /// request to a share, such as its kernel's code. The share server of a restored VM is never

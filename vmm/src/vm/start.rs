@@ -102,7 +102,6 @@ impl Vm {
             memory_mib: spec.memory_mib,
             kernel_args: spec.kernel_args,
             restore,
-            map_ahead: spec.map_ahead,
             allow_snapshots: spec.allow_snapshots,
             contents,
         };

@@ -157,3 +157,25 @@ fn a_start_from_a_template_stays_under_its_ceilings_of_exits_and_system_calls() 
         },
     );
 }
+
+#[test]
+fn a_file_in_a_share_stays_under_its_ceilings_of_requests() {
+    const FILES: u64 = 200;
+    let folder = tempfile::tempdir().unwrap();
+    let share = Share::read_write("work", folder.path()).exclusive();
+    let guest = Booted::new(spec().share(share), Boot::new().mount("work", "/work"));
+
+    // Each reply of the share server is an interrupt. The archive is in memory, and has been used
+    // once, so that no disk adds any.
+    let counts = guest.sh(&format!(
+        "replies() {{ awk '/virtio/ {{ sum += $2 }} END {{ print sum }}' /proc/interrupts; }}
+         cd /dev/shm; mkdir files; for n in $(seq {FILES}); do echo $n >files/$n; done
+         tar -cf files.tar files; rm -r files; tar -xf files.tar; replies >/dev/null; cd /work
+         a=$(replies); tar -xf /dev/shm/files.tar; b=$(replies); rm -r files; c=$(replies)
+         echo $((b - a)) $((c - b))"
+    ));
+    let counts = Vec::from_iter(counts.split_whitespace().map(|n| n.parse::<u64>().unwrap()));
+    println!("{counts:?}");
+    assert!((FILES..FILES * 9 / 2).contains(&counts[0]), "{counts:?}");
+    assert!((FILES..FILES * 3 / 2).contains(&counts[1]), "{counts:?}");
+}

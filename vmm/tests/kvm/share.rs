@@ -344,3 +344,19 @@ fn a_tree_of_more_files_than_the_server_has_descriptors_is_listed_and_removed() 
     );
     assert!(!host.exists());
 }
+
+#[test]
+fn an_exclusive_create_and_a_change_of_mode_are_decided_by_what_the_host_has() {
+    // The guest's kernel skips the lookup before the first, and a change that changes nothing.
+    let (_, host) = in_folder(
+        "skipped",
+        "echo kept >known; chmod 644 known; chmod 600 known",
+    );
+    fs::write(host.join("unknown"), "kept\n").unwrap();
+    for name in ["known", "unknown"] {
+        let create = format!("python3 -c 'open(\"{name}\", \"x\")'");
+        all_fail("/workspace/skipped", &[&create]);
+        assert_eq!(read(host.join(name)), "kept\n");
+    }
+    assert_eq!(metadata(host.join("known")).mode() & 0o777, 0o600);
+}

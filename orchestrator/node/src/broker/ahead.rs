@@ -45,7 +45,7 @@ impl Ahead {
         // These steps need rights that the confined process no longer has.
         rustix::thread::set_name(c"skep-broker").cannot("name the process")?;
         egress::raise_open_file_limit();
-        process::make_room_for_descriptors();
+        process::prepare_for_threads();
         // An open file stays readable when the host updates its roots by replacing it.
         let system_roots = skep_proxy::SYSTEM_ROOTS
             .iter()

@@ -29,8 +29,8 @@ pub(crate) enum Purpose {
     Spare,
 }
 
-/// The message that gives the broker its colony. It holds none of skep's secrets, which come on a socket of
-/// their own.
+/// The message that gives the broker its colony. It holds none of skep's secrets, which come on a
+/// socket of their own.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct BrokerSpec {
     /// What the colony runs. Each of its allowed programs has been sought on the image's `PATH`.

@@ -54,10 +54,7 @@ impl Standby {
         let (console, to_console) = io::pipe().cannot("create a pipe")?;
         let vm_spec = || {
             let console = to_console.try_clone().cannot("copy a pipe")?;
-            let mut spec = plan.machine.vm_spec().disk(plan.disk).share_later();
-            if plan.purpose == Purpose::Spare || std::env::var_os("X_AHEAD").is_some() {
-                spec = spec.map_ahead();
-            }
+            let spec = plan.machine.vm_spec().disk(plan.disk).share_later();
             Ok(spec.listen(EGRESS_PORT).console(console))
         };
         let (mut vm, template, warning) = match plan.stage {

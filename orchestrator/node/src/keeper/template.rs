@@ -81,6 +81,9 @@ impl Template {
         self.remove_new_disk();
         if identity(&self.path).ok() == self.identity {
             // If it stays, the next colony finds out as this one did.
+            if let Ok(snapshot) = fs::metadata(&self.path) {
+                let _ = fs::remove_file(disk_of(&self.path, &snapshot));
+            }
             let _ = fs::remove_file(&self.path);
         }
     }
@@ -291,8 +294,8 @@ fn is_abandoned(file: &fs::Metadata) -> bool {
 }
 
 /// Removes abandoned drafts and `.hung` files, the least recently used templates beyond
-/// [`MAX_TEMPLATES`] but never `keep`, and disks that have lost their snapshots. A colony that runs from a removed template has it open, and
-/// is not harmed.
+/// [`MAX_TEMPLATES`] but never `keep`, and disks that have lost their snapshots. A colony that runs
+/// from a removed template has it open, and is not harmed.
 fn evict(folder: &Path, keep: &Path) -> io::Result<()> {
     let mut templates = Vec::new();
     let mut disks = Vec::new();

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
 
-use super::{Start, finish, only_template, run};
+use super::{NO_SPARE, Start, finish, only_template, run};
 use crate::user::{Ran, User};
 
 static STORY: LazyLock<Observed> = LazyLock::new(story);
@@ -51,7 +51,7 @@ fn story() -> Observed {
     let inode_kept = only_template(&user).metadata().unwrap().ino() == inode;
     let bytes_kept = fs::read(&template).unwrap() == bytes;
 
-    user.configure("");
+    user.configure(NO_SPARE);
     File::options()
         .write(true)
         .open(&template)

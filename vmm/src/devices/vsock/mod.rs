@@ -201,6 +201,7 @@ impl Lifecycle for Vsock {
 
     /// Tells the guest that its connections are gone, since a snapshot does not hold them.
     fn restored(&mut self) {
+        self.muxer.skip_ports();
         let [_, _, event_ring] = &mut self.rings[..] else {
             return;
         };

@@ -51,6 +51,7 @@ pub(super) struct Muxer {
     /// The ids of the connections that the guest still knows.
     ids: BTreeMap<Ports, u64>,
     last_id: u64,
+    skipped_ports: u32,
     /// The ids of the connections with something for the guest, in the order of their turns.
     turns: VecDeque<u64>,
     /// The resets that the guest is owed. They go before any connection's turn.
@@ -90,6 +91,7 @@ impl Muxer {
             entries: BTreeMap::new(),
             ids: BTreeMap::new(),
             last_id: CONNECTOR_TOKEN,
+            skipped_ports: 0,
             turns: VecDeque::new(),
             resets: VecDeque::new(),
         })
@@ -206,10 +208,19 @@ impl Muxer {
         }
     }
 
+    /// Goes on from a random host port. A restored guest may still have sockets for the ports that
+    /// the saved VM used, and would refuse a connection from one of those.
+    pub(super) fn skip_ports(&mut self) {
+        let mut random = [0; 4];
+        let _ = rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty());
+        self.skipped_ports = u32::from_ne_bytes(random);
+    }
+
     /// Picks a host port that has no connection with the port `guest`. The search starts from the
     /// last id, so a port that has just been freed is not used again at once.
     fn unused_ports(&self, guest: u32) -> Ports {
-        let host = FIRST_HOST_PORT + self.last_id as u32 % FIRST_HOST_PORT;
+        let count = self.skipped_ports.wrapping_add(self.last_id as u32);
+        let host = FIRST_HOST_PORT + count % FIRST_HOST_PORT;
         let mut ports = Ports { host, guest };
         while self.ids.contains_key(&ports) {
             ports.host += 1;

@@ -23,8 +23,9 @@ pub(in crate::machine) struct HugePages {
 }
 
 impl HugePages {
-    /// Counts the growth from what `ram` holds now.
+    /// Turns them off, and counts the growth from what `ram` holds now.
     pub(in crate::machine) fn after_growth_of(ram: &Ram) -> Self {
+        advise(ram.memory, Advice::LinuxNoHugepage);
         Self {
             memory: ram.memory,
             file: ram.file.clone(),
@@ -41,12 +42,15 @@ impl HugePages {
             return;
         }
         self.threshold = None;
-        for region in self.memory.iter() {
-            let length = region.len() as usize;
-            // This fails on a host that has no huge pages, whose guests keep small ones.
-            // SAFETY: the advice does not change what the memory holds.
-            let _ = unsafe { madvise(region.as_ptr().cast(), length, Advice::LinuxHugepage) };
-        }
+        advise(self.memory, Advice::LinuxHugepage);
+    }
+}
+
+fn advise(memory: Memory, page_size: Advice) {
+    for region in memory.iter() {
+        // This fails on a host that has no huge pages, whose guests keep small ones.
+        // SAFETY: advice on the size of pages does not change what the memory holds.
+        let _ = unsafe { madvise(region.as_ptr().cast(), region.len() as usize, page_size) };
     }
 }
 

@@ -16,13 +16,13 @@ use std::sync::Arc;
 
 use kvm_bindings::{kvm_pre_fault_memory, kvm_userspace_memory_region};
 use kvm_ioctls::{VcpuFd, VmFd};
-use rustix::fs::{MemfdFlags, SealFlags, SeekFrom, fcntl_add_seals, memfd_create, seek, sendfile};
+use rustix::fs::{MemfdFlags, SealFlags, SeekFrom, fcntl_add_seals, memfd_create, seek};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
 use vm_memory::mmap::MmapRegionBuilder;
 use vm_memory::{
     Bytes, FileOffset, GuestAddress, GuestMemory, GuestMemoryMmap, GuestMemoryRegion,
-    GuestRegionMmap,
+    GuestRegionMmap, VolatileMemory, WriteVolatile,
 };
 
 pub(super) use self::huge::HugePages;
@@ -104,29 +104,37 @@ impl Ram {
         vm.set_tss_address(TSS_ADDRESS).cannot("place the TSS")
     }
 
-    /// Copies `length` bytes at `offset` of a file to `address`. It copies from file to file, which
-    /// spares each page a fault and being cleared first.
+    /// Copies `length` bytes at `offset` of a file to `address`. It writes them to the RAM's file in
+    /// one call, which spares each page a fault and, if it is filled, being cleared first.
     pub(super) fn copy(
         &self,
         address: u64,
         length: u64,
         from: &File,
-        mut offset: u64,
+        offset: u64,
     ) -> io::Result<()> {
         // Only to check that the whole range is RAM.
         self.pointer(address, length)?;
+        if offset.saturating_add(length) > from.metadata()?.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if length == 0 {
+            return Ok(());
+        }
+
+        let skipped = offset % PAGE;
+        let start = FileOffset::new(from.try_clone()?, offset - skipped);
+        let source = MmapRegionBuilder::<()>::new((skipped + length) as usize)
+            .with_file_offset(start)
+            .with_mmap_prot(libc::PROT_READ)
+            .with_mmap_flags(libc::MAP_PRIVATE | libc::MAP_POPULATE)
+            .build()
+            .map_err(io::Error::other)?;
+        let source = source.get_slice(skipped as usize, length as usize);
 
         seek(&self.file, SeekFrom::Start(offset_of(address)))?;
-        let end = offset.saturating_add(length);
-        while offset < end {
-            let left = (end - offset) as usize;
-            // The call advances `offset`.
-            let copied = sendfile(&self.file, from, Some(&mut offset), left)?;
-            if copied == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        Ok(())
+        let written = source.and_then(|source| self.file.as_fd().write_all_volatile(&source));
+        written.map_err(io::Error::other)
     }
 
     /// Backs these addresses with huge pages now, whatever the host's policy for shared memory. It
@@ -158,6 +166,20 @@ impl Ram {
         self.map(&mapping.addresses, MapFlags::PRIVATE, layer, mapping.offset)?;
         self.private.push(mapping);
         Ok(())
+    }
+
+    /// The lowest `bytes` of the addresses that are mapped from layers.
+    pub(super) fn start_of_layers(&self, mut bytes: u64) -> Vec<Range<u64>> {
+        let mut found = Vec::new();
+        for Mapping { addresses, .. } in &self.private {
+            let length = bytes.min(addresses.end - addresses.start);
+            if length == 0 {
+                break;
+            }
+            found.push(addresses.start..addresses.start + length);
+            bytes -= length;
+        }
+        found
     }
 
     /// Moves these pages from a layer to the file that the share server maps. Nothing may write to

@@ -98,3 +98,35 @@ fn a_fork_gives_freed_memory_back() {
         STORY.returned_kib
     );
 }
+
+#[test]
+fn many_forks_of_a_fork_each_go_their_own_way_and_answer_at_once() {
+    let forks_of = |parent: &Booted, count| {
+        let specs = (0..count).map(|_| spec().allow_snapshots());
+        let vms = parent.vm.fork_many(specs).unwrap().into_iter();
+        Vec::from_iter(vms.map(|vm| Booted {
+            vm,
+            guest: parent.guest.clone(),
+        }))
+    };
+    let first = Booted::new(spec().allow_snapshots(), Boot::new());
+    // This connection's socket is still in each fork, on a port that a new VMM must not dial from.
+    let mut open = first.exec(&shell(
+        "echo first >/tmp/line; echo started; exec sleep 1000",
+    ));
+    expect(&mut open, "started");
+    let second = forks_of(&first, 1).remove(0);
+    second.sh("echo second >>/tmp/line");
+
+    let thirds = forks_of(&second, 3);
+    drop((first, second));
+    for (number, third) in thirds.iter().enumerate() {
+        third.sh(&format!("echo {number} >>/tmp/line"));
+    }
+    for (number, third) in thirds.iter().enumerate() {
+        assert_eq!(
+            third.sh("cat /tmp/line"),
+            format!("first\nsecond\n{number}\n")
+        );
+    }
+}
