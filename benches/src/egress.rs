@@ -40,7 +40,14 @@ pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
         let guest_shell = Running::start(skep.run(&words).env("KEY", KEY))?;
         turns.push(download.turn(skep.subject, guest_shell, String::new()));
     }
-    turns.extend(download.microsandbox_turn(&rig)?);
+    if has_default_route() {
+        turns.extend(download.microsandbox_turn(&rig)?);
+    } else if options.microsandbox.is_some() {
+        report.note(
+            "microsandbox is left out of the downloads: it has no network on a host with no \
+             default route, such as a lab",
+        );
+    }
     if skep_runner::find_program("curl").is_some() {
         let flags = format!(
             "--cacert upstream.pem --resolve {NAME}:{https}:127.0.0.1 --resolve plain.test:{http}:127.0.0.1"
@@ -49,6 +56,12 @@ pub fn run(options: &Options, report: &mut Report) -> Result<(), Error> {
         turns.push(download.turn("direct", host_shell, flags));
     }
     rig.rounds("egress", report, turns)
+}
+
+fn has_default_route() -> bool {
+    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let mut destinations = routes.lines().map(|route| route.split('\t').nth(1));
+    destinations.any(|destination| destination == Some("00000000"))
 }
 
 /// What each subject fetches: `mib` MiB from each of two ports.

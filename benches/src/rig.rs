@@ -62,10 +62,8 @@ impl<'a> Rig<'a> {
             .args(words.split_whitespace())
             .current_dir(&self.scratch)
             .env_clear();
-        for name in ["PATH", "SKEP_COLD_BOOT"] {
-            if let Some(value) = std::env::var_os(name) {
-                command.env(name, value);
-            }
+        if let Some(path) = std::env::var_os("PATH") {
+            command.env("PATH", path);
         }
         command
             .env("HOME", self.scratch.path())

@@ -14,7 +14,7 @@ use skep_node::process::vmm_program;
 use crate::output::say;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("files").multiple(true))]
+#[command(group = clap::ArgGroup::new("outputs").multiple(true))]
 pub(super) struct Args {
     /// What to measure [default: all that this host can]
     #[arg(ignore_case = true)]
@@ -23,13 +23,13 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     /// Also draw the headline measures into this SVG file
-    #[arg(long, value_name = "FILE", group = "files")]
+    #[arg(long, value_name = "FILE", group = "outputs")]
     chart: Option<PathBuf>,
     /// Also write the host, the figures and the chart into this HTML file
-    #[arg(long, value_name = "FILE", group = "files")]
+    #[arg(long, value_name = "FILE", group = "outputs")]
     report: Option<PathBuf>,
     /// Measure nothing, and make the chart or the report from a file that holds the output of --json, once or more
-    #[arg(long, value_name = "FILE", requires = "files", conflicts_with_all = ["suites", "json"])]
+    #[arg(long, value_name = "FILE", requires = "outputs", conflicts_with_all = ["suites", "json"])]
     from: Option<PathBuf>,
     /// How many rounds count, after one that is dropped
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]

@@ -224,18 +224,9 @@ fn a_spare_gives_way_to_a_colony_that_is_queued() {
     user.run(&["--no-repo"], "true").ok();
     await_spare(&user);
 
-    // With Docker it could not use a spare, and so would not claim this one.
-    let queued = [
-        "run",
-        "--detach",
-        "--no-repo",
-        "--docker",
-        "--memory",
-        "512M",
-        "--",
-        "true",
-    ];
-    let id = user.skep(&queued).ok().stdout;
+    // One that boots cold does not call the spare, and so does not end it by not fitting.
+    let mut queued = user.run_command(&["--detach", "--no-repo", "--memory", "512M"], "true");
+    let id = finish(queued.env("SKEP_COLD_BOOT", "1")).stdout;
     user.await_status(id.trim(), "queued");
     await_no_spare(&user);
 

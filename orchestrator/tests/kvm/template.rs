@@ -137,3 +137,23 @@ fn a_template_whose_clone_crashes_is_dropped_and_the_same_run_boots_cold() {
     spoil_template(&user, &[0x0f, 0x0b]);
     assert_boots_cold_and_drops_the_template(&user);
 }
+
+#[test]
+fn the_first_colony_starts_from_the_template_that_setup_has_made() {
+    let user = User::with(&[]);
+    let mut first = run(&user, &["--no-repo"], "true");
+    let mut setup = user.skep_command(&["setup"]);
+    Ran::from(
+        setup
+            .env("SKEP_CACHE", user.path("cache"))
+            .output()
+            .unwrap(),
+    )
+    .ok();
+    let made = only_template(&user);
+    let modified = made.metadata().unwrap().modified().unwrap();
+
+    finish(&mut first, Start::FromTemplate);
+    assert_eq!(only_template(&user), made);
+    assert_eq!(made.metadata().unwrap().modified().unwrap(), modified);
+}

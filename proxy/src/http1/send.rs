@@ -60,13 +60,14 @@ impl Outgoing {
     /// A request in HTTP/1.1.
     pub(crate) fn request(head: &request::Parts, body: &impl Body) -> Self {
         let headers = &head.headers;
-        let framing = if body.is_end_stream() && !headers.contains_key(header::CONTENT_LENGTH) {
+        let framing = if headers.contains_key(header::TRANSFER_ENCODING) {
+            // The header may be among those that are signed.
+            Framing::Chunked
+        } else if body.is_end_stream() && !headers.contains_key(header::CONTENT_LENGTH) {
             Framing::None
         } else if let Some(length) = body.size_hint().exact() {
             Framing::Length(length)
-        } else if matches!(head.method, Method::GET | Method::HEAD)
-            && !headers.contains_key(header::TRANSFER_ENCODING)
-        {
+        } else if matches!(head.method, Method::GET | Method::HEAD) {
             // An HTTP/2 client has not ended its stream yet, and many servers refuse a body here.
             Framing::None
         } else {

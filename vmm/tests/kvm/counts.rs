@@ -1,4 +1,5 @@
-//! Ceilings on what a start costs in counts that hold on any host: VM exits, and the helpers' system calls.
+//! Ceilings on what a start costs in counts that hold on any host: VM exits, and the helpers' system
+//! calls; and on the requests for each file in a share.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -111,7 +112,7 @@ fn a_cold_boot_stays_under_its_ceilings_of_exits_and_system_calls() {
             150,
             if can_pre_fault() { 3200 } else { 6000 },
             2200,
-            750,
+            650,
         ],
         |folder| {
             let (console, sink) = std::io::pipe().unwrap();
@@ -141,7 +142,7 @@ fn a_start_from_a_template_stays_under_its_ceilings_of_exits_and_system_calls() 
     };
     template(machine(), &snapshot);
     assert_under(
-        [0, 0, if can_pre_fault() { 2500 } else { 4500 }, 800, 1400],
+        [0, 0, if can_pre_fault() { 1300 } else { 4500 }, 800, 1000],
         |folder| {
             fs::remove_file(&scratch).unwrap();
             assets().create_scratch(&scratch, 64 << 20).unwrap();
@@ -175,7 +176,6 @@ fn a_file_in_a_share_stays_under_its_ceilings_of_requests() {
          echo $((b - a)) $((c - b))"
     ));
     let counts = Vec::from_iter(counts.split_whitespace().map(|n| n.parse::<u64>().unwrap()));
-    println!("{counts:?}");
     assert!((FILES..FILES * 9 / 2).contains(&counts[0]), "{counts:?}");
     assert!((FILES..FILES * 3 / 2).contains(&counts[1]), "{counts:?}");
 }

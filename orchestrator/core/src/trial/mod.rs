@@ -150,8 +150,9 @@ fn base_config(users_folders: &Folders) -> Result<String> {
     } else {
         ""
     };
+    // A trial's folder may be removed as soon as it is over, so it leaves no spare there.
     Ok(format!(
-        "jail.without = {}\ncolony.kernel-args = [{kernel_args}]",
+        "jail.without = {}\ncolony.kernel-args = [{kernel_args}]\nqueue.spare = false",
         serde_json::json!(without)
     ))
 }
