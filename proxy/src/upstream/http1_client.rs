@@ -44,6 +44,7 @@ impl Http1Client {
         body: RequestBody,
         limit: usize,
     ) -> Result<Response<http1::Body>, NoResponse> {
+        let asks_to_keep = http1::keeps_alive(head.version, &head.headers);
         let has_body = !body.is_end_stream();
         let sending = Outgoing::request(head, &body).send(self.connection.clone(), body);
         let receiving = read_response(&self.connection, &head.method, limit);
@@ -55,6 +56,7 @@ impl Http1Client {
         };
 
         self.is_reusable = is_sent
+            && asks_to_keep
             && framing != Framing::UntilClose
             && http1::keeps_alive(head.version, &head.headers);
         let body = http1::Body::new(self.connection.clone(), Decoder::new(framing));
