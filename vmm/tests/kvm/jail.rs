@@ -75,6 +75,8 @@ fn story() -> Observed {
         .map(|fd| fs::read_link(fd).unwrap())
         .filter(|file| file.is_absolute() && !file.starts_with("/dev/null"))
         .filter(|file| !file.to_string_lossy().starts_with("/memfd:"))
+        // The guest's memory is on a tmpfs that the VMM has made for it.
+        .filter(|file| file.as_os_str() != "/guest-ram")
         .collect();
 
     drop(vm);
