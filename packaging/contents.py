@@ -26,8 +26,9 @@ bin/skep and bin/skep-vmm
     (GPL-3.0 with the GCC Runtime Library Exception); the guest's program within it, with the first and the last. Their
     notices are in debian/. To link skep with other versions, build it from its source.
 lib/skep/kernel-*
-    Linux (GPL-2.0 with the Linux system call note), built from Debian's source package by recipes/kernel-config/build.sh,
-    with the changes in edits.sh beside that. Its whole configuration is the file `config` beside the kernel.
+    Linux (GPL-2.0 with the Linux system call note), built from Debian's source package by
+    recipes/kernel-config/build.sh, with the changes in edits.sh beside that. Its whole configuration is the file
+    `config` beside the kernel.
 lib/skep/lab-kernel-*
     Debian's build of Linux and some of its modules (GPL-2.0), and of BusyBox (GPL-2.0, linked statically with the GNU C
     Library), repacked by recipes/lab-kernel.sh.

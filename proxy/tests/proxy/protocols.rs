@@ -375,7 +375,7 @@ async fn a_returning_client_resumes_its_tls_session() {
 
 #[tokio::test]
 async fn bytes_that_follow_a_response_answer_no_later_request() {
-    let upstream = Upstream::answering(format!("{OK}HTTP/1.1 410 Gone\r\n\r\n")).await;
+    let upstream = Upstream::answering(format!("{OK}HTTP/1.1 204 Stray\r\n\r\n")).await;
     let rig = Rig::guarding(&upstream);
     for _ in 0..2 {
         assert_has(&rig.ask("POST /", "").await, &["200 OK"]);
