@@ -218,22 +218,17 @@ async fn http2_rates(subject: &Subject) -> Result<[Sample; 2], Error> {
     }));
     let request_seconds = subject.cpu_seconds(requests).await?;
 
-    let name = subject.kind.name();
-    Ok([
-        (
-            HTTP2_REQUESTS,
-            name,
-            (CLIENTS * REQUESTS_EACH) as f64 / request_seconds,
-        ),
-        (HTTP2_DOWNLOAD, name, DOWNLOAD_MIB as f64 / download_seconds),
-    ])
+    let measures = [HTTP2_REQUESTS, HTTP2_DOWNLOAD];
+    Ok(samples_from(
+        subject,
+        measures,
+        request_seconds,
+        download_seconds,
+    ))
 }
 
 /// Measures small requests, and four downloads at once so that each thread has some.
-async fn rates_in_mode(
-    subject: &Subject,
-    [requests, download]: [Measure; 2],
-) -> Result<[Sample; 2], Error> {
+async fn rates_in_mode(subject: &Subject, measures: [Measure; 2]) -> Result<[Sample; 2], Error> {
     const DOWNLOADS: usize = 4;
     let mib = DOWNLOAD_MIB / DOWNLOADS;
     let downloads = all((0..DOWNLOADS).map(|_| {
@@ -248,16 +243,27 @@ async fn rates_in_mode(
     let request_seconds = subject
         .cpu_seconds(run_clients(&subject.client, 1, REQUESTS_EACH))
         .await?;
+    Ok(samples_from(
+        subject,
+        measures,
+        request_seconds,
+        download_seconds,
+    ))
+}
 
+/// The rates of small requests and of a download, from the CPU time that each took.
+fn samples_from(
+    subject: &Subject,
+    [requests, download]: [Measure; 2],
+    request_seconds: f64,
+    download_seconds: f64,
+) -> [Sample; 2] {
     let name = subject.kind.name();
-    Ok([
-        (
-            requests,
-            name,
-            (CLIENTS * REQUESTS_EACH) as f64 / request_seconds,
-        ),
+    let request_count = (CLIENTS * REQUESTS_EACH) as f64;
+    [
+        (requests, name, request_count / request_seconds),
         (download, name, DOWNLOAD_MIB as f64 / download_seconds),
-    ])
+    ]
 }
 
 /// Runs `clients` at once, and fails if any does.
