@@ -1,6 +1,6 @@
 //! Words each [`Fix`] as the command or the flag that carries it out.
 
-use skep_model::{Allowing, Approving, Fix, Message};
+use skep_model::{Allowing, Approving, Choosing, Denial, Fix, Message};
 
 /// A message or an error, as a user of the command line is to read it.
 pub(crate) fn of(message: impl Into<Message>) -> String {
@@ -49,9 +49,6 @@ pub(crate) fn word_fix(fix: &Fix) -> String {
         Fix::TakeChanges(id) => {
             format!("`skep diff {id}` shows them, `skep apply {id}` takes them")
         }
-        Fix::ApplyInstead(id) => {
-            format!("start a new colony, or take this work with `skep apply {id}`")
-        }
         Fix::CopyOut(id) => format!("`skep cp {id}:PATH DEST` copies one out"),
         Fix::CheckOutSideWork(id) => {
             format!("`skep resume {id} -- git …` can merge that into its files")
@@ -71,9 +68,29 @@ pub(crate) fn word_fix(fix: &Fix) -> String {
         Fix::PublishAgain(id) => format!(
             "the work is kept: `skep diff {id}` shows it, and `skep publish {id}` tries again"
         ),
-        Fix::ApplyDenied(id) => format!(
-            "The work is kept: read the work with `skep diff {id}`, and take it with `skep apply {id}`. To publish it, lift the denial with `files.undeny`, then `skep publish {id}`"
+        Fix::ApplyDenied(denial) => format!(
+            "The work is kept. To publish the rest: `skep publish {}{}`\nTo make that change yourself: {}\nTo let colonies change it, lift the denial with `files.undeny`",
+            denial.id,
+            each_path(denial, " --without "),
+            apply_by_hand(denial)
         ),
+        Fix::ApplyLeftOut(denial) => format!("To make them yourself: {}", apply_by_hand(denial)),
+        Fix::ChooseTarget(Choosing { fork, .. }) => {
+            format!(
+                "choose once, with `skep target parent --repo {fork}` or `skep target fork --repo {fork}`"
+            )
+        }
+        Fix::RenameBranch(id) => format!("`skep publish {id} --branch NAME` takes another"),
+        Fix::Update(id) => format!("`skep update {id}` moves the work there"),
+        Fix::LeaveStack(id) => format!("reopen that, or go on without it with `skep update {id}`"),
+        Fix::Reopen(id) => {
+            format!("reopen it, or start a new one with a follow-up: `skep ask {id} TEXT`")
+        }
+        Fix::LookAtForge(id) => {
+            format!(
+                "put that right on the forge and run `skep merge {id}`, or merge or close it there"
+            )
+        }
         Fix::PassChecks(id) => format!(
             "The work is kept: have the colony fix that, or try again with `skep publish {id}`"
         ),
@@ -137,4 +154,25 @@ fn allow(allowing: &Allowing) -> String {
 fn approve(approving: &Approving, flag: &str) -> String {
     let enrol = if approving.must_enrol { "--enrol " } else { "" };
     format!("`skep approve {flag}{enrol}{}`", approving.id)
+}
+
+/// The command that brings the changes to these paths into the current checkout.
+fn apply_by_hand(denial: &Denial) -> String {
+    format!(
+        "`skep diff {} --{} | git apply`",
+        denial.id,
+        each_path(denial, " ")
+    )
+}
+
+/// Each of the paths after `before`, quoted for a shell. A guest chose them.
+fn each_path(denial: &Denial, before: &str) -> String {
+    if denial.paths.is_empty() {
+        return format!("{before}PATH");
+    }
+    let quoted = denial
+        .paths
+        .iter()
+        .filter_map(|path| shlex::try_quote(path).ok());
+    quoted.map(|path| format!("{before}{path}")).collect()
 }

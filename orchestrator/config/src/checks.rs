@@ -169,8 +169,8 @@ pub(super) fn fixture_pattern(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-/// Checks `webhook.url`. Its path is often a secret, so the error does not repeat it.
-pub(super) fn webhook_url(text: &str) -> Result<String, String> {
+/// Checks a URL that secrets are sent to. Its path may be one, so the error does not repeat it.
+pub(super) fn confidential_url(text: &str) -> Result<String, String> {
     if !Url::parse(text).is_ok_and(|url| url.is_confidential()) {
         return Err("write an https:// URL, or an http:// one on 127.0.0.1".to_owned());
     }

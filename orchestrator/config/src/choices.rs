@@ -12,6 +12,7 @@ use skep_model::text::variant;
 #[serde(rename_all = "kebab-case")]
 pub enum ForgeKind {
     Github,
+    Gitlab,
     Gitea,
     Forgejo,
 }
@@ -39,6 +40,7 @@ pub enum Screening {
 pub(super) fn forge_kind(text: &str) -> Result<ForgeKind, String> {
     let choices = [
         ("github", ForgeKind::Github),
+        ("gitlab", ForgeKind::Gitlab),
         ("gitea", ForgeKind::Gitea),
         ("forgejo", ForgeKind::Forgejo),
     ];

@@ -16,6 +16,20 @@ pub fn set(folders: &Folders, key: &[&str], value: &str) -> Result<()> {
     edit(folders, |document| set_in_document(document, key, value))
 }
 
+/// Sets the entry `name` of the table `[section, table]`. Unlike a key, it is spelled one way only.
+pub fn set_entry(
+    folders: &Folders,
+    [section, table]: [&str; 2],
+    name: &str,
+    value: &str,
+) -> Result<()> {
+    edit(folders, |document| {
+        let section = enter_any_spelling(document.as_table_mut(), section)?;
+        enter_any_spelling(section, table)?.insert(name, toml_edit::value(value));
+        Ok(())
+    })
+}
+
 /// Adds `item` to a list in the section of `repository`, unless it is there already. Like [`set`],
 /// it leaves no invalid file.
 pub fn add_for_repository(

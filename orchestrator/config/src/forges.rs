@@ -14,12 +14,18 @@ struct BuiltIn {
     secrets: &'static [&'static str],
 }
 
-const BUILT_IN: [BuiltIn; 3] = [
+const BUILT_IN: [BuiltIn; 4] = [
     BuiltIn {
         host: "github.com",
         kind: "github",
         ssh_host: Some("ssh.github.com"),
         secrets: &["GITHUB_TOKEN", "GH_TOKEN"],
+    },
+    BuiltIn {
+        host: "gitlab.com",
+        kind: "gitlab",
+        ssh_host: Some("altssh.gitlab.com"),
+        secrets: &["GITLAB_TOKEN"],
     },
     BuiltIn {
         host: "codeberg.org",
@@ -78,7 +84,7 @@ fn forge_host(section: &ForgeSection, name: &str, is_described: bool) -> Result<
         Some(secret) => Some(vec![secret]),
         None => built_in.map(|known| known.secrets.iter().map(|name| name.to_string()).collect()),
     };
-    let kind = kind.ok_or_else(|| lacks("a `kind`: github, gitea or forgejo"))?;
+    let kind = kind.ok_or_else(|| lacks("a `kind`: github, gitlab, gitea or forgejo"))?;
     let secrets =
         secrets.ok_or_else(|| lacks("the name of its `secret`, such as \"GITEA_TOKEN\""))?;
     Ok(ForgeHost {

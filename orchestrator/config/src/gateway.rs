@@ -34,6 +34,8 @@ impl Config {
             offers,
             budget: self.budget.colony,
             daily_budget: self.budget.day,
+            person_budget: self.budget.person,
+            repository_budget: self.budget.repository,
             bars: Class::ALL.map(|class| (class, bar(class))).into(),
             restricted_vendors: self.sensitivity.restricted_vendors.clone(),
             ..Default::default()

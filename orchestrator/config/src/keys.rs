@@ -75,6 +75,8 @@ config! {
     scan: ScanSection = Section,
     /// How work is published.
     publish: PublishSection = Section,
+    /// Colonies that a label on an issue starts.
+    issues: IssuesSection = Section,
     /// A person's approvals.
     approval: ApprovalSection = Section,
     /// The merge train.
@@ -95,6 +97,8 @@ config! {
     retention: RetentionSection = Section,
     /// The API's server.
     serve: ServeSection = Section,
+    /// Signing in by OpenID Connect.
+    oidc: OidcSection = Section,
     /// Who is told about colonies.
     webhook: WebhookSection = Section,
     /// The jail around the host's processes.
@@ -255,6 +259,10 @@ sections! {
         colony: Budget = one("none", valid).flag("--budget"),
         /// what all colonies may spend from midnight UTC
         day: Budget = one("none", valid),
+        /// the same for the colonies of each repository
+        repository: Budget = one("none", valid),
+        /// the same for those of each person who has no budget of their own
+        person: Budget = one("none", valid),
     }
 
     /// `[sensitivity]`
@@ -293,7 +301,7 @@ sections! {
 
     /// `[forge.HOST]`
     ForgeSection {
-        /// `github`, `gitea` or `forgejo`
+        /// `github`, `gitlab`, `gitea` or `forgejo`
         kind: Option<ForgeKind> = maybe(forge_kind),
         /// its address; `https://HOST` if not set
         url: Option<String> = maybe(any),
@@ -335,11 +343,29 @@ sections! {
         approve: Vec<Permit> = list(effect).repository_adds(),
         /// file an agent's findings as issues
         findings: bool = one("true", valid),
+        /// who is asked to review each pull request: logins, or teams as `ORG/TEAM`
+        reviewers: Vec<String> = list(any),
+        /// the labels of each pull request
+        labels: Vec<String> = list(any),
+        /// who each pull request is assigned to
+        assignees: Vec<String> = list(any),
+        /// where that fork's pull requests go, both as `host/owner/name`; `skep target` sets it
+        targets: BTreeMap<String, String> = table(any),
+    }
+
+    /// `[issues]`
+    IssuesSection {
+        /// the label for which `skep serve` starts a colony on an issue
+        label: Option<String> = maybe(any),
+        /// the repositories that it watches for that, by path or URL
+        repositories: Vec<String> = list(any),
+        /// the forge's accounts whose label counts, as `LOGIN` or `LOGIN=PERSON`
+        allow: Vec<String> = list(any),
     }
 
     /// `[approval]`
     ApprovalSection {
-        /// stands for `skep approve --as`
+        /// who you are on the command line; it stands for `skep approve --as`
         name: Option<String> = maybe(any),
         /// stands for `skep approve --key`
         key: Option<PathBuf> = maybe(valid).path(),
@@ -347,6 +373,8 @@ sections! {
         answer_within: TimeSpan = one("1d", valid),
         /// how long an approval holds
         lasts: TimeSpan = one("7d", valid),
+        /// whether the person who launched a colony may approve its work
+        by_launcher: bool = one("true", valid),
     }
 
     /// `[train]`
@@ -439,10 +467,20 @@ sections! {
         hosts: Vec<Listed> = list(valid),
     }
 
+    /// `[oidc]`
+    OidcSection {
+        /// the URL of the provider that people sign in with
+        issuer: Option<String> = maybe(confidential_url),
+        /// the id that it has given skep
+        client_id: Option<String> = maybe(any),
+        /// the secret that holds the client's secret
+        secret: Option<String> = maybe(secret_name),
+    }
+
     /// `[webhook]`
     WebhookSection {
-        /// is told when a colony needs a person or is done
-        url: Option<String> = maybe(webhook_url),
+        /// is told what happens to each colony
+        url: Option<String> = maybe(confidential_url),
     }
 
     /// `[jail]`

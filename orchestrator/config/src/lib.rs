@@ -35,7 +35,7 @@ use skep_model::{Error, Folders, Result};
 
 pub use self::checks::{memory, user};
 pub use self::choices::Screening;
-pub use self::edit::{add_for_repository, set};
+pub use self::edit::{add_for_repository, set, set_entry};
 use self::file::{Found, Origin, Part, Scope};
 pub use self::fixtures::Fixtures;
 pub use self::keys::*;

@@ -9,7 +9,7 @@ use skep_model::network::{Action, Amendment, Amendments, Extent, Via};
 use skep_model::{Error, Fault, LogEvent, Progress, Result, Status};
 use skep_node::call::Call;
 use skep_proxy::{Overlap, Rule};
-use skep_store::{Colony, EventLog, Lock, StoredSpec};
+use skep_store::{Colony, EventLog, Lock, StoredSpec, activity};
 
 use crate::Skep;
 
@@ -32,6 +32,23 @@ impl RuleChange {
                 .push((action, text.parse().map_err(Error::usage)?));
         }
         Ok(self)
+    }
+
+    fn describe(&self) -> String {
+        let steps: Vec<_> = self
+            .steps
+            .iter()
+            .map(|(action, rule)| match action {
+                Action::Allow => format!("allow {rule}"),
+                Action::Deny => format!("deny {rule}"),
+                Action::Lift => format!("lift {rule}"),
+            })
+            .collect();
+        let extent = match self.extent {
+            Extent::Colony => "",
+            Extent::Repository => ", for the repository",
+        };
+        steps.join(", ") + extent
     }
 
     fn rules(&self, wanted: Action) -> impl Iterator<Item = &Rule> {
@@ -70,6 +87,7 @@ impl Skep {
             via: change.via,
         });
         log(&spec, changes)?;
+        self.record_for(&record, activity::Action::Grant, change.describe());
 
         self.tell_broker(&colony).map_err(|error| {
             error.map_cause(|cause| format!("the change is stored, but not yet in force: {cause}"))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use skep_git::{Candidate, Git, Journals};
 use skep_model::{Progress, Result, Status, text};
 use skep_publish::shown;
+use skep_store::activity::Action;
 
 use crate::Skep;
 
@@ -91,6 +92,11 @@ impl Skep {
         }
         before_writing()?;
         let applied = merged.apply()?;
+        self.record_for(
+            &record,
+            Action::Apply,
+            format_args!("to {}", applied.folder.display()),
+        );
         Ok(Applied {
             folder: applied.folder,
             files: applied.files,

@@ -36,6 +36,19 @@ impl Skep {
         Some(side_work)
     }
 
+    /// The colonies with a pull request that build on the branch of the colony with exactly this id.
+    pub fn stacked_on(&self, id: &str) -> Result<Vec<Record>> {
+        let mut records = self.store()?.with_pull_requests_to_follow()?;
+        records.retain(|record| {
+            self.spec_to_read(&record.id).is_ok_and(|spec| {
+                spec.publishing
+                    .below()
+                    .is_some_and(|below| below.colony == id)
+            })
+        });
+        Ok(records)
+    }
+
     /// Waits until the colony has ended, and returns its record.
     pub fn await_end(&self, id: &str) -> Result<Record> {
         self.store()?.await_change(id, Status::is_live)
@@ -73,10 +86,7 @@ impl Skep {
 
 /// Whether the colony's pull request has this number, and is in `repository` if one is given.
 fn has_pull_request(record: &Record, repository: Option<&str>, number: u64) -> bool {
-    let url = record
-        .publication
-        .as_ref()
-        .and_then(|published| published.pull_request.as_deref());
+    let url = record.pull_request();
     let Some((own_repository, own_number)) = url.and_then(forges::split_reference) else {
         return false;
     };

@@ -6,6 +6,7 @@ use skep_node::{broker, keeper};
 
 use crate::hub::LocalHub;
 use crate::job::worker;
+use crate::webhook::outbox;
 
 /// If skep has started this process as a keeper, a worker or another of its helpers, does that work
 /// and exits. Otherwise it returns at once. Call it first in `main`, before any thread starts.
@@ -36,5 +37,7 @@ fn run(role: Role) -> Result<()> {
         Role::Broker => broker::run(),
         Role::Resolver => broker::resolver::run(&Vec::from_iter(std::env::args().skip(2))),
         Role::Worker => worker::run(),
+        Role::Signer => skep_publish::signer::run(),
+        Role::Courier => outbox::run_courier(),
     }
 }

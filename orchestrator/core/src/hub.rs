@@ -9,9 +9,11 @@ use skep_model::{Ending, Fix, JobId, Message, Progress, Result, Spec, Status, te
 use skep_node::{Booted, Hub, LocalSpec};
 use skep_publish::forge;
 use skep_secrets::Secret;
+use skep_store::activity::Actor;
 use skep_store::{Digests, Store, StoredSpec, access, side_work};
 
 use crate::job::Task;
+use crate::webhook::{Event, News, Run};
 use crate::{Skep, memory, queue, retention, webhook};
 
 const SIDE_WORK: &str = "the colony says that it has work only in git, which is not published";
@@ -27,7 +29,7 @@ pub(crate) struct LocalHub {
 
 impl LocalHub {
     pub(crate) fn open(colony: &LocalSpec) -> Result<Self> {
-        let skep = Skep::at(colony.folders.clone());
+        let skep = Skep::at(colony.folders.clone()).acting_as(Actor::skep());
         Ok(Self {
             spec: skep.spec(&colony.id)?,
             store: skep.store()?,
@@ -99,7 +101,12 @@ impl Hub for LocalHub {
     fn on_question(&self) -> Result<()> {
         let spec = self.spec.clone();
         let record = self.store.find(&spec.id)?;
-        std::thread::spawn(move || webhook::notify(&spec, &record, &mut log));
+        let news = News {
+            event: Event::Question,
+            run: Run::GoesOn,
+            failure: None,
+        };
+        std::thread::spawn(move || webhook::notify(&spec, &record, news, &mut log));
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use skep_model::{Error, Progress, Result, Status};
 use skep_node::call::Call;
 use skep_node::egress::{Role, Withheld};
 use skep_publish::forge;
+use skep_store::activity::Action;
 use skep_store::{Holder, Record};
 
 use crate::{ResumeRequest, Skep};
@@ -104,12 +105,36 @@ impl Skep {
             Call::Ask(text) => {
                 self.check_for_publishing_token(record, "the follow-up", text.as_bytes())?
             }
-            Call::Answer(text) | Call::AnswerTo { text, .. } => {
+            Call::Answer(text) | Call::AnswerTo { text, .. } | Call::Choose { words: text, .. } => {
                 self.check_for_publishing_token(record, "the answer", text.as_bytes())?
             }
             Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => {}
         }
-        self.node.call(lease, call)
+        let connection = self.node.call(lease, call)?;
+        if connection.is_some() {
+            self.record_call(record, call);
+        }
+        Ok(connection)
+    }
+
+    fn record_call(&self, record: &Record, call: &Call) {
+        match call {
+            Call::Exec { command, .. } => self.record_for(
+                record,
+                Action::Exec,
+                command.join(" ".as_ref()).to_string_lossy(),
+            ),
+            Call::Ask(text) => self.record_for(record, Action::Ask, text),
+            Call::Answer(text) | Call::AnswerTo { text, .. } => {
+                self.record_for(record, Action::Answer, text)
+            }
+            Call::Choose { choices, words, .. } => {
+                let options = choices.iter().map(|number| format!("option {number}"));
+                let parts: Vec<_> = options.chain([words.clone()]).collect();
+                self.record_for(record, Action::Answer, parts.join("; "))
+            }
+            Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => {}
+        }
     }
 
     /// Refuses `text` if it holds a token that skep publishes with. A colony's broker must never
@@ -133,6 +158,7 @@ impl Skep {
         let store = self.store()?;
         let mut record = store.find(id)?;
         record.check_not_in_lab()?;
+        self.record_for(&record, Action::Stop, "");
         while record.status.is_live() && record.is_held_by(Holder::Caller) {
             std::thread::sleep(HANDOVER_POLL);
             record = store.find(id)?;

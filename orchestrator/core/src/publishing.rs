@@ -1,11 +1,14 @@
 //! Publishes, approves and merges a colony's work. Each of these starts a [`Job`].
 
 use serde::{Deserialize, Serialize};
+use skep_git::Git;
 use skep_ledger::{Permit, Proof};
-use skep_model::{Fault, Message, Progress, Result};
+use skep_model::publishing::PullOptions;
+use skep_model::{Error, Fault, Message, Progress, Result};
 use skep_publish::Asker;
 use skep_publish::approval::{self, Preview, Signing};
-use skep_store::{Record, check_write_switch};
+use skep_store::activity::{Action, Actor};
+use skep_store::{Lock, Record, StoredSpec, check_write_switch};
 
 use crate::job::Task;
 use crate::{Job, Skep};
@@ -17,6 +20,43 @@ pub struct PublishRequest {
     pub message: Option<String>,
     /// Publishes the work even though the colony did not stop cleanly.
     pub unclean: bool,
+    /// The files and folders whose changes are left out, from now on and in place of any earlier ones.
+    pub without: Option<Vec<String>>,
+    /// More for its pull request. A branch can be named until it is pushed.
+    pub options: PullOptions,
+}
+
+impl PublishRequest {
+    fn changes_spec(&self) -> bool {
+        self.message.is_some() || self.without.is_some() || self.options != PullOptions::default()
+    }
+
+    fn apply_to(self, spec: &mut StoredSpec) -> Result<()> {
+        if let Some(text) = &self.message {
+            spec.set_message(text);
+        }
+        if let Some(paths) = self.without {
+            spec.publishing.without = paths;
+        }
+        let branch = spec.branch();
+        spec.publishing.options.add(checked(self.options)?);
+        let remote = spec.checkout()?.destination(&Git::from_env())?;
+        if spec.branch() != branch && remote.last_pushed()?.is_some() {
+            return Err(Error::usage(format_args!(
+                "colony {} is pushed as {branch}, and keeps that name",
+                spec.id
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// `options` with the name of its branch checked, and without the prefix.
+pub(crate) fn checked(mut options: PullOptions) -> Result<PullOptions> {
+    if let Some(name) = &options.branch {
+        options.branch = Some(skep_git::name_under_prefix(name)?.to_owned());
+    }
+    Ok(options)
 }
 
 /// On what terms a person wants a pull request merged.
@@ -54,20 +94,29 @@ impl Skep {
     /// Takes the colony's work through the gates, pushes it, and on a forge opens a pull request.
     pub fn publish(&self, id: &str, request: PublishRequest) -> Result<Job> {
         let store = self.store()?;
-        let id = store.find(id)?.id;
-        if let Some(text) = &request.message {
-            // Under the store's lock, nothing resumes or updates the colony meanwhile.
+        let record = store.find(id)?;
+        let id = record.id.clone();
+        let unclean = request.unclean;
+        check_write_switch(&self.folders)?;
+        let mut detail = "publish".to_owned();
+        if let Some(paths) = request.without.as_ref().filter(|paths| !paths.is_empty()) {
+            // A path that is misspelt would publish what was meant to stay behind.
+            self.diff(&id, &mut drop)?.patch_of(paths)?;
+            detail += &format!(" without {}", paths.join(", "));
+        }
+
+        if request.changes_spec() {
+            // Under these locks, nothing resumes, updates or publishes the colony meanwhile.
+            let _turn = self.colony(&id).lock(Lock::Publishing, &mut drop)?;
             store.transaction(|| {
-                skep_publish::check_may_take(&store.find(&id)?, request.unclean)?;
+                skep_publish::check_may_take(&store.find(&id)?, unclean)?;
                 let mut spec = self.spec(&id)?;
-                spec.set_message(text);
+                request.apply_to(&mut spec)?;
                 spec.save()
             })?;
         }
-        self.submit_writing(Task::Publish {
-            id,
-            unclean: request.unclean,
-        })
+        self.record_for(&record, Action::Publish, detail);
+        self.submit(Task::Publish { id, unclean })
     }
 
     /// Asks for those of the approvals that the colony waits for that are `wanted`, and returns the
@@ -102,9 +151,24 @@ impl Skep {
             &self.store()?,
             nonce,
             approver,
+            self.actor().person.as_deref(),
             signing,
             proof,
         )?;
+        let permits: Vec<_> = preview.permits.iter().map(Permit::to_string).collect();
+        let signed = match signing {
+            Signing::Candidate => permits.join(", "),
+            Signing::Workflows => "the repository's workflows".to_owned(),
+        };
+        let signer = Actor {
+            person: Some(approver.to_owned()),
+            ..self.actor()
+        };
+        self.acting_as(signer).record_for(
+            &self.find(&preview.colony)?,
+            Action::Approve,
+            format_args!("{signed}: {}", preview.title),
+        );
         self.submit(Task::Proceed {
             id: preview.colony.clone(),
             candidate: preview.candidate.clone(),
@@ -118,8 +182,8 @@ impl Skep {
         } else {
             Asker::Person
         };
-        self.submit_writing(Task::Merge {
-            id: self.find(id)?.id,
+        self.submit_writing(id, Action::Merge, "merge", |id| Task::Merge {
+            id,
             asker,
             wait: request.wait,
         })
@@ -127,16 +191,16 @@ impl Skep {
 
     /// Brings the colony's branch up to date with its base. Its agent resolves any conflicts.
     pub fn update(&self, id: &str, resumer: Resumer) -> Result<Job> {
-        self.submit_writing(Task::Update {
-            id: self.find(id)?.id,
+        self.submit_writing(id, Action::Publish, "update", |id| Task::Update {
+            id,
             resumer,
         })
     }
 
     /// Has the colony's agent fix the failed CI of its pull request.
     pub fn fix(&self, id: &str, resumer: Resumer) -> Result<Job> {
-        self.submit_writing(Task::Fix {
-            id: self.find(id)?.id,
+        self.submit_writing(id, Action::Publish, "fix its CI", |id| Task::Fix {
+            id,
             resumer,
         })
     }
@@ -152,7 +216,7 @@ impl Skep {
         mut on_job: impl FnMut(&Job),
     ) -> Result<Option<Fault>> {
         let mut last_fault = None;
-        for record in self.store()?.with_open_pull_requests()? {
+        for record in self.store()?.with_pull_requests_to_follow()? {
             if record.is_at_work() {
                 continue;
             }
@@ -170,7 +234,7 @@ impl Skep {
                 asker: Asker::Train,
                 wait: false,
             };
-            let tried = self.submit(task).and_then(|job| {
+            let tried = self.acting_as(Actor::skep()).submit(task).and_then(|job| {
                 on_job(&job);
                 job.wait(&mut report)
             });
@@ -184,14 +248,36 @@ impl Skep {
         Ok(last_fault)
     }
 
+    /// Blocks every external effect, or lifts that block. It also holds for running processes.
+    pub fn freeze(&self, frozen: bool) -> Result<()> {
+        skep_store::freeze(&self.folders, frozen)?;
+        self.record(
+            Action::Setting,
+            if frozen {
+                "froze skep"
+            } else {
+                "lifted the freeze"
+            },
+        );
+        Ok(())
+    }
+
     /// What the colony's stage waits for, with the fix set apart for a front end to word.
     pub fn stage_note(&self, record: &Record) -> Option<Message> {
         skep_publish::stage_note(record, &self.folders)
     }
 
     /// Submits a job that writes to a remote. Its worker checks the switch again at each effect.
-    fn submit_writing(&self, task: Task) -> Result<Job> {
+    fn submit_writing(
+        &self,
+        id: &str,
+        action: Action,
+        detail: &str,
+        task: impl FnOnce(String) -> Task,
+    ) -> Result<Job> {
+        let record = self.find(id)?;
         check_write_switch(&self.folders)?;
-        self.submit(task)
+        self.record_for(&record, action, detail);
+        self.submit(task(record.id))
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use skep_config::Config;
 use skep_model::{Fault, Folders, Progress, Result};
+use skep_store::activity::Action;
 use skep_store::{Colony, Record, Store};
 
 use crate::Skep;
@@ -48,11 +49,17 @@ impl Skep {
     pub fn remove(&self, id: &str, unsaved: UnsavedWork) -> Result<Removal> {
         let store = self.store()?;
         let record = store.find(id)?;
-        if unsaved == UnsavedWork::Keep {
-            return retention::remove(&record, &self.folders, &store);
+        let removal = match unsaved {
+            UnsavedWork::Keep => retention::remove(&record, &self.folders, &store)?,
+            UnsavedWork::Discard => {
+                retention::discard(&record, &self.folders, &store)?;
+                Removal::Removed
+            }
+        };
+        if matches!(removal, Removal::Removed) {
+            self.record_for(&record, Action::Remove, &record.task);
         }
-        retention::discard(&record, &self.folders, &store)?;
-        Ok(Removal::Removed)
+        Ok(removal)
     }
 
     /// Removes a new colony that no keeper has taken, with its row if it has one. Another thread
@@ -103,6 +110,12 @@ impl Skep {
                 orphan.remove()?;
             }
             collected.removed.push(orphan.id);
+        }
+        if !dry_run && !collected.removed.is_empty() {
+            self.record(
+                Action::Remove,
+                format_args!("old colonies: {}", collected.removed.join(" ")),
+            );
         }
         collected.git_caches = prune_git_cache(&self.folders, &store, age, dry_run)?;
         Ok(collected)

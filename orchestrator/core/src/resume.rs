@@ -9,8 +9,9 @@ use skep_gateway::Budget;
 use skep_model::agent::Agent;
 use skep_model::network::{Amendment, SecretSetting};
 use skep_model::units::{Size, TimeSpan};
-use skep_model::{Error, Fault, LogEvent, Progress, Result, Status, Terminal};
+use skep_model::{Error, Fault, LogEvent, Progress, Result, Stage, Status, Terminal};
 use skep_node::egress::Supply;
+use skep_store::activity::Action;
 use skep_store::{Colony, EventLog, Lock, Record, Store, StoredSpec};
 
 use crate::run::Undo;
@@ -46,6 +47,25 @@ pub struct ResumeRequest {
     pub fixes: Option<String>,
 }
 
+impl ResumeRequest {
+    /// What the activity log says of it.
+    fn describe(&self) -> String {
+        let mut parts = Vec::from_iter(self.follow_up.clone());
+        if let Some(command) = &self.command {
+            parts.push(command.join(" ".as_ref()).to_string_lossy().into_owned());
+        }
+        if self.review {
+            parts.push("the review's comments".to_owned());
+        }
+        parts.extend(
+            self.secrets
+                .iter()
+                .map(|secret| format!("the secret {}", secret.binding)),
+        );
+        parts.join("; ")
+    }
+}
+
 impl Skep {
     /// Starts a colony that has ended again. It returns once the colony is in the queue.
     ///
@@ -64,12 +84,15 @@ impl Skep {
     pub fn reopen(
         &self,
         id: &str,
-        request: ResumeRequest,
+        mut request: ResumeRequest,
         progress: &mut dyn Progress,
     ) -> Result<Prepared> {
         let store = self.store()?;
         let record = store.find(id)?;
         check_may_run_again(&record)?;
+        let is_follow_up = request.follow_up.is_some();
+        let detail = request.describe();
+        self.renew_for(&record, &mut request, progress)?;
         let before = self.spec(&record.id)?;
         let mut spec = self.spec(&record.id)?;
         let colony = spec.colony();
@@ -109,6 +132,12 @@ impl Skep {
             store.pass_lease(&spec.id, None)?;
             return Err(error);
         }
+        let action = if is_follow_up {
+            Action::Ask
+        } else {
+            Action::Resume
+        };
+        self.write_act(action, Some(&record), spec.passwords(), &detail);
         Ok(Prepared::new(
             self.clone(),
             store,
@@ -117,9 +146,47 @@ impl Skep {
         ))
     }
 
+    /// If the colony's pull request has ended, moves it to the present base before anything is spent,
+    /// and adds that to what its agent is told.
+    fn renew_for(
+        &self,
+        record: &Record,
+        request: &mut ResumeRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<()> {
+        // A review and a fix have just found the pull request.
+        if record.pull_request().is_none() || request.review || request.fixes.is_some() {
+            return Ok(());
+        }
+        let store = self.store()?;
+        store.await_idle(&record.id)?;
+        let has_ended = matches!(record.stage, Some(Stage::Merged | Stage::Closed));
+        let spec = self.spec(&record.id)?;
+        match skep_publish::renew(&spec, &store, progress) {
+            Ok(Some(renewed)) if spec.headless_agent().is_some() => {
+                let parts = [
+                    request.follow_up.take(),
+                    Some(renewed.notice.into()),
+                    renewed.conflicts,
+                ];
+                request.follow_up = Some(Vec::from_iter(parts.into_iter().flatten()).join("\n\n"));
+            }
+            Ok(_) => {}
+            // Publishing looks again, so a forge that is down need not hold the run up.
+            Err(error) if !has_ended => progress.say(format_args!(
+                "cannot tell whether its pull request is still open: {}",
+                error.cause()
+            )),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
     /// Until the colony was queued, an update could move its work to another worktree.
     fn save_with_current_checkout(&self, spec: &mut StoredSpec) -> Result<()> {
-        spec.checkout = self.spec(&spec.id)?.checkout;
+        let current = self.spec(&spec.id)?;
+        spec.checkout = current.checkout;
+        spec.publishing = current.publishing;
         spec.save()
     }
 }
@@ -204,6 +271,8 @@ fn next_prompt(agent: &mut Agent, colony: &Colony, follow_up: Option<String>) ->
             }
             agent.prompt = follow_up;
         }
+        // Whoever saw the last prompt fail may well send it again themselves.
+        Some(follow_up) if is_repeat(&agent.prompt, &follow_up) => {}
         Some(follow_up) => {
             let both = format!("{}\n\n{follow_up}", agent.prompt);
             agent.prompt = skep_model::agent::prompt::compose(&both)?;
@@ -217,6 +286,14 @@ fn next_prompt(agent: &mut Agent, colony: &Colony, follow_up: Option<String>) ->
     Ok(())
 }
 
+/// Whether `follow_up` is the whole of `prompt`, or of the paragraphs at its start or its end.
+fn is_repeat(prompt: &str, follow_up: &str) -> bool {
+    let (prompt, follow_up) = (prompt.trim(), follow_up.trim());
+    prompt == follow_up
+        || prompt.starts_with(&format!("{follow_up}\n\n"))
+        || prompt.ends_with(&format!("\n\n{follow_up}"))
+}
+
 /// Whether the event log shows a reply to the last prompt. An agent without a task has no prompt to
 /// miss.
 fn was_prompt_delivered(agent: &Agent, colony: &Colony) -> bool {
@@ -225,4 +302,16 @@ fn was_prompt_delivered(agent: &Agent, colony: &Colony) -> bool {
     }
     EventLog::read(colony, agent.events_before)
         .any(|line| matches!(line.event, LogEvent::Agent(event) if event.is_reply()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_repeat;
+
+    #[test]
+    fn only_a_whole_prompt_that_was_not_delivered_counts_as_sent_again() {
+        assert!(is_repeat("Fix it\n", " Fix it"));
+        assert!(is_repeat("Fix it\n\nAnd test it", "And test it"));
+        assert!(!is_repeat("Fix it", "it"));
+    }
 }

@@ -91,6 +91,7 @@ impl Prepared {
             Undo::Restore(before) if error.fault() == Fault::Usage && status == Status::Error => {
                 let mut before = before.clone();
                 before.checkout = self.spec.checkout.clone();
+                before.publishing = self.spec.publishing.clone();
                 before.save()
             }
             _ => Ok(()),

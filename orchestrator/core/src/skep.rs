@@ -6,6 +6,7 @@ use skep_config::Config;
 use skep_model::image::Name;
 use skep_model::{Folders, Progress, Result};
 use skep_node::{LocalNode, LocalSpec, Node};
+use skep_store::activity::Actor;
 use skep_store::{Colony, Store, StoredSpec, vault};
 
 /// One install of skep: its config, its colonies and its cache.
@@ -17,6 +18,8 @@ use skep_store::{Colony, Store, StoredSpec, vault};
 pub struct Skep {
     pub(crate) folders: Folders,
     pub(crate) node: Arc<dyn Node>,
+    /// `None` for the user at this host's command line.
+    pub(crate) actor: Option<Actor>,
 }
 
 impl Skep {
@@ -28,7 +31,11 @@ impl Skep {
     /// The install in `folders`, whose colonies run on this machine.
     pub fn at(folders: Folders) -> Self {
         let node = Arc::new(LocalNode::new(folders.clone()));
-        Self { folders, node }
+        Self {
+            folders,
+            node,
+            actor: None,
+        }
     }
 
     /// Its config, state and cache folders.

@@ -1,5 +1,6 @@
-//! Calls to a forge's API: the token, retries and paging.
+//! Calls to a forge's API: the token, retries, redirects and paging.
 
+mod cache;
 mod failure;
 
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -9,12 +10,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use skep_http::{Client, Response, Url};
 use skep_proxy::Secret;
+use time::OffsetDateTime;
 
+use self::cache::{Cache, Page};
 use self::failure::Failure;
 pub(crate) use self::failure::error_message;
 use crate::app::App;
 use crate::retry::Tries;
-use crate::{Error, ErrorKind, Kind, Result};
+use crate::{Error, ErrorKind, Kind, PushRight, Result, Settings};
 
 /// The largest reply. A page of 100 pull requests with the longest descriptions that GitHub takes
 /// is about 30 MB.
@@ -22,6 +25,7 @@ const MAX_REPLY: u64 = 32 << 20;
 /// The most pages of one list, which hold 50,000 items or more. This ends a list that leads in a
 /// circle.
 const MAX_PAGES: usize = 1000;
+const NOT_MODIFIED: u16 = 304;
 /// All but the characters that mean nothing special anywhere in a URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -56,6 +60,8 @@ pub(crate) struct Call<'a> {
     /// Whether doing it twice is as good as doing it once. Only then is it sent again when its
     /// outcome is not known.
     pub(crate) repeatable: bool,
+    /// The ETag of an earlier reply, which makes a read conditional.
+    pub(crate) etag: Option<&'a str>,
 }
 
 impl<'a> Call<'a> {
@@ -65,6 +71,17 @@ impl<'a> Call<'a> {
             url,
             body: None,
             repeatable: true,
+            etag: None,
+        }
+    }
+
+    pub(crate) fn write(method: &'a str, url: &'a str, body: &'a Value) -> Self {
+        Self {
+            method,
+            url,
+            body: Some(body),
+            repeatable: false,
+            etag: None,
         }
     }
 }
@@ -76,8 +93,11 @@ pub(crate) struct Api {
     pub(crate) root: String,
     /// `owner/name`.
     pub(crate) repository: String,
+    /// The fork that pull requests come from, if they do.
+    pub(crate) fork: Option<String>,
     login: Login,
     client: Client,
+    cache: Option<Cache>,
 }
 
 impl Api {
@@ -87,48 +107,91 @@ impl Api {
         repository: &str,
         login: Login,
         client: Client,
+        settings: Settings,
     ) -> Self {
         Self {
             kind,
             root: root(kind, web),
             repository: repository.into(),
+            fork: settings.fork,
             login,
             client,
+            cache: settings.cache.map(Cache),
         }
     }
 
     /// The token for the next call. An App may have to get a new one first.
     pub(crate) fn token(&self) -> Result<Secret> {
-        match &self.login {
-            Login::Token(token) => Ok(token.clone()),
-            Login::App(app) => app.token(self),
+        self.token_with(PushRight::Contents)
+    }
+
+    pub(crate) fn token_with(&self, right: PushRight) -> Result<Secret> {
+        match (&self.login, right) {
+            (Login::Token(token), _) => Ok(token.clone()),
+            (Login::App(app), PushRight::Contents) => app.token(self),
+            (Login::App(app), PushRight::Workflows) => app.token_for_workflows(self),
         }
     }
 
-    /// The URL of `path` under the repository.
+    /// The URL of `path` under the repository. On GitLab, `path` starts with the project.
     pub(crate) fn url(&self, path: &str) -> String {
-        format!("{}/repos/{}{path}", self.root, self.repository)
+        match self.kind {
+            Kind::GitHub | Kind::Gitea => format!("{}/repos/{}{path}", self.root, self.repository),
+            Kind::GitLab => format!("{}/projects{path}", self.root),
+        }
     }
 
     /// Reads the JSON at `path` under the repository.
     pub(crate) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        let response = self.get_url(&self.url(path))?;
-        self.parse(response)
+        self.decode(self.read(&self.url(path))?.body.as_bytes())
     }
 
-    pub(crate) fn get_url(&self, url: &str) -> Result<Response> {
+    /// Starts to read what may be too large to hold.
+    pub(crate) fn download(&self, url: &str) -> Result<Response> {
         self.call(&Call::get(url), &self.token()?)
+    }
+
+    /// Reads one page, or has the forge confirm the one in the cache.
+    fn read(&self, url: &str) -> Result<Page> {
+        self.fetch(url, self.cache.as_ref().and_then(|cache| cache.get(url)))
+    }
+
+    fn fetch(&self, url: &str, known: Option<Page>) -> Result<Page> {
+        let call = Call {
+            etag: known.as_ref().and_then(|page| page.etag.as_deref()),
+            ..Call::get(url)
+        };
+        let response = self.call(&call, &self.token()?)?;
+        if response.status == NOT_MODIFIED
+            && let Some(known) = known
+        {
+            return Ok(Page {
+                is_confirmed: true,
+                ..known
+            });
+        }
+
+        let page = Page {
+            etag: response.header("etag").map(str::to_owned),
+            next: response
+                .header("link")
+                .and_then(next_link)
+                .map(str::to_owned),
+            is_confirmed: false,
+            body: String::from_utf8_lossy(&response.bytes(MAX_REPLY)?).into_owned(),
+        };
+        if let Some(cache) = &self.cache
+            && page.etag.is_some()
+        {
+            // Without the copy, the next read only costs more.
+            let _ = cache.put(url, &page);
+        }
+        Ok(page)
     }
 
     /// Sends a change to `path` under the repository. It is not repeated if it may have happened.
     pub(crate) fn write(&self, method: &str, path: &str, body: &Value) -> Result<Response> {
-        let call = Call {
-            method,
-            url: &self.url(path),
-            body: Some(body),
-            repeatable: false,
-        };
-        self.call(&call, &self.token()?)
+        self.call(&Call::write(method, &self.url(path), body), &self.token()?)
     }
 
     /// Every item of a list whose pages are arrays.
@@ -146,14 +209,17 @@ impl Api {
         let mut url = first.clone();
         let mut all = Vec::new();
         for _ in 0..MAX_PAGES {
-            let response = self.get_url(&url.to_string())?;
-            let link = response
-                .header("link")
-                .and_then(next_link)
-                .map(str::to_owned);
-            all.extend(items(self.parse(response)?));
+            let address = url.to_string();
+            let mut page = self.read(&address)?;
+            let mut found = items(self.decode(page.body.as_bytes())?);
+            // A full page keeps its ETag while the list grows behind it, so it is read anew.
+            if page.next.is_none() && found.len() >= self.page_size() && page.is_confirmed {
+                page = self.fetch(&address, None)?;
+                found = items(self.decode(page.body.as_bytes())?);
+            }
+            all.extend(found);
 
-            let Some(link) = link else {
+            let Some(link) = page.next else {
                 return Ok(all);
             };
             url = self.next_page(&first, &url, &link)?;
@@ -162,13 +228,24 @@ impl Api {
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
+    /// The most items that the forge gives on one page.
+    fn page_size(&self) -> usize {
+        match self.kind {
+            Kind::GitHub | Kind::GitLab => 100,
+            Kind::Gitea => 50,
+        }
+    }
+
     fn first_page(&self, path: &str) -> Result<Url> {
         let separator = if path.contains('?') { '&' } else { '?' };
-        let page_size = match self.kind {
-            Kind::GitHub => "per_page=100",
-            Kind::Gitea => "limit=50",
+        let parameter = match self.kind {
+            Kind::GitHub | Kind::GitLab => "per_page",
+            Kind::Gitea => "limit",
         };
-        let url = self.url(&format!("{path}{separator}{page_size}"));
+        let url = self.url(&format!(
+            "{path}{separator}{parameter}={}",
+            self.page_size()
+        ));
         Ok(Url::parse(&url)?)
     }
 
@@ -177,9 +254,9 @@ impl Api {
     fn next_page(&self, first: &Url, current: &Url, link: &str) -> Result<Url> {
         let next = match self.kind {
             Kind::GitHub => current.join(link)?,
-            // Gitea links to the name that it is configured with, which need not be the one that
-            // reaches it. So only the link's query is used.
-            Kind::Gitea => {
+            // These link to the name that they are configured with, which need not be the one that
+            // reaches them. So only the link's query is used.
+            Kind::Gitea | Kind::GitLab => {
                 let query_start = link.find('?').unwrap_or_default();
                 first.join(&link[query_start..])?
             }
@@ -197,8 +274,11 @@ impl Api {
 
     /// Reads a reply's JSON. The error gives only a column, and none of the reply's text.
     pub(crate) fn parse<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
-        let bytes = response.bytes(MAX_REPLY)?;
-        serde_json::from_slice(&bytes).map_err(|cause| {
+        self.decode(&response.bytes(MAX_REPLY)?)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        serde_json::from_slice(bytes).map_err(|cause| {
             let Self { root, kind, .. } = self;
             let column = cause.column();
             Error::setup(format!(
@@ -213,6 +293,9 @@ impl Api {
         loop {
             let failure = match self.send(call, token) {
                 Ok(response) if (200..300).contains(&response.status) => return Ok(response),
+                Ok(response) if response.status == NOT_MODIFIED && call.etag.is_some() => {
+                    return Ok(response);
+                }
                 Ok(response) => Failure::from_reply(self, call, response, token),
                 Err(cause) => Failure::from_transport(cause),
             };
@@ -226,7 +309,7 @@ impl Api {
         }
     }
 
-    /// Makes one try. Only a read follows redirects.
+    /// Makes one try.
     fn send(&self, call: &Call, token: &Secret) -> skep_http::Result<Response> {
         let authorization = Secret::new(format!("Bearer {}", token.expose()));
         let mut headers = vec![("authorization", authorization.expose())];
@@ -235,16 +318,45 @@ impl Api {
                 headers.push(("accept", "application/vnd.github+json"));
                 headers.push(("x-github-api-version", "2022-11-28"));
             }
-            Kind::Gitea => headers.push(("accept", "application/json")),
+            Kind::Gitea | Kind::GitLab => headers.push(("accept", "application/json")),
         }
+        headers.extend(call.etag.map(|etag| ("if-none-match", etag)));
 
         let Some(body) = call.body else {
             return self.client.get_following(call.url, &headers);
         };
         headers.push(("content-type", "application/json"));
-        self.client
-            .send(call.method, call.url, &headers, body.to_string().as_bytes())
+        let body = body.to_string();
+        let send_to = |url: &str| {
+            self.client
+                .send(call.method, url, &headers, body.as_bytes())
+        };
+        let response = send_to(call.url)?;
+        match new_place(&response) {
+            Some(url) => send_to(&url.to_string()),
+            None => Ok(response),
+        }
     }
+}
+
+/// Where to send a write again, as the repository has moved. Only the same forge gets the token.
+fn new_place(response: &Response) -> Option<Url> {
+    if !matches!(response.status, 301 | 307 | 308) {
+        return None;
+    }
+    let url = response.url().join(response.header("location")?).ok()?;
+    (url.origin() == response.url().origin()).then_some(url)
+}
+
+/// A time as every forge takes it, such as `2026-01-31T12:00:00Z`.
+pub(crate) fn timestamp(unix_time: i64) -> Result<String> {
+    let time = OffsetDateTime::from_unix_timestamp(unix_time.max(1))
+        .map_err(|cause| Error::setup(format!("{unix_time} is no time: {cause}")))?;
+    let (hour, minute, second) = time.time().as_hms();
+    Ok(format!(
+        "{}T{hour:02}:{minute:02}:{second:02}Z",
+        time.date()
+    ))
 }
 
 /// `text` as one segment of a path or one value of a query.
@@ -266,6 +378,7 @@ fn root(kind: Kind, web: &Url) -> String {
     let path = web.path().trim_end_matches('/');
     match (kind, origin.strip_prefix("https://")) {
         (Kind::Gitea, _) => format!("{origin}{path}/api/v1"),
+        (Kind::GitLab, _) => format!("{origin}{path}/api/v4"),
         (Kind::GitHub, Some("github.com" | "www.github.com")) => "https://api.github.com".into(),
         (Kind::GitHub, Some(host)) if host.ends_with(".ghe.com") => format!("https://api.{host}"),
         (Kind::GitHub, _) => format!("{origin}{path}/api/v3"),

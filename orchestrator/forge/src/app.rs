@@ -25,7 +25,7 @@ const JWT_SECONDS: u64 = 540;
 /// A token with fewer seconds left is replaced, so that it outlasts a push or a wait for a rate
 /// limit.
 const RENEWAL_SECONDS: u64 = 600;
-/// The most that a token may do. Without `workflows`, GitHub refuses a push that changes a
+/// The most that the usual token may do. Without `workflows`, GitHub refuses a push that changes a
 /// workflow.
 const PERMISSIONS: [(&str, &str); 7] = [
     ("actions", "read"),
@@ -88,7 +88,10 @@ impl App {
         }
 
         let new = self
-            .request_token(api)
+            .installation(api)
+            .and_then(|installation| {
+                self.request_token(api, &installation, installation.permissions_to_ask_for())
+            })
             .map_err(|cause| self.explain(cause, api))?;
         let token = Secret::new(new.token);
         *cached = Some(CachedToken {
@@ -97,6 +100,21 @@ impl App {
             expires: unix_time(&new.expires_at).unwrap_or(0),
         });
         Ok(token)
+    }
+
+    /// An access token that may push workflows too. It serves one push, and is not kept.
+    pub(crate) fn token_for_workflows(&self, api: &Api) -> Result<Secret> {
+        let installation = self.installation(api)?;
+        if installation.permissions.get("workflows") != Some(&json!("write")) {
+            return Err(Error::setup(format!(
+                "App {} may not push workflows; give it the permission Workflows (write) on {}",
+                self.id, api.repository
+            )));
+        }
+        let mut permissions = installation.permissions_to_ask_for();
+        permissions.insert("workflows".into(), json!("write"));
+        let new = self.request_token(api, &installation, permissions)?;
+        Ok(Secret::new(new.token))
     }
 
     /// Adds what to check to a failure to get a token, unless GitHub was just unavailable.
@@ -110,26 +128,29 @@ impl App {
         ))
     }
 
-    fn request_token(&self, api: &Api) -> Result<NewToken> {
-        let jwt = self.jwt()?;
-        let response = api.call(&Call::get(&api.url("/installation")), &jwt)?;
-        let installation: Installation = api.parse(response)?;
+    fn installation(&self, api: &Api) -> Result<Installation> {
+        api.parse(api.call(&Call::get(&api.url("/installation")), &self.jwt()?)?)
+    }
 
+    fn request_token(
+        &self,
+        api: &Api,
+        installation: &Installation,
+        permissions: Map<String, Value>,
+    ) -> Result<NewToken> {
         let url = format!(
             "{}/app/installations/{}/access_tokens",
             api.root, installation.id
         );
         let body = json!({
             "repositories": [api.repository.rsplit('/').next()],
-            "permissions": installation.permissions_to_ask_for(),
+            "permissions": permissions,
         });
         let call = Call {
-            method: "POST",
-            url: &url,
-            body: Some(&body),
             repeatable: true,
+            ..Call::write("POST", &url, &body)
         };
-        api.parse(api.call(&call, &jwt)?)
+        api.parse(api.call(&call, &self.jwt()?)?)
     }
 
     /// A JWT that names the App, signed with RS256.

@@ -1,5 +1,7 @@
 //! Why a call failed.
 
+use crate::Pull;
+
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -9,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The status of the forge's reply, if there was one.
+    status: Option<u16>,
 }
 
 /// What sort of failure it is, which tells the caller what to do about it.
@@ -33,7 +37,37 @@ impl Error {
         Self {
             kind,
             message: message.into(),
+            status: None,
         }
+    }
+
+    pub(crate) fn with_status(self, status: u16) -> Self {
+        Self {
+            status: Some(status),
+            ..self
+        }
+    }
+
+    /// Whether the credential may not see what was asked for, or that is not there. Forges do not
+    /// always tell the two apart.
+    pub(crate) fn is_denied_or_missing(&self) -> bool {
+        self.kind == ErrorKind::Setup && matches!(self.status, Some(403 | 404))
+    }
+
+    pub(crate) fn still_a_draft(pull: &Pull) -> Self {
+        let message = format!(
+            "{} is still a draft; take the mark off the start of its title",
+            pull.url
+        );
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    pub(crate) fn no_merge_method(pull: &Pull) -> Self {
+        let message = format!(
+            "{} allows no squash, merge commit or rebase; allow one of them",
+            pull.base
+        );
+        Self::new(ErrorKind::Refused, message)
     }
 
     pub(crate) fn setup(message: impl Into<String>) -> Self {

@@ -1,12 +1,12 @@
 //! What Gitea and Forgejo do in their own way.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::api::Api;
+use crate::api::{Api, escape};
 use crate::types::Job;
-use crate::wire::{self, Identified, Statuses};
-use crate::{Actions, Check, Error, ErrorKind, Mergeable, Pull, Result};
+use crate::wire::{self, Dialect, Identified, Statuses};
+use crate::{Actions, Check, Error, ErrorKind, Merge, Mergeable, Pull, Result};
 
 /// A draft becomes ready by a change of its title, so that sends the activity `edited`.
 pub(crate) const ACTIONS: Actions = Actions {
@@ -57,26 +57,57 @@ pub(crate) fn mark_ready(api: &Api, pull: &Pull) -> Result<()> {
     let request = json!({"title": pull.title, "body": pull.body});
     let reply = api.write("PATCH", &format!("/pulls/{}", pull.number), &request)?;
     let edited: wire::Pull = api.parse(reply)?;
-    if edited.into_pull(api.kind).draft {
-        let message = format!(
-            "{} is still a draft; take the mark off the start of its title",
-            pull.url
-        );
-        return Err(Error::new(ErrorKind::Refused, message));
+    if edited.into_pull(Dialect::Gitea).draft {
+        return Err(Error::still_a_draft(pull));
     }
     Ok(())
 }
 
-/// The body of a request to squash-merge `pull` at its present head.
-pub(crate) fn merge_request(pull: &Pull, title: &str, body: &str) -> Value {
-    json!({
-        "Do": "squash",
+/// Merges `pull` at its present head, in the first way that the repository allows.
+pub(crate) fn merge(api: &Api, pull: &Pull, title: &str, body: &str) -> Result<Merge> {
+    let repository: wire::Repository = api.get("")?;
+    let methods = [
+        ("squash", repository.allow_squash_merge),
+        ("merge", repository.allow_merge_commit),
+        ("rebase", repository.allow_rebase_merge),
+        (
+            "fast-forward-only",
+            repository.allow_fast_forward_only_merge,
+        ),
+    ];
+    let Some((method, _)) = methods.iter().find(|(_, is_on)| *is_on == Some(true)) else {
+        return Err(Error::no_merge_method(pull));
+    };
+    let request = json!({
+        "Do": method,
         "head_commit_id": pull.head,
         "MergeTitleField": title,
         "MergeMessageField": body,
         "force_merge": false,
         "delete_branch_after_merge": false,
-    })
+    });
+    api.write("POST", &format!("/pulls/{}/merge", pull.number), &request)?;
+    Ok(Merge::Done)
+}
+
+#[derive(Deserialize)]
+struct Branch {
+    enable_status_check: bool,
+    status_check_contexts: Option<Vec<String>>,
+}
+
+/// The patterns of the checks that must pass before a merge into `branch`.
+pub(crate) fn required_checks(api: &Api, branch: &str) -> Result<Vec<String>> {
+    let branch: Branch = api.get(&format!("/branches/{}", escape(branch)))?;
+    if !branch.enable_status_check {
+        return Ok(Vec::new());
+    }
+    // A job's name ends in its event, which on the branch itself is a push.
+    let patterns = branch.status_check_contexts.unwrap_or_default();
+    Ok(patterns
+        .iter()
+        .map(|pattern| pattern.replace("(pull_request)", "(push)"))
+        .collect())
 }
 
 /// A commit's statuses. This list has no `Link` header, and its count is that of the page, so it is

@@ -1,6 +1,61 @@
 //! What a forge reports, in one form for all forges. Every text in it was written by someone else,
 //! and is not to be trusted.
 
+use crate::{Error, ErrorKind, Result};
+
+/// A repository.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Repository {
+    /// Its present `owner/name`, which differs from the one that was asked for if it has moved.
+    pub name: String,
+    /// The branch that a clone starts on.
+    pub default_branch: String,
+    /// The `owner/name` of the repository that it is a fork of.
+    pub parent: Option<String>,
+    /// Whether issues can be filed in it.
+    pub has_issues: bool,
+}
+
+/// What a push may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PushRight {
+    /// Anything but workflows, where the credential can be narrowed so.
+    Contents,
+    /// Workflows too, as a merge of the base does if that has changed one.
+    Workflows,
+}
+
+/// The event of an issue's getting a label.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Labelling {
+    /// A later event has a higher one.
+    pub id: u64,
+    /// The login that did it.
+    pub by: String,
+}
+
+/// Whom and what a pull request is given.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Requests {
+    /// Logins, or teams as `organisation/team`.
+    pub reviewers: Vec<String>,
+    /// The names of labels.
+    pub labels: Vec<String>,
+    /// Logins.
+    pub assignees: Vec<String>,
+}
+
+/// What a forge did when it was asked to merge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    /// It has merged.
+    Done,
+    /// It has put the pull request in its merge queue, which may yet drop it.
+    Queued,
+}
+
 /// An issue.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -39,7 +94,7 @@ pub struct Pull {
     pub number: u64,
     /// Its web page.
     pub url: String,
-    /// Its title, without the `WIP: ` that makes it a draft on Gitea.
+    /// Its title, without the prefix that makes it a draft on Gitea or GitLab.
     pub title: String,
     /// Its description.
     pub body: String,
@@ -67,6 +122,19 @@ pub struct Pull {
     pub merged_by: Option<String>,
     /// Its name in GitHub's GraphQL API.
     pub(crate) node: String,
+    /// The `owner/name` of the repository that has its branch, unless that was deleted.
+    pub(crate) source: Option<String>,
+}
+
+impl Pull {
+    /// Given an empty head, a forge would merge whatever the branch holds by then.
+    pub(crate) fn check_has_head(&self) -> Result<()> {
+        if self.head.is_empty() {
+            let message = format!("{} has no head to pin the merge to", self.url);
+            return Err(Error::new(ErrorKind::Refused, message));
+        }
+        Ok(())
+    }
 }
 
 /// Where a pull request stands.
@@ -118,6 +186,8 @@ pub(crate) enum Job {
     Id(u64),
     /// Gitea links a status to a job by the run's number and the job's position in it.
     InRun { run: u64, position: usize },
+    /// On GitLab, it may have run in a fork.
+    InProject { project: u64, id: u64 },
 }
 
 /// How a check went.

@@ -1,14 +1,21 @@
-//! The JSON of both APIs, which Gitea modelled on GitHub's. Either may write null for what is
+//! The JSON of GitHub's API, and of Gitea's, which is modelled on it. Either may write null for what is
 //! empty.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::{CheckState, Kind, Mergeable, PullState, gitea, github};
+use crate::{CheckState, Labelling, Mergeable, PullState, gitea, github};
+
+/// Which of the two APIs it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Dialect {
+    GitHub,
+    Gitea,
+}
 
 #[derive(Deserialize)]
 pub(crate) struct User {
-    login: String,
+    pub(crate) login: String,
 }
 
 /// Both forges show a deleted account as "ghost".
@@ -21,10 +28,64 @@ fn login(user: Option<User>) -> String {
 
 #[derive(Deserialize)]
 pub(crate) struct Repository {
-    pub(crate) default_branch: String,
+    pub(crate) full_name: String,
+    default_branch: String,
+    parent: Option<Named>,
+    has_issues: bool,
+    /// On Gitea, set if issues are kept elsewhere.
+    external_tracker: Option<IgnoredAny>,
+    pub(crate) allow_squash_merge: Option<bool>,
+    #[serde(alias = "allow_merge_commits")]
+    pub(crate) allow_merge_commit: Option<bool>,
+    #[serde(alias = "allow_rebase")]
+    pub(crate) allow_rebase_merge: Option<bool>,
+    /// Only Gitea sends this.
+    pub(crate) allow_fast_forward_only_merge: Option<bool>,
     /// Only Gitea sends this.
     #[serde(default)]
     pub(crate) has_actions: bool,
+}
+
+/// A repository, as another object refers to it.
+#[derive(Deserialize)]
+struct Named {
+    id: u64,
+    full_name: String,
+}
+
+impl From<Repository> for crate::Repository {
+    fn from(repository: Repository) -> Self {
+        Self {
+            name: repository.full_name,
+            default_branch: repository.default_branch,
+            parent: repository.parent.map(|parent| parent.full_name),
+            has_issues: repository.has_issues && repository.external_tracker.is_none(),
+        }
+    }
+}
+
+/// Something that happened to an issue.
+#[derive(Deserialize)]
+pub(crate) struct IssueEvent {
+    id: u64,
+    #[serde(alias = "type")]
+    event: String,
+    #[serde(alias = "user")]
+    actor: Option<User>,
+    label: Option<Label>,
+    /// Gitea's event for a label has "1" here if it was added.
+    body: Option<String>,
+}
+
+impl IssueEvent {
+    pub(crate) fn into_labelling(self, label: &str) -> Option<Labelling> {
+        let is_added =
+            self.event == "labeled" || (self.event == "label" && self.body.as_deref() == Some("1"));
+        (is_added && self.label?.is(label)).then(|| Labelling {
+            id: self.id,
+            by: login(self.actor),
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -34,6 +95,8 @@ pub(crate) struct Issue {
     title: String,
     body: Option<String>,
     user: Option<User>,
+    pub(crate) labels: Option<Vec<Label>>,
+    pub(crate) assignees: Option<Vec<User>>,
     /// Present if the issue is really a pull request.
     pub(crate) pull_request: Option<IgnoredAny>,
 }
@@ -92,10 +155,10 @@ pub(crate) struct Comment {
 }
 
 impl Comment {
-    pub(crate) fn into_comment(self, forge: Kind, kind: CommentKind) -> crate::Comment {
+    pub(crate) fn into_comment(self, forge: Dialect, kind: CommentKind) -> crate::Comment {
         let lines = match forge {
-            Kind::GitHub => [self.line, self.original_line],
-            Kind::Gitea => [self.position, self.original_position],
+            Dialect::GitHub => [self.line, self.original_line],
+            Dialect::Gitea => [self.position, self.original_position],
         };
         let line = lines.into_iter().flatten().find(|line| *line > 0);
         let place = self.path.map(|path| match line {
@@ -132,8 +195,14 @@ pub(crate) struct Pull {
 }
 
 #[derive(Deserialize)]
-struct Label {
+pub(crate) struct Label {
     name: String,
+}
+
+impl Label {
+    pub(crate) fn is(&self, name: &str) -> bool {
+        self.name.to_lowercase() == name.to_lowercase()
+    }
 }
 
 #[derive(Deserialize)]
@@ -142,17 +211,17 @@ struct Branch {
     #[serde(rename = "ref")]
     name: String,
     sha: String,
-    repo: Option<Identified>,
+    repo: Option<Named>,
 }
 
 /// Any object of which only the id is needed.
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize)]
 pub(crate) struct Identified {
     pub(crate) id: u64,
 }
 
 impl Pull {
-    pub(crate) fn into_pull(self, kind: Kind) -> crate::Pull {
+    pub(crate) fn into_pull(self, kind: Dialect) -> crate::Pull {
         let state = if self.merged_at.is_some() {
             PullState::Merged
         } else if self.state == "open" {
@@ -166,6 +235,10 @@ impl Pull {
             PullState::Open | PullState::Closed => None,
         };
         let labels = self.labels.unwrap_or_default();
+        let from_fork = match (&self.head.repo, &self.base.repo) {
+            (Some(source), Some(target)) => source.id != target.id,
+            _ => true,
+        };
 
         let mut pull = crate::Pull {
             number: self.number,
@@ -174,7 +247,7 @@ impl Pull {
             body: self.body.unwrap_or_default(),
             author: login(self.user),
             branch: self.head.name,
-            from_fork: self.head.repo.is_none() || self.head.repo != self.base.repo,
+            from_fork,
             base: self.base.name,
             head: self.head.sha,
             draft: self.draft == Some(true),
@@ -184,10 +257,11 @@ impl Pull {
             merge_commit,
             merged_by: self.merged_by.map(|user| user.login),
             node: self.node_id.unwrap_or_default(),
+            source: self.head.repo.map(|source| source.full_name),
         };
         match kind {
-            Kind::GitHub => pull.mergeable = github::mergeable(self.mergeable_state.as_deref()),
-            Kind::Gitea => gitea::complete(&mut pull, self.head.label, self.mergeable),
+            Dialect::GitHub => pull.mergeable = github::mergeable(self.mergeable_state.as_deref()),
+            Dialect::Gitea => gitea::complete(&mut pull, self.head.label, self.mergeable),
         }
         pull
     }

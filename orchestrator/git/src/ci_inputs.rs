@@ -9,6 +9,7 @@ use crate::destination::Destination;
 use crate::error::{Result, garbled};
 use crate::operator::REMOTE;
 use crate::push::PUSHED;
+use crate::rules::Rules;
 use crate::text::records;
 use crate::tree::{EXECUTABLE, Entry, FILE, read_changes, split_record};
 
@@ -49,6 +50,35 @@ impl Destination {
 
     /// All files below `folders` in a commit or tree of the colony's store.
     pub fn files_in(&self, tree: &str, folders: &[&str]) -> Result<Vec<TreeFile>> {
+        self.read_files(tree, folders, |_| true)
+    }
+
+    /// Those that a pattern of [`Rules`] covers, and whose names have one of `endings`.
+    pub fn files_matching(
+        &self,
+        tree: &str,
+        pattern: &str,
+        endings: &[&str],
+    ) -> Result<Vec<TreeFile>> {
+        let names = pattern.trim_matches('/').split('/');
+        let fixed: Vec<_> = names.take_while(|name| !name.contains('*')).collect();
+        let start = fixed.join("/");
+        let folders = Vec::from_iter(Some(start.as_str()).filter(|start| !start.is_empty()));
+        let patterns = [pattern.to_owned()];
+        self.read_files(tree, &folders, |path| {
+            Rules::covers(&patterns, path)
+                && endings
+                    .iter()
+                    .any(|ending| path.ends_with(ending.as_bytes()))
+        })
+    }
+
+    fn read_files(
+        &self,
+        tree: &str,
+        folders: &[&str],
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<TreeFile>> {
         let listing = self
             .store
             .git("ls-tree")
@@ -60,6 +90,9 @@ impl Destination {
         let mut files = Vec::new();
         for record in records(&listing) {
             let (fields, path) = split_record(record).ok_or_else(|| garbled("ls-tree"))?;
+            if !is_wanted(path) {
+                continue;
+            }
             // git pads the size with spaces, which makes empty fields before it.
             let [mode, _, blob, .., size] = fields[..] else {
                 return Err(garbled("ls-tree"));

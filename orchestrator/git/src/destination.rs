@@ -11,7 +11,8 @@ use crate::store::Store;
 use crate::text::exclusions;
 use crate::tree::{Id, short_hash};
 
-/// Where a colony's branch goes: `origin`, or the user's repository if that has none.
+/// Where a colony's branch goes: the remote that git would push to, or the user's repository if it
+/// has none.
 pub struct Destination {
     checkout: Checkout,
     pub(crate) store: Store,
@@ -24,7 +25,8 @@ impl Checkout {
     pub fn destination(&self, git: &Git) -> Result<Destination> {
         let operator = self.operator(git)?;
         let remote = match self.users_folder() {
-            Some(_) => Remote::for_push(&operator).unwrap_or_else(|| Remote::parse(&self.source)),
+            Some(_) => Remote::for_push(&operator, self.base_branch())
+                .unwrap_or_else(|| Remote::parse(&self.source)),
             None => Remote::parse(&self.remote),
         };
         Ok(Destination {
@@ -45,6 +47,15 @@ impl Destination {
     /// Its path or URL, without any login.
     pub fn url(&self) -> &str {
         self.remote.url()
+    }
+
+    /// The repository `other` on the same forge, such as a fork's parent. `own` is the end of this
+    /// one's path, which `other` takes the place of.
+    pub fn beside(self, own: &str, other: &str) -> Result<Self> {
+        let remote = self.remote.beside(own, other).ok_or_else(|| {
+            ErrorKind::Invalid.because(format!("{} does not end in {own}", self.url()))
+        })?;
+        Ok(Self { remote, ..self })
     }
 
     /// The commit that a branch points at there.

@@ -1,7 +1,7 @@
 //! A colony's patch, taken apart into the files that it changes.
 
 use crate::candidate::Candidate;
-use crate::error::{Result, garbled};
+use crate::error::{ErrorKind, Result, garbled};
 use crate::tree::{Change, Entry};
 
 /// The start of each file's part. No line of content starts so, since a patch puts a sign before
@@ -23,6 +23,24 @@ pub struct FilePatch<'a> {
 }
 
 impl Candidate {
+    /// The patch of the changes to these files and folders. Fails if one of them has none.
+    pub fn patch_of(&self, paths: &[String]) -> Result<Vec<u8>> {
+        let is_unchanged =
+            |path: &&String| !self.changes.iter().any(|change| change.is_within(path));
+        if let Some(path) = paths.iter().find(is_unchanged) {
+            return Err(ErrorKind::Invalid.because(format!(
+                "the colony changes nothing at {path:?}; give a path from the repository's top"
+            )));
+        }
+        let mut patch = Vec::new();
+        self.file_patches(|file| {
+            if paths.iter().any(|path| file.change.is_within(path)) {
+                patch.extend(file.patch);
+            }
+        })?;
+        Ok(patch)
+    }
+
     /// Calls `each` with the parts of what [`write_patch`](Self::write_patch) writes, in order.
     pub fn file_patches(&self, mut each: impl FnMut(FilePatch)) -> Result<()> {
         let mut whole = Vec::new();

@@ -30,7 +30,7 @@ impl Checkout {
             copy_untrusted(&self.folder, folder, name.as_bytes())?;
         }
 
-        fork.forget_commits(git)?;
+        fork.forget_pushes(git)?;
         self.pass_stamps_to(&fork)?;
         Ok(fork)
     }
@@ -53,7 +53,7 @@ impl Checkout {
 
     /// Drops the refs to what was committed and pushed. The next commit then goes on the base, and
     /// all of the work counts as unpushed.
-    fn forget_commits(&self, git: &Git) -> Result<()> {
+    pub fn forget_pushes(&self, git: &Git) -> Result<()> {
         let store = self.store(git);
         let deletions = store
             .git("for-each-ref")

@@ -142,7 +142,7 @@ impl Operator {
             setting(format!("url.{url}.pushInsteadOf"), url),
         ];
         for name in ["receivepack", "uploadpack", "proxy"] {
-            if let Some(value) = self.get(&format!("remote.origin.{name}")) {
+            if let Some(value) = self.get(&format!("remote.{}.{name}", remote.name)) {
                 settings.push(setting(format!("remote.{REMOTE}.{name}"), value));
             }
         }

@@ -29,11 +29,16 @@ const IDENTITY_SETTINGS: [&str; 5] = ["user.", "author.", "committer.", "gpg.", 
 pub struct Proposal {
     pub(crate) checkout: Checkout,
     pub(crate) store: Store,
-    tree: Id,
+    pub(crate) tree: Id,
     pub(crate) changes: Vec<Change>,
 }
 
 impl Checkout {
+    /// Whether `change` touches a denied path.
+    pub fn denies(&self, change: &Change) -> bool {
+        change.paths().iter().any(|path| self.rules.denies(path))
+    }
+
     /// Fails if one of `changes` touches a denied path. Each comes with the words that follow it in
     /// the message, to say where it was made.
     pub(crate) fn refuse_denied<'a>(
@@ -42,7 +47,7 @@ impl Checkout {
     ) -> Result<()> {
         let mut denied = Vec::new();
         for (place, change) in changes {
-            if change.paths().iter().any(|path| self.rules.denies(path)) {
+            if self.denies(change) {
                 denied.push(format!("{change}{place}"));
             }
         }

@@ -24,6 +24,11 @@ pub(crate) const PUSHED: &str = "refs/skep/pushed";
 /// Below this, the store has a ref for each commit that was made of the colony's work.
 pub(crate) const COMMITS: &str = "refs/skep/commits";
 
+/// What each of skep's branches starts with.
+const PREFIX: &str = "skep/";
+/// Gitea takes no longer name than 100 characters, and a follow-up adds to it.
+const MAX_NAME: usize = 90;
+
 /// Enough for a gigabyte on a slow uplink.
 const PUSH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -93,11 +98,11 @@ impl Readiness {
 }
 
 impl Checkout {
-    /// Shows that publishing as `skep/<colony>` can work with no one there to answer a prompt:
+    /// Shows that publishing as `skep/<name>` can work with no one there to answer a prompt:
     /// makes and signs a commit that is thrown away, and has the remote accept a login for a push.
     /// It changes nothing on the remote, so it cannot tell what the remote's hooks will say.
-    pub fn check_publish(&self, git: &Git, colony: &str) -> Result<Readiness> {
-        let branch = self.branch_for(colony)?;
+    pub fn check_publish(&self, git: &Git, name: &str) -> Result<Readiness> {
+        let branch = self.branch_for(name)?;
         let destination = self.destination(git)?;
         let Destination {
             store,
@@ -140,17 +145,9 @@ impl Checkout {
         })
     }
 
-    /// The branch for `colony`'s work. Fails if that is no valid name, or is the base's own branch.
-    pub(crate) fn branch_for(&self, colony: &str) -> Result<String> {
-        let branch = branch_of(colony);
-        let plain = colony
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        if !plain || check_branch(&branch).is_err() {
-            return Err(ErrorKind::Invalid.because(format!(
-                "{colony:?} cannot name a branch; use letters, digits, - and _"
-            )));
-        }
+    /// The branch `skep/<name>`. Fails if that is no valid name, or is the base's own branch.
+    pub(crate) fn branch_for(&self, name: &str) -> Result<String> {
+        let branch = branch_of(name_under_prefix(name)?);
         if self
             .branch
             .as_ref()
@@ -179,9 +176,23 @@ fn check_writable(remote: &Remote) -> io::Result<()> {
     Ok(())
 }
 
-/// The branch that a colony's work goes to.
-pub fn branch_of(colony: &str) -> String {
-    format!("skep/{colony}")
+/// The branch that a colony's work goes to. `name` is its id, unless a person has given another.
+pub fn branch_of(name: &str) -> String {
+    format!("{PREFIX}{name}")
+}
+
+/// Checks a name for a colony's branch, and returns it without the prefix that it may have.
+pub fn name_under_prefix(name: &str) -> Result<&str> {
+    let bare = name.strip_prefix(PREFIX).unwrap_or(name);
+    let is_plain = bare
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
+    if !is_plain || bare.len() > MAX_NAME || check_branch(&branch_of(bare)).is_err() {
+        return Err(ErrorKind::Invalid.because(format!(
+            "{name:?} cannot name a branch; use up to {MAX_NAME} letters, digits, -, _ and /"
+        )));
+    }
+    Ok(bare)
 }
 
 /// Returns the full name of the branch's ref. Fails if git would not take it.
@@ -203,9 +214,9 @@ impl Commit {
 }
 
 impl Destination {
-    /// Pushes `commit` as `skep/<colony>`. It is never forced.
-    pub fn push(&self, commit: &Commit, colony: &str) -> Result<Pushed> {
-        let branch = commit.checkout.branch_for(colony)?;
+    /// Pushes `commit` as `skep/<name>`. It is never forced.
+    pub fn push(&self, commit: &Commit, name: &str) -> Result<Pushed> {
+        let branch = commit.checkout.branch_for(name)?;
         let remote = &self.remote;
         let rejected = |why: String| {
             let url = remote.url();

@@ -4,11 +4,15 @@ use std::path::Path;
 
 use crate::operator::Operator;
 
+const ORIGIN: &str = "origin";
+
 /// A remote's URL or path. The login is kept apart, so that the URL is safe to show and to store.
 #[derive(Clone)]
 pub(crate) struct Remote {
     url: String,
     login: Option<Login>,
+    /// What the operator's config calls it, for the settings that it has there.
+    pub name: String,
 }
 
 /// A user name and password, and the server that they are for.
@@ -53,11 +57,16 @@ impl Remote {
         Self {
             url: format!("{scheme}://{rest}"),
             login: Some(login),
+            name: ORIGIN.to_owned(),
         }
     }
 
     fn without_login(url: String) -> Self {
-        Self { url, login: None }
+        Self {
+            url,
+            login: None,
+            name: ORIGIN.to_owned(),
+        }
     }
 
     /// Where `git fetch` would go for `url`.
@@ -66,18 +75,36 @@ impl Remote {
         Self::at(operator, rewritten.as_deref().unwrap_or(url))
     }
 
-    /// The first place that `git push origin` would go to.
-    pub fn for_push(operator: &Operator) -> Option<Self> {
+    /// The first place that `git push` would go to from `branch`: its `pushRemote`, or else
+    /// `remote.pushDefault`, or else `origin`.
+    pub fn for_push(operator: &Operator, branch: Option<&str>) -> Option<Self> {
+        let chosen = branch
+            .and_then(|branch| operator.get(&format!("branch.{branch}.pushremote")))
+            .or(operator.get("remote.pushdefault"))
+            .filter(|name| !name.is_empty());
+        let Some(name) = chosen else {
+            return Self::push_url_of(operator, ORIGIN);
+        };
+        // git takes a name that no remote has for a URL or a path.
+        let remote =
+            Self::push_url_of(operator, name).unwrap_or_else(|| Self::for_fetch(operator, name));
+        Some(Self {
+            name: name.to_owned(),
+            ..remote
+        })
+    }
+
+    fn push_url_of(operator: &Operator, remote: &str) -> Option<Self> {
         let first = |key: &str| {
             operator
                 .all()
                 .find(|&(name, value)| name == key && !value.is_empty())
                 .map(|(_, url)| url)
         };
-        if let Some(url) = first("remote.origin.pushurl") {
+        if let Some(url) = first(&format!("remote.{remote}.pushurl")) {
             return Some(Self::for_fetch(operator, url));
         }
-        let url = first("remote.origin.url")?;
+        let url = first(&format!("remote.{remote}.url"))?;
         match rewrite(operator, url, ".pushinsteadof") {
             Some(rewritten) => Some(Self::at(operator, &rewritten)),
             None => Some(Self::for_fetch(operator, url)),
@@ -92,6 +119,17 @@ impl Remote {
         let path = operator.folder.join(url);
         let path = path.canonicalize().unwrap_or(path);
         Self::without_login(path.to_string_lossy().into_owned())
+    }
+
+    /// The repository `other` on the same server, reached in the same way. `own` is the end of this
+    /// one's path, which `other` takes the place of.
+    pub fn beside(&self, own: &str, other: &str) -> Option<Self> {
+        let url = self.url.trim_end_matches('/');
+        let start = url.strip_suffix(".git").unwrap_or(url).strip_suffix(own)?;
+        Some(Self {
+            url: format!("{start}{other}.git"),
+            ..self.clone()
+        })
     }
 
     /// Uses the login of `other`, if it has one.

@@ -64,7 +64,9 @@ impl Default for Rules {
                 ".git .gitmodules .skep .claude .codex .gemini .opencode opencode.json opencode.jsonc \
                  .mcp.json .devcontainer .vscode .idea",
             ),
-            denied: list(".github/workflows/ .gitea/workflows/ .forgejo/workflows/ CODEOWNERS"),
+            denied: list(
+                ".github/workflows/ .gitea/workflows/ .forgejo/workflows/ .gitlab-ci.yml CODEOWNERS",
+            ),
             allow_missing: false,
             max_new_files: MAX_NEW_FILES,
             max_file_bytes: MAX_FILE_BYTES,

@@ -250,7 +250,7 @@ impl Source {
 
     /// The path or URL that a push would go to, without any login.
     pub fn destination(&self) -> String {
-        match Remote::for_push(&self.operator) {
+        match Remote::for_push(&self.operator, self.branch.as_deref()) {
             Some(remote) => remote.url().to_owned(),
             None => self.name.clone(),
         }

@@ -43,6 +43,7 @@ struct PasskeysFile {
 /// The files `allowed-signers` and `passkeys.json` in skep's config folder.
 pub struct Approvers {
     folder: PathBuf,
+    barred: Option<String>,
 }
 
 impl Approvers {
@@ -50,6 +51,16 @@ impl Approvers {
     pub fn at(config: &Path) -> Self {
         Self {
             folder: config.to_owned(),
+            barred: None,
+        }
+    }
+
+    /// The same approvers, but for the one with this name.
+    #[must_use]
+    pub fn barring(self, name: Option<String>) -> Self {
+        Self {
+            barred: name,
+            ..self
         }
     }
 
@@ -115,8 +126,7 @@ impl Approvers {
     /// Lets a person approve with a passkey.
     pub fn add_passkey(&self, passkey: Passkey) -> Result<()> {
         Self::check_name(&passkey.name)?;
-        // Refuse a key now that could never verify anything.
-        passkey.verifying_key()?;
+        passkey.check_key()?;
         self.edit_passkeys(|all| {
             all.retain(|other| other.credential != passkey.credential);
             all.push(passkey);
@@ -213,6 +223,14 @@ impl Approvers {
 
     /// Fails if the key that signed `approval` is no longer allowed.
     pub fn still_allow(&self, approval: &Approval) -> Result<()> {
+        let name = &approval.consent.approver;
+        if self
+            .barred
+            .as_ref()
+            .is_some_and(|barred| barred.eq_ignore_ascii_case(name))
+        {
+            return Err(approval.key_not_allowed());
+        }
         approval.check_signature(Trust::Only(self))
     }
 

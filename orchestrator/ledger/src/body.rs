@@ -29,6 +29,9 @@ pub struct Proposal {
     /// it.
     pub proposers: Vec<String>,
     pub repository: String,
+    /// The fork of that repository which has the branch, if it is in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<String>,
     pub base: String,
     pub tree: String,
     pub title: String,
@@ -209,7 +212,17 @@ pub enum Done {
         author: String,
         base: String,
     },
+    Retargeted {
+        base: String,
+    },
+    Requested {
+        reviewers: Vec<String>,
+        labels: Vec<String>,
+        assignees: Vec<String>,
+    },
     MarkedReady,
+    /// The pull request was put in the forge's merge queue.
+    Queued,
     Commented,
     Filed {
         title: String,
@@ -228,7 +241,12 @@ impl Done {
             Self::Pushed { .. } => Some(Permit::Push),
             Self::PullRequest { .. } => Some(Permit::PullRequest),
             Self::Merged { .. } => Some(Permit::Merge),
-            Self::MarkedReady | Self::Commented | Self::Filed { .. } => None,
+            Self::Retargeted { .. }
+            | Self::Requested { .. }
+            | Self::MarkedReady
+            | Self::Queued
+            | Self::Commented
+            | Self::Filed { .. } => None,
         }
     }
 }
@@ -346,6 +364,16 @@ fn summarise_execution(execution: &Execution, f: &mut fmt::Formatter<'_>) -> fmt
             commit,
         } => write!(f, "pushed {branch} ({commit:.12}) to {remote}")?,
         Done::PullRequest { url, .. } => write!(f, "pull request {url}")?,
+        Done::Retargeted { base } => write!(f, "retargeted the pull request to {base}")?,
+        Done::Requested {
+            reviewers,
+            labels,
+            assignees,
+        } => {
+            let names = [&reviewers[..], labels, assignees].concat();
+            write!(f, "gave the pull request {}", names.join(", "))?
+        }
+        Done::Queued => f.write_str("put the pull request in the merge queue")?,
         Done::MarkedReady => f.write_str("marked the pull request as ready")?,
         Done::Commented => f.write_str("posted the review")?,
         Done::Filed { title, url } => write!(f, "filed {url}: {title}")?,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::{Envelope, Statement, predicate_type, signed_bytes};
-use crate::{Body, Keys, Result, error, sha256};
+use crate::{Body, Keys, Result, Role, error, sha256};
 
 /// The place in a chain after which an entry comes.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,48 @@ struct Predicate {
     time: i64,
     #[serde(flatten)]
     body: Body,
+}
+
+/// The role whose key signs this payload.
+pub(crate) fn role_for(payload: &[u8]) -> Result<Role> {
+    Ok(Statement::<Predicate>::decode(payload)?
+        .predicate
+        .body
+        .role())
+}
+
+/// An entry that is yet to be signed, for a caller whose key is in another process.
+pub struct Draft {
+    /// Who must sign it.
+    pub role: Role,
+    /// What [`SigningKey::sign`](crate::SigningKey::sign) takes.
+    pub payload: Vec<u8>,
+}
+
+impl Draft {
+    /// The entry that follows `after`.
+    pub fn new(after: &Link, colony: &str, candidate: &str, time: i64, body: Body) -> Self {
+        let kind = body.kind();
+        let role = body.role();
+        let predicate = Predicate {
+            position: after.position + 1,
+            parent: after.hash.clone(),
+            time,
+            body,
+        };
+        Self {
+            role,
+            payload: Statement::encode(kind, colony, candidate, predicate),
+        }
+    }
+
+    /// The entry with its signature, and its envelope, to store.
+    pub fn signed(self, keys: &Keys, signature: &[u8]) -> Result<(Entry, String)> {
+        let envelope = Envelope::new(&self.payload, keys.id(self.role), signature).text();
+        // Reading it back means that nothing is stored which would not verify later.
+        let entry = Entry::open(keys, &envelope)?;
+        Ok((entry, envelope))
+    }
 }
 
 /// An entry whose signatures hold.
@@ -70,21 +112,9 @@ impl Entry {
         time: i64,
         body: Body,
     ) -> Result<(Self, String)> {
-        let kind = body.kind();
-        let role = body.role();
-        let predicate = Predicate {
-            position: after.position + 1,
-            parent: after.hash.clone(),
-            time,
-            body,
-        };
-        let payload = Statement::encode(kind, colony, candidate, predicate);
-        let signature = keys.sign(role, &signed_bytes(&payload))?;
-        let envelope = Envelope::new(&payload, keys.id(role), &signature).text();
-
-        // Reading it back means that nothing is stored which would not verify later.
-        let entry = Self::open(keys, &envelope)?;
-        Ok((entry, envelope))
+        let draft = Draft::new(after, colony, candidate, time, body);
+        let signature = keys.signing_key(draft.role)?.sign(&draft.payload)?;
+        draft.signed(keys, &signature)
     }
 
     /// Reads a stored envelope. It checks that the role for its kind has signed it, and that an

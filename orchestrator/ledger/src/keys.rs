@@ -9,20 +9,26 @@ use std::path::{Path, PathBuf};
 use pem::{EncodeConfig, LineEnding, Pem};
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use serde::{Deserialize, Serialize};
 use skep_secrets::{Sealed, Vault, replace_file};
 
+use crate::entry::role_for;
+use crate::envelope::signed_bytes;
 use crate::key_format::{PublicKey, public_to_der, seed_from_der, seed_to_der};
 use crate::{Error, Result, error, sha256};
 
 const FOLDER: &str = "ledger-keys";
 
 /// Each kind of entry has its own signer.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Role {
+    /// It signs proposals.
     Proposer,
+    /// It signs verdicts and grants.
     Policy,
     /// It gives a person's approval its place in the chain, and approves nothing.
     Clerk,
+    /// It signs what was done.
     Executor,
 }
 
@@ -30,6 +36,7 @@ pub(crate) enum Role {
 const ROLES: [Role; 4] = [Role::Proposer, Role::Policy, Role::Clerk, Role::Executor];
 
 impl Role {
+    /// What the ledger calls it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Proposer => "proposer",
@@ -56,6 +63,23 @@ impl Role {
     fn seal(self, pem: &str, vault: &Vault) -> Result<String> {
         let sealed = vault.seal(&self.purpose(), pem.as_bytes()).map_err(error)?;
         Ok(format!("{sealed}\n"))
+    }
+}
+
+/// One role's private key.
+pub struct SigningKey {
+    role: Role,
+    pub(crate) pair: Ed25519KeyPair,
+}
+
+impl SigningKey {
+    /// Signs an entry's payload. It refuses one of a kind that another role signs.
+    pub fn sign(&self, payload: &[u8]) -> Result<Vec<u8>> {
+        if role_for(payload)? != self.role {
+            let role = self.role.name();
+            return Err(error(format_args!("the {role} signs no such entry")));
+        }
+        Ok(self.pair.sign(&signed_bytes(payload)).as_ref().to_vec())
     }
 }
 
@@ -151,8 +175,17 @@ impl Keys {
         sha256(&self.public[role as usize])
     }
 
-    pub(crate) fn sign(&self, role: Role, message: &[u8]) -> Result<Vec<u8>> {
-        Ok(self.key_pair(role)?.sign(message).as_ref().to_vec())
+    /// Loads the role's private key.
+    pub fn signing_key(&self, role: Role) -> Result<SigningKey> {
+        let pair = self.key_pair(role)?;
+        Ok(SigningKey { role, pair })
+    }
+
+    /// Whether this process can open the file of any private key.
+    pub fn can_read_private(&self) -> bool {
+        ROLES
+            .iter()
+            .any(|role| fs::File::open(role.private_file(&self.folder)).is_ok())
     }
 
     pub(crate) fn verifies(&self, role: Role, message: &[u8], signature: &[u8]) -> bool {

@@ -42,9 +42,9 @@ pub use body::{
     Acceptance, Approval, Body, Consent, Decision, Done, Execution, Finding, Grant, Outcome,
     Permit, Proposal, Verdict, Workflow,
 };
-pub use entry::{Entry, Link};
+pub use entry::{Draft, Entry, Link};
 pub use grant::{Refusal, Wanted, check_grant};
-pub use keys::Keys;
+pub use keys::{Keys, Role, SigningKey};
 pub use passkey::{Assertion, Passkey};
 pub use ssh::sign_with_ssh;
 

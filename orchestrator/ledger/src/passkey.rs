@@ -40,6 +40,11 @@ pub struct Assertion {
 }
 
 impl Passkey {
+    /// Fails if its key could never verify anything.
+    pub fn check_key(&self) -> Result<()> {
+        self.verifying_key().map(drop)
+    }
+
     /// The public key, with the algorithm that its SubjectPublicKeyInfo names.
     pub(crate) fn verifying_key(&self) -> Result<UnparsedPublicKey<Vec<u8>>> {
         let der = decode(&self.public_key)?;
@@ -54,7 +59,7 @@ impl Passkey {
 
     /// Checks that `assertion` signs `message`. These are the steps of WebAuthn's "verifying an
     /// authentication assertion" that apply with no signature counter.
-    pub(crate) fn verify(&self, assertion: &Assertion, message: &[u8]) -> Result<()> {
+    pub fn verify(&self, assertion: &Assertion, message: &[u8]) -> Result<()> {
         let authenticator_data = decode(&assertion.authenticator_data)?;
         let client_data = decode(&assertion.client_data)?;
         let key = self.verifying_key()?;

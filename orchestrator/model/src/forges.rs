@@ -14,7 +14,7 @@ pub struct Forges(pub Vec<ForgeHost>);
 pub struct ForgeHost {
     /// The host names by which a remote can refer to it.
     pub hosts: Vec<String>,
-    /// `github`, `gitea` or `forgejo`.
+    /// `github`, `gitlab`, `gitea` or `forgejo`.
     pub kind: String,
     /// Its web address, with no slash at the end.
     pub url: String,
@@ -42,9 +42,30 @@ impl Forges {
                 .any(|name| name.eq_ignore_ascii_case(host))
         })
     }
+
+    /// The end of `repository` by which its forge knows it: `owner/name`, or on GitLab the path
+    /// with all its subgroups. The forge itself may be served under a path.
+    pub fn path_of<'a>(&self, repository: &'a str) -> &'a str {
+        let Some(forge) = self.host_of(repository).filter(|forge| forge.is_gitlab()) else {
+            return match repository.rmatch_indices('/').nth(1) {
+                Some((slash, _)) => &repository[slash + 1..],
+                None => repository,
+            };
+        };
+        let path = repository.split_once('/').map_or("", |(_, path)| path);
+        match forge.url.splitn(4, '/').nth(3) {
+            Some(site) => path.strip_prefix(&format!("{site}/")).unwrap_or(path),
+            None => path,
+        }
+    }
 }
 
 impl ForgeHost {
+    /// Whether it is a GitLab.
+    pub fn is_gitlab(&self) -> bool {
+        self.kind == "gitlab"
+    }
+
     /// Tells the user that this forge has no token, and how to give it one.
     pub fn lacks_token(&self) -> String {
         format!(
@@ -64,9 +85,16 @@ pub fn split_reference(text: &str) -> Option<(Option<&str>, u64)> {
     if !text.contains("://") {
         return None;
     }
-    let (repository, rest) = ["/issues/", "/pull/", "/pulls/"]
-        .iter()
-        .find_map(|middle| text.rsplit_once(middle))?;
+    let (repository, rest) = [
+        "/-/issues/",
+        "/-/work_items/",
+        "/-/merge_requests/",
+        "/issues/",
+        "/pull/",
+        "/pulls/",
+    ]
+    .iter()
+    .find_map(|middle| text.rsplit_once(middle))?;
     let number = rest.split(['/', '#', '?']).next()?.parse().ok()?;
     Some((Some(repository), number))
 }
@@ -83,6 +111,8 @@ mod tests {
             "issues/12#issuecomment-3",
             "pull/12/files",
             "pulls/12?x=1",
+            "-/issues/12",
+            "-/merge_requests/12/diffs",
         ] {
             assert_eq!(
                 split_reference(&format!("https://h.test/a/b/{end}")),

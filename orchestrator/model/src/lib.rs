@@ -17,6 +17,7 @@ mod note;
 pub mod passwords;
 pub mod port;
 mod progress;
+pub mod publishing;
 pub mod server;
 pub mod settings;
 mod side_work;
@@ -27,7 +28,7 @@ pub mod text;
 pub mod units;
 
 pub use self::ending::Ending;
-pub use self::error::{Allowing, Approving, Context, Error, Fault, Fix, Result};
+pub use self::error::{Allowing, Approving, Choosing, Context, Denial, Error, Fault, Fix, Result};
 pub use self::folders::Folders;
 pub use self::log_event::{LogEvent, LogLine};
 pub use self::mode::Mode;

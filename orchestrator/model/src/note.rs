@@ -30,3 +30,9 @@ pub struct Note {
     /// The agent's words, redacted.
     pub text: String,
 }
+
+impl std::fmt::Display for Review {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        crate::text::variant(self, f)
+    }
+}

@@ -28,6 +28,12 @@ pub struct Spec {
     pub is_child: bool,
     /// `token:NAME`, if an API token launched it. That token's budget then applies.
     pub launcher: Option<String>,
+    /// The person whom its spending counts against.
+    #[serde(default)]
+    pub person: Option<String>,
+    /// The repository that it counts against, as `host/owner/name` or else its folder.
+    #[serde(default)]
+    pub origin: Option<String>,
 
     /// The program and its arguments. They need not be UTF-8.
     pub command: Vec<OsString>,

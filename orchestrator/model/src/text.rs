@@ -134,6 +134,16 @@ pub fn listed(heading: &str, items: &[impl Display]) -> String {
     lines.join("\n")
 }
 
+/// A cost in US dollars, to which `unpriced` requests add an amount that is not known.
+pub fn cost(dollars: f64, unpriced: u64) -> String {
+    let digits = if dollars < 0.1 { 4 } else { 2 };
+    match unpriced {
+        0 => format!("${dollars:.digits$}"),
+        _ if dollars == 0.0 => "unknown".to_owned(),
+        _ => format!("at least ${dollars:.digits$}"),
+    }
+}
+
 /// Lays `rows` out in columns that line up under their headings.
 pub fn table<const N: usize>(
     headings: [&str; N],

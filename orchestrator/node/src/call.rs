@@ -51,6 +51,15 @@ pub enum Call {
         /// The answer, as the user gave it.
         text: String,
     },
+    /// Like `AnswerTo`, with the options apart from the words.
+    Choose {
+        /// The id of the question.
+        question: u64,
+        /// The numbers of the options, from 1.
+        choices: Vec<usize>,
+        /// The user's own words, which are passed on as they are.
+        words: String,
+    },
 }
 
 /// The command to run when the user names none: bash if the guest has it, and otherwise sh.

@@ -7,6 +7,7 @@
 
 pub mod broker;
 pub mod call;
+mod confine;
 pub mod egress;
 pub mod gateway;
 mod hub;

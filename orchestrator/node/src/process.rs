@@ -12,6 +12,9 @@ use rustix::process::DumpableBehavior;
 use skep_model::passwords::Passwords;
 use skep_model::{Context, Result, text};
 use skep_redact::Redactor;
+use skep_vmm::Layer;
+
+use crate::confine::{self, Confined};
 
 /// The name by which each of them is started, whatever the executable is called.
 const PROGRAM_NAME: &str = "skep";
@@ -35,6 +38,10 @@ pub enum Role {
     Resolver,
     /// Runs one job.
     Worker,
+    /// Holds one of the ledger's keys.
+    Signer,
+    /// Tries the webhook again.
+    Courier,
 }
 
 impl Role {
@@ -51,6 +58,8 @@ impl Role {
             Self::Broker,
             Self::Resolver,
             Self::Worker,
+            Self::Signer,
+            Self::Courier,
         ]
         .into_iter()
         .find(|role| word == role.word())
@@ -63,6 +72,8 @@ impl Role {
             Self::Broker => "broker",
             Self::Resolver => "resolver",
             Self::Worker => "worker",
+            Self::Signer => "signer",
+            Self::Courier => "courier",
         })
     }
 }
@@ -167,6 +178,11 @@ pub fn reap_later(mut child: Child) {
 pub fn guard_memory() -> Result<()> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .cannot("protect this process's memory")
+}
+
+/// Takes every file and program from this process, for good. Call it while there is one thread.
+pub fn confine_signer(without: &[Layer]) -> Result<()> {
+    confine::apply(Confined::Signer, without)
 }
 
 /// Redacts this process's panic messages, with the passwords known so far. A panic may quote the

@@ -11,9 +11,10 @@ use skep_ledger::{
 };
 use skep_model::text::random_word;
 use skep_model::{Error, Fault, Fix, Folders, Progress, Result, Stage};
+use skep_store::access::People;
 use skep_store::{ApprovalRequest, Colony, Store, StoredSpec, now};
 
-use crate::{ChildColonies, Ledger, Options, Publisher, Work};
+use crate::{ChildColonies, Ledger, Options, Policy, Publisher, Work};
 
 /// The end of the year 9999: the expiry of an acceptance, which holds until it is withdrawn.
 const NEVER: i64 = 253_402_300_799;
@@ -27,6 +28,12 @@ pub struct Preview {
     pub candidate: String,
     /// Where it goes: `host/owner/name`, or else the remote's path.
     pub repository: String,
+    /// The fork of that repository which has the branch, if it is in one.
+    pub fork: Option<String>,
+    /// The person who launched the colony.
+    pub launched_by: Option<String>,
+    /// Whether that person may not approve it.
+    pub bars_launcher: bool,
     /// The first line of the commit, and the title of the pull request.
     pub title: String,
     /// The rest of their text.
@@ -158,6 +165,9 @@ fn look_up<'a>(
         colony: request.colony,
         candidate: request.candidate,
         repository: proposal.repository.clone(),
+        fork: proposal.fork.clone(),
+        launched_by: publisher.spec.person.clone(),
+        bars_launcher: publisher.policy.barred.is_some(),
         title: proposal.title.clone(),
         body: proposal.body.clone(),
         patch: String::from_utf8_lossy(&patch).into_owned(),
@@ -174,6 +184,33 @@ fn look_up<'a>(
 }
 
 impl Publisher<'_> {
+    /// Fails if `name` is a person whose role or limits do not cover this work, or who is barred as
+    /// its launcher. Any other name needs only its key.
+    pub(super) fn check_may_approve(&self, name: &str) -> Result<()> {
+        self.check_not_launcher(name)?;
+        let names = self.spec.repository_names();
+        match People::look_up(&self.spec.folders, name)? {
+            Some(person) if !person.may_approve(names.iter().map(String::as_str)) => Err(refused(
+                format_args!("{name} may not approve work for this repository"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_not_launcher(&self, name: &str) -> Result<()> {
+        if self
+            .policy
+            .barred
+            .as_ref()
+            .is_some_and(|launcher| launcher.eq_ignore_ascii_case(name))
+        {
+            return Err(refused(format_args!(
+                "{name} launched this colony, and `approval.by-launcher` is off; ask another approver"
+            )));
+        }
+        Ok(())
+    }
+
     /// Reads the colony's work. Fails unless the colony has ended and its work is still
     /// `candidate`.
     fn unchanged_work(&self, candidate: &str, progress: &mut dyn Progress) -> Result<Work> {
@@ -227,6 +264,12 @@ impl Preview {
         }
     }
 
+    /// Whether `name` launched the colony, and may therefore not approve it.
+    pub fn bars(&self, name: &str) -> bool {
+        let launcher = self.launched_by.as_ref();
+        self.bars_launcher && launcher.is_some_and(|launcher| launcher.eq_ignore_ascii_case(name))
+    }
+
     /// The bytes for `approver` to sign.
     pub fn message(&self, approver: &str, signing: Signing) -> Vec<u8> {
         let statement = self.statement(approver, signing);
@@ -248,12 +291,13 @@ impl Preview {
 }
 
 /// Verifies `proof`, which is the signature of `approver`. Then uses up the nonce and records the
-/// approval, in one transaction.
+/// approval, in one transaction. `sender` is the person who hands the signature in.
 pub fn grant(
     folders: &Folders,
     store: &Store,
     nonce: &str,
     approver: &str,
+    sender: Option<&str>,
     signing: Signing,
     proof: Proof,
 ) -> Result<()> {
@@ -263,6 +307,10 @@ pub fn grant(
         && asked != approver
     {
         return Err(refused(format_args!("this request is for {asked}")));
+    }
+    publisher.check_may_approve(approver)?;
+    if let Some(sender) = sender {
+        publisher.check_not_launcher(sender)?;
     }
     let expires = match signing {
         Signing::Candidate => now() + publisher.policy.config.approval.lasts.0.as_secs() as i64,
@@ -310,8 +358,11 @@ pub fn proceed(
 ) -> Result<bool> {
     let id = &spec.id;
     let ledger = Ledger::open(&spec.folders, store)?;
-    let is_published =
-        ledger.history(id)?.has_done(Permit::PullRequest) && store.find(id)?.publication.is_some();
+    let read_history = || Ok::<_, Error>(ledger.history(id)?.since(spec.publishing.since));
+    let record = store.find(id)?;
+    let is_published = read_history()?.has_done(Permit::PullRequest)
+        && record.pull_request().is_some()
+        && !record.has_newer_work;
     if !is_published {
         let publisher = Publisher::open(spec, store)?;
         let work = publisher.unchanged_work(candidate, progress)?;
@@ -325,14 +376,14 @@ pub fn proceed(
         )?;
     }
 
-    let history = ledger.history(id)?;
+    let history = read_history()?;
     let is_current = history
         .proposal()
         .is_some_and(|(entry, _)| entry.candidate == candidate);
     if !is_current {
         return Err(changed(id));
     }
-    let approvers = Approvers::at(&spec.folders.config);
+    let approvers = Policy::of(spec)?.approvers(&spec.folders);
     let is_approved = history.approval(Permit::Merge, &approvers).is_some();
     Ok(history.has_done(Permit::PullRequest) && is_approved)
 }

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use serde::{Deserialize, Serialize};
 use skep_forge::Forge;
 use skep_forge::workflows::Push;
-use skep_git::{Destination, branch_of};
+use skep_git::Destination;
 use skep_model::{Context, Result};
 use skep_store::now;
 
@@ -68,7 +68,7 @@ impl Publisher<'_> {
         });
         let workflows = workflows::parse(&files);
 
-        let branch = branch_of(&self.spec.id);
+        let branch = self.spec.branch();
         let proposed = remote.paths_between(base_tip, head)?;
         let last_pushed = remote.paths_between(&format!("{head}^"), head)?;
         let pull_request = Push {

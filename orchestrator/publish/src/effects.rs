@@ -3,15 +3,17 @@
 //! Each step first looks at the ledger and at the remote, so that none happens twice when
 //! publishing is repeated.
 
-use skep_forge::{Forge, Pull, PullState};
-use skep_git::{Destination, Pushed, branch_of};
+use skep_forge::{Forge, PullState, PushRight};
+use skep_git::{Commit, Destination, Pushed};
 use skep_ledger::{Body, Done, Execution, Finding, Permit, sha256};
-use skep_model::{Error, Fix, Message, Mode, Progress, Publication, Result, Stage};
+use skep_model::{Error, Fix, Message, Progress, Publication, Result, Stage};
 
 use crate::{Asker, Publisher, Work};
 
 /// How far the forge's clock may be behind this host's.
 const CLOCK_SLACK_SECONDS: i64 = 3600;
+const BRINGS_WORKFLOWS: &str =
+    "the push brings a change to a workflow, which the credential may not make";
 
 impl Publisher<'_> {
     /// Carries out each effect that is still missing, short of the merge.
@@ -63,12 +65,17 @@ impl Publisher<'_> {
             return self.set_stage(Stage::Pushed, "", Some(&published));
         };
 
-        let url = self.open_pull_request(forge, work, &destination, &published, progress)?;
+        let url = self.open_pull_request(forge, work, &published, progress)?;
         published.pull_request = Some(url);
-        self.post_review(forge, work)?;
 
         let stage = self.open_stage()?;
-        self.set_stage(stage, "", Some(&published))?;
+        let note = match self.footing()? {
+            Some((below, footing)) => self.stack_note(below, &footing).to_string(),
+            None => String::new(),
+        };
+        self.set_stage(stage, &note, Some(&published))?;
+        self.make_requests(forge, progress)?;
+        self.post_review(forge, work)?;
         if stage == Stage::OpenForApproval {
             progress.advise("to have skep merge it", Fix::Approve(self.approving()));
         }
@@ -80,9 +87,10 @@ impl Publisher<'_> {
     pub(super) fn closed(&self, url: &str) -> Error {
         self.stop(
             Stage::Closed,
-            Message::plain(format_args!(
-                "{url} is no longer open; reopen it, or start a new colony"
-            )),
+            Message::with_fix(
+                format_args!("{url} is no longer open"),
+                Fix::Reopen(self.spec.id.clone()),
+            ),
         )
     }
 
@@ -105,10 +113,14 @@ impl Publisher<'_> {
         progress: &mut dyn Progress,
     ) -> Result<Publication> {
         let remote = destination.url().to_owned();
-        let branch = branch_of(&self.spec.id);
+        let branch = self.spec.branch();
         let tip = destination.tip(&branch)?;
         if let Some(tip) = &tip {
             self.recover_push(destination, &branch, tip)?;
+            if destination.last_pushed()?.is_none() {
+                let cause = format_args!("{remote} has a branch {branch} already");
+                return Err(Error::usage(cause).with_fix(Fix::RenameBranch(self.spec.id.clone())));
+            }
         }
 
         // A forge's output only invites one to open the pull request, so it is not shown.
@@ -144,7 +156,7 @@ impl Publisher<'_> {
         })?;
 
         self.effect_with(Permit::Push, |_| {
-            let pushed = destination.push(&commit, &self.spec.id)?;
+            let pushed = self.push_commit(&commit, destination)?;
             let done = Done::Pushed {
                 remote: pushed.remote.clone(),
                 branch: pushed.branch.clone(),
@@ -152,6 +164,29 @@ impl Publisher<'_> {
             };
             Ok((done, pushed))
         })
+    }
+
+    /// A push that brings the base's changes to a workflow into the branch needs a right of its own
+    /// on GitHub. An App's usual token lacks it, as a second guard behind the denied paths.
+    fn push_commit(&self, commit: &Commit, destination: &Destination) -> Result<Pushed> {
+        let lacks_right = |error: &skep_git::Error| {
+            let said = error.to_string();
+            said.contains("refusing to allow") && said.contains("workflow")
+        };
+        let name = self.spec.branch_name();
+        let pushed = match destination.push(commit, name) {
+            Err(error) if lacks_right(&error) => self
+                .destination_with(PushRight::Workflows)
+                .map_err(|error| error.map_cause(|cause| format!("{BRINGS_WORKFLOWS}: {cause}")))?
+                .push(commit, name),
+            outcome => outcome,
+        };
+        match pushed {
+            Err(error) if lacks_right(&error) => Err(Error::usage(format_args!(
+                "{BRINGS_WORKFLOWS}; give the token the `workflow` scope, or the permission Workflows (write)"
+            ))),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// Records a push that went through just as its process died. The sign of one is that the
@@ -185,81 +220,6 @@ impl Publisher<'_> {
             self.record(&grant.candidate, Body::Execution(execution))?;
         }
         Ok(())
-    }
-
-    /// Opens the pull request, or gives the open one this candidate's text. Returns its URL.
-    fn open_pull_request(
-        &self,
-        forge: &dyn Forge,
-        work: &Work,
-        destination: &Destination,
-        published: &Publication,
-        progress: &mut dyn Progress,
-    ) -> Result<String> {
-        let history = self.history()?;
-        let branch = &published.branch;
-        if destination.tip(branch)?.as_ref() != Some(&published.commit) {
-            return Err(self.escalate(&format!(
-                "{branch} has moved since skep pushed it, so skep goes no further"
-            )));
-        }
-
-        let (base, existing) = match history.pull_request() {
-            Some(opened) => (opened.base.to_owned(), Some(forge.pull(opened.number)?)),
-            None => {
-                let base = self.target_branch(forge, destination)?;
-                let existing = forge.pull_from(branch, &base)?;
-                (base, existing)
-            }
-        };
-        if let Some(pull) = &existing {
-            if pull.state != PullState::Open {
-                return Err(self.closed(&pull.url));
-            }
-            // skep has never had a grant to open one, so this one is someone else's.
-            if history.last_grant(Permit::PullRequest).is_none() {
-                let execution = Execution {
-                    grant: None,
-                    done: pull_request_done(pull, &base),
-                };
-                self.record(&work.hash, Body::Execution(execution))?;
-            }
-        }
-
-        if !history.has_done(Permit::PullRequest) {
-            let title = work.message.title();
-            let body = work.message.body();
-            self.effect(Permit::PullRequest, |_| {
-                let Some(pull) = &existing else {
-                    let as_draft = self.policy.mode == Mode::Hardened;
-                    let opened = forge.open_pull(branch, &base, title, body, as_draft)?;
-                    return Ok(pull_request_done(&opened, &base));
-                };
-                if pull.title != title || pull.body.trim_end() != body {
-                    forge.edit_pull(pull, title, body)?;
-                }
-                Ok(pull_request_done(pull, &base))
-            })?;
-        }
-
-        let url = self
-            .history()?
-            .pull_request()
-            .map(|opened| opened.url.to_owned())
-            .unwrap_or_default();
-        progress.say(format_args!("pull request: {url}"));
-        Ok(url)
-    }
-
-    /// The branch that a new pull request goes to: the one that the colony started from if the
-    /// remote has it, and else the default branch.
-    fn target_branch(&self, forge: &dyn Forge, destination: &Destination) -> Result<String> {
-        if let Some(branch) = self.spec.checkout()?.base_branch()
-            && destination.tip(branch)?.is_some()
-        {
-            return Ok(branch.to_owned());
-        }
-        Ok(forge.default_branch()?)
     }
 
     /// Posts the review gate's verdict, if there is one, as a comment. It does so once for each
@@ -303,8 +263,25 @@ impl Publisher<'_> {
             return Ok(());
         };
 
+        let mut unfiled = proposal.findings.iter().collect::<Vec<_>>();
+        unfiled.retain(|finding| !history.has_filed(&finding.title));
+        if unfiled.is_empty() {
+            return Ok(());
+        }
+        if !forge.repository()?.has_issues {
+            progress.advise(
+                format_args!(
+                    "{} has issues turned off, so the findings stay in /harness/out/findings",
+                    self.repository
+                ),
+                Fix::CopyOut(self.spec.id.clone()),
+            );
+            return Ok(());
+        }
+
         let since = first_proposed.time - CLOCK_SLACK_SECONDS;
-        for finding in &proposal.findings {
+        for finding in unfiled {
+            // Two findings may have the same title.
             if !self.history()?.has_filed(&finding.title) {
                 self.file_finding(forge, finding, since, progress)?;
             }
@@ -341,16 +318,6 @@ impl Publisher<'_> {
             progress.say(format_args!("filed {url}: {title}"));
             Ok(Done::Filed { title, url })
         })
-    }
-}
-
-/// What the ledger records of a pull request to the branch `base`.
-fn pull_request_done(pull: &Pull, base: &str) -> Done {
-    Done::PullRequest {
-        number: pull.number,
-        url: pull.url.clone(),
-        author: pull.author.clone(),
-        base: base.to_owned(),
     }
 }
 

@@ -2,7 +2,6 @@
 //! merge.
 
 use skep_forge::{Forge, Pull};
-use skep_git::{Destination, branch_of};
 use skep_ledger::candidate_hash;
 use skep_model::{Context, Result};
 use skep_store::now;
@@ -21,7 +20,6 @@ impl Publisher<'_> {
         forge: &dyn Forge,
         pull: Pull,
         history: &History,
-        remote: &Destination,
         is_approved: bool,
     ) -> Result<Facts> {
         let (proposed, proposal) = history
@@ -37,9 +35,12 @@ impl Publisher<'_> {
             .map(|opened| opened.base.to_owned())
             .unwrap_or_default();
 
-        let base_tip = remote.fetch(&base)?;
-        let tip = remote.fetch(&branch_of(&self.spec.id))?;
-        let is_up_to_date = remote.reaches(&tip, &base_tip)?;
+        let remote = &self.destination()?;
+        let base_tip = self.target()?.fetch(&base)?;
+        let tip = remote.fetch(&self.spec.branch())?;
+        // Work in a stack is not on its final base yet.
+        let is_up_to_date =
+            self.spec.publishing.below().is_none() && remote.reaches(&tip, &base_tip)?;
         // A branch that is behind is compared on its old base. It is updated before any merge, and
         // is then another candidate.
         let onto = if is_up_to_date {
@@ -69,8 +70,12 @@ impl Publisher<'_> {
         let quiet_seconds = train.quiet.0.as_secs() as i64;
         let mut facts = Facts {
             granted_hash: proposed.candidate.clone(),
-            head_checks: forge.checks(pushed)?,
-            base_checks: forge.checks(&base_tip)?,
+            head_checks: if pull.head == pushed {
+                forge.checks(&pull)?
+            } else {
+                Vec::new()
+            },
+            base_checks: forge.base_checks(&base, &base_tip)?,
             is_vouched_for: is_approved || history.verdict_of("checks").is_some(),
             attribution: remote.attribution(&base_tip, &tip, &pull.body)?,
             allowed_attribution: list_or(&train.attribution, own_addresses),

@@ -2,162 +2,120 @@
 //! Each function here returns the prompt for the agent's next turn, whose work passes the gates
 //! like any other.
 
-use std::fs;
-
-use skep_forge::{CheckState, Comment};
-use skep_git::{Git, OwnGit};
+use skep_forge::{CheckState, Comment, PullState};
 use skep_model::agent::prompt;
 use skep_model::{Error, Fault, Fix, Mode, Progress, Result, text};
-use skep_store::{Store, StoredSpec, side_work};
+use skep_store::{Store, StoredSpec};
 
 use crate::effects::MARKER_START;
-use crate::{ChildColonies, Options, Policy, Publisher, check_may_take, triage};
+use crate::history::History;
+use crate::rebase::{Carry, Move};
+use crate::stack::Footing;
+use crate::{ChildColonies, Options, Publisher, check_may_take, triage};
 
 /// Once a prompt has more bytes of comments than this, further ones wait for the next turn. It
 /// leaves room for skep's own words.
 const MAX_COMMENTS_BYTES: usize = 90 << 10;
 /// One comment is cut to this many bytes.
 const MAX_COMMENT_BYTES: usize = 16 << 10;
-/// The start of the folder's name for each checkout that an update makes.
-const UPDATED_PREFIX: &str = "repo-";
 
-/// Moves the colony's work onto the tip of its target branch, and publishes that. If there are
-/// conflicts, it publishes nothing, and returns the prompt that asks the agent to resolve them.
+/// Moves the colony's work onto the tip of the branch that it builds on, and publishes that. If
+/// there are conflicts, it publishes nothing, and returns the prompt that asks the agent to resolve
+/// them.
 pub fn update(
     spec: &StoredSpec,
     store: &Store,
     children: &dyn ChildColonies,
     progress: &mut dyn Progress,
 ) -> Result<Option<String>> {
-    let mut publisher = Publisher::open(spec, store)?;
-    let id = &spec.id;
     let options = Options {
         unclean: false,
         children,
     };
-    let colony = spec.colony();
-    let old = publisher.spec.checkout()?.clone();
-    let before = store.find(id)?;
-    check_may_take(&before, false)?;
-
-    let history = publisher.history()?;
-    let destination = publisher.destination()?;
-    let branch = history
-        .pull_request()
-        .map(|opened| opened.base)
-        .or(old.base_branch())
-        .ok_or_else(|| Error::usage(format_args!("colony {id} did not start from a branch")))?;
-    let tip = destination.fetch(branch)?;
-    let base = match old.base() {
-        Some(base) if !destination.reaches(base, &tip)? => base,
-        _ => {
-            progress.say(format_args!("{branch} has not moved"));
-            publisher.publish(options, progress)?;
-            return Ok(None);
-        }
-    };
-    if !destination.reaches(&tip, base)? {
-        return Err(Error::usage(format_args!(
-            "{branch} no longer has the colony's base, {base:.12}; start a new colony"
-        )));
-    }
-
-    // Make a second checkout, with the work merged onto the new base.
-    let candidate = super::candidate(&publisher.spec, progress)?;
-    let change = candidate.propose()?;
-    let source = old.source_at(&Git::from_env(), Some(&tip), &spec.folders.cache)?;
-    let folder = colony.folder.join(format!("{UPDATED_PREFIX}{tip:.12}"));
-    remove_leftovers(&publisher.spec, progress)?;
-    let (new, conflicts) = change.derive(&source, &folder, &publisher.spec.settings.rules)?;
-    let conflicts = if conflicts.is_empty() {
-        None
-    } else {
-        Some(text::listed("these files did not merge", &conflicts))
-    };
-    if let Some(conflicts) = &conflicts
-        && publisher.spec.headless_agent().is_none()
-    {
-        let _ = fs::remove_dir_all(&folder);
-        return Err(Error::usage(format_args!(
-            "nothing was changed, as colony {id} has no agent and {conflicts}"
-        )));
-    }
-    let set_aside = candidate
-        .carry_over(&new, &colony.out())
-        .inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
-    drop(candidate);
-
-    // Switch to it.
-    publisher.spec.checkout = Some(new);
-    let is_saved = store.transaction(|| {
-        // A colony that was resumed meanwhile works on in the old worktree, which must then stay
-        // the one that counts.
-        if !before.is_same_run(&store.find(id)?) {
-            return Ok(false);
-        }
-        publisher.spec.save()?;
-        // In here, no resume can have given the new git folder to a guest.
-        let new = publisher.spec.checkout()?;
-        new.own_git().take_settings_of(&old.own_git());
-        Ok(true)
-    })?;
-    if !is_saved {
-        let _ = fs::remove_dir_all(&folder);
-        return Err(Error::usage(format_args!(
-            "colony {id} was resumed meanwhile; update it once it has ended"
-        )));
-    }
-
-    // The old checkout is renamed before it is removed. If skep is killed half-way, what is left is
-    // then not mistaken for a worktree, and the next update removes it.
-    let replaced = colony.folder.join(format!("{UPDATED_PREFIX}replaced"));
-    let _ = fs::rename(old.folder(), replaced);
-    remove_leftovers(&publisher.spec, progress)?;
-    progress.say(format_args!("moved the work to {branch} at {tip:.12}"));
-    if !set_aside.is_empty() {
-        progress.say(text::listed(
-            "these have no place on the new base, and are now in /harness/out",
-            &set_aside,
-        ));
-    }
-    let Some(conflicts) = conflicts else {
-        // The new base may have another `.skep/` config.
-        publisher.policy = Policy::of(&publisher.spec)?;
-        publisher.publish(options, progress)?;
-        return Ok(None);
-    };
-    let instructions = "The base branch has moved, and /workspace now has your change on top of it. Resolve the conflicts so \
-                 that both sides keep their meaning, and leave no conflict marker. Where a file has no markers, \
-                 `git diff` compares your version with the new base. Below, \"you\" is the base and \"the colony\" is you.";
-    prompt::compose_with(instructions, &[conflicts], Mode::Hardened).map(Some)
+    Publisher::open(spec, store)?.update(options, progress)
 }
 
-/// Removes the checkouts that updates have made or replaced, except the current one. If the colony
-/// has side work, their git folders move into that one's.
-fn remove_leftovers(spec: &StoredSpec, progress: &mut dyn Progress) -> Result<()> {
-    let current = spec.checkout()?;
-    let Ok(entries) = fs::read_dir(spec.colony().folder) else {
-        return Ok(());
-    };
-    for entry in entries.flatten() {
-        let name = entry.file_name();
-        if !name.to_string_lossy().starts_with(UPDATED_PREFIX)
-            || current.folder().file_name() == Some(&name)
-        {
-            continue;
+/// The branch that an update moves the work to.
+enum NextBase {
+    /// The one that its pull request goes into.
+    Own(String),
+    /// That of the colony below it.
+    Below(String),
+    /// This one, in place of that of the colony below it.
+    OffTheStack(String),
+}
+
+impl Publisher<'_> {
+    pub(super) fn update(
+        &mut self,
+        options: Options,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<String>> {
+        let before = self.store.find(&self.spec.id)?;
+        check_may_take(&before, options.unclean)?;
+        let history = self.history()?;
+        if history.pull_request().is_some() && self.connection.is_some() {
+            let (_, pull) = self.pull_request(&history)?;
+            match pull.state {
+                PullState::Open => {}
+                PullState::Closed => return Err(self.closed(&pull.url)),
+                PullState::Merged => return self.finish_merge(&pull, progress).map(|_| None),
+            }
         }
-        let earlier = OwnGit::of(&entry.path());
-        if earlier.may_have_objects()
-            && side_work::listed(&spec.colony()).is_none_or(|listed| !listed.is_empty())
-            && let Some(place) = current.own_git().keep(&earlier)?
-        {
-            progress.say(format_args!(
-                "the colony's stashes and branches are now in {place}"
-            ));
+
+        let next = self.next_base(&history)?;
+        let (branch, remote) = match &next {
+            NextBase::Below(branch) => (branch, self.destination()?),
+            NextBase::Own(branch) | NextBase::OffTheStack(branch) => (branch, self.target()?),
+        };
+        let tip = remote.fetch(branch)?;
+        // The commit below is not in the history of a base that it was squashed into.
+        if !matches!(next, NextBase::OffTheStack(_)) {
+            let base = match self.spec.checkout()?.base() {
+                Some(base) if !remote.reaches(base, &tip)? => base,
+                _ => {
+                    progress.say(format_args!("{branch} has not moved"));
+                    self.publish(options, progress)?;
+                    return Ok(None);
+                }
+            };
+            if !remote.reaches(&tip, base)? {
+                return Err(Error::usage(format_args!(
+                    "{branch} no longer has the colony's base, {base:.12}; start a new colony"
+                )));
+            }
         }
-        let _ = fs::remove_dir_all(entry.path());
+
+        let amend = |spec: &mut StoredSpec| match (&next, &mut spec.publishing.after) {
+            (NextBase::Below(_), Some(below)) => below.commit = tip.clone(),
+            (NextBase::OffTheStack(branch), _) => spec.publishing.base = Some(branch.clone()),
+            _ => {}
+        };
+        let to = Move {
+            before: &before,
+            branch,
+            tip: &tip,
+            carry: Carry::Work,
+        };
+        let conflicts = self.move_work(to, amend, progress)?;
+        if conflicts.is_none() {
+            self.publish(options, progress)?;
+        }
+        Ok(conflicts)
     }
-    Ok(())
+
+    fn next_base(&self, history: &History) -> Result<NextBase> {
+        Ok(match self.footing()? {
+            None => NextBase::Own(self.target_branch(history)?),
+            Some((below, Footing::Unchanged | Footing::Changed)) => {
+                NextBase::Below(below.branch.clone())
+            }
+            Some((_, Footing::Merged(into))) => NextBase::OffTheStack(into),
+            Some((_, Footing::Closed | Footing::Gone)) => {
+                NextBase::OffTheStack(self.own_base(&self.target()?)?)
+            }
+        })
+    }
 }
 
 /// The prompt with those comments on the pull request that the agent has not had yet. It adds them
@@ -225,7 +183,7 @@ pub fn fix(
 ) -> Result<CiFailure> {
     let publisher = Publisher::open(spec, store)?;
     let (forge, pull) = publisher.pull_request(&publisher.history()?)?;
-    let mut failed = forge.checks(&pull.head)?;
+    let mut failed = forge.checks(&pull)?;
     failed.retain(|check| check.state == CheckState::Failed);
     if failed.is_empty() {
         return Err(Error::usage(format_args!(

@@ -1,6 +1,8 @@
 //! Connects to a forge, with the credential that skep publishes with there.
 
-use skep_forge::{Credential, Forge, Kind};
+use std::path::PathBuf;
+
+use skep_forge::{Credential, Forge, Kind, PushRight, Settings};
 use skep_git::Git;
 use skep_model::forges::{ForgeHost, Forges};
 use skep_model::{Error, Folders, Result};
@@ -16,7 +18,11 @@ pub struct Connection {
 impl Connection {
     /// git, set up to log in to this forge.
     pub fn git(&self) -> Result<Git> {
-        let (user, password) = self.forge.git_login()?;
+        self.git_with(PushRight::Contents)
+    }
+
+    pub(super) fn git_with(&self, right: PushRight) -> Result<Git> {
+        let (user, password) = self.forge.git_login(right)?;
         // The URL up to its third slash.
         let origin = self
             .url
@@ -30,12 +36,30 @@ impl Connection {
 
 /// A client for `repository` on its forge, or `None` for a plain remote. It sends no request.
 pub fn connect(forges: &Forges, repository: &str, folders: &Folders) -> Result<Option<Connection>> {
+    connect_with(forges, repository, folders, None, None)
+}
+
+/// Like [`connect`], with pull requests that come from `fork`, and with replies kept in `cache`.
+pub fn connect_with(
+    forges: &Forges,
+    repository: &str,
+    folders: &Folders,
+    fork: Option<&str>,
+    cache: Option<PathBuf>,
+) -> Result<Option<Connection>> {
     let Some(host) = forges.host_of(repository) else {
         return Ok(None);
     };
     let credentials = credentials_of(host, &skep_store::vault::secrets(folders))?;
     match credentials.into_iter().next() {
-        Some((_, secret)) => Ok(Some(connect_to(host, repository, secret)?)),
+        Some((_, secret)) => {
+            let settings = Settings {
+                ca_pem: read_ca(host)?,
+                fork: fork.map(|fork| forges.path_of(fork).to_owned()),
+                cache,
+            };
+            connect_to(host, forges.path_of(repository), secret, settings).map(Some)
+        }
         None if host.is_described => Err(Error::usage(host.lacks_token())),
         None => Ok(None),
     }
@@ -72,8 +96,13 @@ pub fn credentials(
     Ok(credentials)
 }
 
-/// A client for `repository` on this forge. `secret` is the token, or the App's private key.
-fn connect_to(host: &ForgeHost, repository: &str, secret: Secret) -> Result<Connection> {
+/// A client for the repository at `path` on this forge. `secret` is the token, or the App's private key.
+fn connect_to(
+    host: &ForgeHost,
+    path: &str,
+    secret: Secret,
+    settings: Settings,
+) -> Result<Connection> {
     let credential = match host.app_id.clone() {
         Some(id) => Credential::App {
             id,
@@ -81,18 +110,13 @@ fn connect_to(host: &ForgeHost, repository: &str, secret: Secret) -> Result<Conn
         },
         None => Credential::Token(secret),
     };
-    // A forge may be served under a path, so `owner/name` is only the last two parts.
-    let parts: Vec<_> = repository.split('/').skip(1).collect();
-    let name = parts[parts.len().saturating_sub(2)..].join("/");
-    // Forgejo has Gitea's API.
-    let kind = if host.kind == "github" {
-        Kind::GitHub
-    } else {
-        Kind::Gitea
+    let kind = match host.kind.as_str() {
+        "github" => Kind::GitHub,
+        "gitlab" => Kind::GitLab,
+        // Forgejo has Gitea's API.
+        _ => Kind::Gitea,
     };
-    let roots = read_ca(host)?;
-
-    let forge = skep_forge::connect(kind, &host.url, &name, credential, roots.as_deref())?;
+    let forge = skep_forge::connect(kind, &host.url, path, credential, settings)?;
     Ok(Connection {
         forge,
         url: host.url.clone(),

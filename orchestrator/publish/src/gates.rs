@@ -2,9 +2,9 @@
 //! run. Those that run something in a child colony are in `checks`.
 
 use skep_config::Fixtures;
-use skep_git::{Addition, ErrorKind};
+use skep_git::{Addition, Change, ErrorKind};
 use skep_ledger::{Body, Decision, Outcome, Verdict};
-use skep_model::{Fix, Message, Progress, Result, Stage};
+use skep_model::{Denial, Fix, Message, Progress, Result, Stage};
 use skep_redact::Redactor;
 
 use crate::checks::ChildGates;
@@ -93,11 +93,11 @@ impl Publisher<'_> {
                 progress.say(describe(verdict));
             }
         }
-        self.stop_for(&verdicts)
+        self.stop_for(&verdicts, work)
     }
 
     /// Fails if a verdict stops the candidate, with a message that says what to do next.
-    fn stop_for(&self, verdicts: &[Verdict]) -> Result<()> {
+    fn stop_for(&self, verdicts: &[Verdict], work: &Work) -> Result<()> {
         let stopping: Vec<_> = verdicts.iter().filter(|verdict| stops(verdict)).collect();
         if stopping.is_empty() {
             return Ok(());
@@ -111,7 +111,13 @@ impl Publisher<'_> {
 
         let id = self.spec.id.clone();
         let fix = match stage {
-            Stage::Denied => Fix::ApplyDenied(id),
+            Stage::Denied => {
+                let checkout = self.spec.checkout()?;
+                let changes = work.change.changes().iter();
+                let denied = changes.filter(|change| checkout.denies(change));
+                let paths = denied.map(Change::path).collect();
+                Fix::ApplyDenied(Denial { id, paths })
+            }
             Stage::Held if stopping.iter().any(|verdict| verdict.gate == MASKED_FILES) => {
                 Fix::PushBaseOrRelease(self.approving())
             }
@@ -134,7 +140,7 @@ impl Publisher<'_> {
             Ok(()) if work.proposal.changes_nothing() => Ok(Vec::new()),
             Ok(()) => work
                 .change
-                .additions_in(&self.destination()?.unpushed()?, &mut scan),
+                .additions_in(&self.target()?.unpushed()?, &mut scan),
             Err(error) => Err(error),
         };
         let masked = match masked_or_denied {

@@ -12,6 +12,8 @@ use crate::Policy;
 pub(super) struct History {
     /// The oldest comes first.
     pub(super) entries: Vec<Entry>,
+    /// Those about pull requests that have ended, and been followed by another.
+    pub(super) earlier: Vec<Entry>,
 }
 
 /// A colony's pull request, as the ledger records it.
@@ -23,6 +25,15 @@ pub(super) struct Opened<'a> {
 }
 
 impl History {
+    /// Sets the entries up to `position` apart, as they are about earlier pull requests.
+    pub(super) fn since(mut self, position: u64) -> Self {
+        let count = self
+            .entries
+            .partition_point(|entry| entry.position <= position);
+        self.earlier = self.entries.drain(..count).collect();
+        self
+    }
+
     /// Every proposal, the oldest first.
     pub(super) fn proposals(&self) -> impl DoubleEndedIterator<Item = (&Entry, &Proposal)> {
         self.entries.iter().filter_map(|entry| match &entry.body {
@@ -59,9 +70,10 @@ impl History {
         self.done().any(|(_, done)| done.step() == Some(step))
     }
 
-    /// Whether a finding with this title has been filed, for any candidate.
+    /// Whether a finding with this title has been filed, for any candidate and pull request.
     pub(super) fn has_filed(&self, finding: &str) -> bool {
         self.ever_done()
+            .chain(self.earlier.iter().filter_map(done))
             .any(|(_, done)| matches!(done, Done::Filed { title, .. } if title == finding))
     }
 
@@ -71,6 +83,13 @@ impl History {
             Done::Pushed { commit, .. } => Some((entry, &**commit)),
             _ => None,
         })
+    }
+
+    /// The entry that says that the current candidate was last put in the merge queue.
+    pub(super) fn queued(&self) -> Option<&Entry> {
+        self.done()
+            .find(|(_, done)| **done == Done::Queued)
+            .map(|(entry, _)| entry)
     }
 
     /// Whether the pull request's merge is on the record, whoever made it.

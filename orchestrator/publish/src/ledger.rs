@@ -4,11 +4,12 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use skep_ledger::{Anchor, Body, Entry, Keys, Link, sha256};
+use skep_ledger::{Anchor, Body, Draft, Entry, Keys, Link, Role, sha256};
 use skep_model::{Error, Fault, Folders, Result};
 use skep_store::{Loss, Store, StoredEntry, now};
 
 use crate::history::History;
+use crate::signer::Signers;
 
 /// How many entries are held in memory while all are read.
 const BATCH: usize = 512;
@@ -20,6 +21,7 @@ const RESTORE: &str =
 pub struct Ledger<'a> {
     store: &'a Store,
     keys: Keys,
+    signers: RefCell<Signers>,
     /// The entries that [`Self::of`] last verified, by their hash. Each read still takes the rows
     /// from the store and checks their links. But it need not check the signatures of bytes that it
     /// has seen, which saves a run of `ssh-keygen` for each approval.
@@ -36,6 +38,7 @@ impl<'a> Ledger<'a> {
         let ledger = Self {
             store,
             keys,
+            signers: RefCell::new(Signers::new(folders)),
             opened: RefCell::default(),
         };
         // A keeper of skep 0.1 does not add its entries to the recovery copy, so that is done here.
@@ -60,7 +63,19 @@ impl<'a> Ledger<'a> {
         body: Body,
     ) -> Result<Entry> {
         let head = self.head()?.head;
-        let (entry, envelope) = Entry::seal(&self.keys, &head, colony, candidate, now(), body)
+        let draft = Draft::new(&head, colony, candidate, now(), body);
+        let signature = match draft.role {
+            Role::Proposer | Role::Executor => {
+                self.signers.borrow_mut().sign(draft.role, &draft.payload)?
+            }
+            Role::Policy | Role::Clerk => self
+                .keys
+                .signing_key(draft.role)
+                .and_then(|key| key.sign(&draft.payload))
+                .map_err(Error::failed)?,
+        };
+        let (entry, envelope) = draft
+            .signed(&self.keys, &signature)
             .map_err(Error::failed)?;
         self.store.add_entry(&entry, &envelope)?;
         Ok(entry)
@@ -105,6 +120,7 @@ impl<'a> Ledger<'a> {
     pub(super) fn history(&self, colony: &str) -> Result<History> {
         Ok(History {
             entries: self.of(colony)?,
+            earlier: Vec::new(),
         })
     }
 

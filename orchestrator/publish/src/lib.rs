@@ -2,7 +2,7 @@
 //!
 //! A `Publisher` reads the work (`work`), records it in the ledger as a candidate (`publisher`),
 //! and puts it through the gates (`gates`). It then commits, pushes and opens a pull request
-//! (`effects`), and at last merges (`train`, `facts`, `conditions`). Each effect needs a grant,
+//! (`effects`, `pull_request`), and at last merges (`train`, `facts`, `conditions`). Each effect needs a grant,
 //! which may have to rest on a person's signature (`approval`).
 //!
 //! Each step works out what is left to do from the worktree, the ledger and the remote. So it is
@@ -25,12 +25,20 @@ mod hidden;
 mod history;
 mod ledger;
 pub mod ledger_repair;
+mod merged;
+mod pipeline;
 mod policy;
 mod publisher;
+mod pull_request;
+mod rebase;
+mod renew;
 mod report;
 mod scan;
 pub mod shown;
+pub mod signer;
+mod stack;
 mod stage_note;
+pub mod target;
 mod train;
 mod triage;
 mod work;
@@ -38,7 +46,8 @@ mod workflows;
 
 use skep_config::Config;
 use skep_git::{Candidate, Git, Source};
-use skep_model::{Error, Fault, Fix, Folders, Progress, Result, Status};
+use skep_ledger::Permit;
+use skep_model::{Denial, Error, Fault, Fix, Folders, Progress, Result, Status};
 use skep_store::{Record, Store, StoredSpec, check_write_switch};
 
 pub use self::children::{ChildColonies, Review};
@@ -46,7 +55,9 @@ pub use self::delivered::delivered;
 pub use self::ledger::Ledger;
 use self::policy::Policy;
 use self::publisher::Publisher;
-pub use self::report::{Report, report};
+pub use self::renew::{Renewed, present_base, renew};
+pub use self::report::{Report, denied_paths, report};
+use self::stack::Footing;
 pub use self::stage_note::stage_note;
 pub use self::train::{Asker, Merging, merge};
 use self::work::Work;
@@ -76,7 +87,8 @@ pub fn check_may_take(record: &Record, unclean: bool) -> Result<()> {
     let id = &record.id;
     let status = record.status;
     // A colony that stopped uncleanly has a stage only if a person has already allowed that.
-    let is_trusted_to_be_whole = record.synced || unclean || record.stage.is_some();
+    let was_allowed = record.stage.is_some() && !record.has_newer_work;
+    let is_trusted_to_be_whole = record.synced || unclean || was_allowed;
 
     if status == Status::Flagged {
         return Err(Error::Flagged(id.clone()));
@@ -118,21 +130,50 @@ pub fn check_ahead(
         }
         return Ok(Git::from_env());
     };
-    // One request shows whether the forge is reachable and takes the token.
-    connection.forge.default_branch()?;
+    // This also shows whether the forge is reachable and takes the token.
+    target::check_chosen(
+        &*connection.forge,
+        &policy.forges,
+        &repository,
+        &policy.config,
+    )?;
     connection.git()
 }
 
 /// Publishes a colony's work as far as the gates and the approvals allow, up to an open pull
-/// request.
+/// request. Work whose pull request has ended, or that builds on one that was merged, first moves to
+/// the present base. If that gives conflicts, nothing is published, and the prompt that asks the
+/// agent to resolve them is returned.
 #[tracing::instrument(skip_all)]
 pub fn publish(
     spec: &StoredSpec,
     store: &Store,
     options: Options,
     progress: &mut dyn Progress,
-) -> Result<()> {
-    Publisher::open(spec, store)?.publish(options, progress)
+) -> Result<Option<String>> {
+    let mut publisher = Publisher::open(spec, store)?;
+    if let Some((below, footing)) = publisher.footing()? {
+        match footing {
+            Footing::Merged(_) | Footing::Gone => return publisher.update(options, progress),
+            Footing::Closed => {
+                return Err(publisher.escalate_with(publisher.stack_note(below, &footing)));
+            }
+            Footing::Unchanged | Footing::Changed => {}
+        }
+    }
+
+    let mut work = publisher.read_ended(options.unclean, progress)?;
+    if let Some(ended) = publisher.ended_before(&work)? {
+        if let Some(conflicts) = publisher.start_afresh(&ended, progress)?.conflicts {
+            return Ok(Some(conflicts));
+        }
+        // Its route may be another now.
+        drop(publisher);
+        publisher = Publisher::open(spec, store)?;
+        work = publisher.read_ended(options.unclean, progress)?;
+    }
+    publisher.publish_work(&work, options, progress)?;
+    Ok(None)
 }
 
 impl Publisher<'_> {
@@ -146,8 +187,8 @@ impl Publisher<'_> {
     fn read_ended(&self, unclean: bool, progress: &mut dyn Progress) -> Result<Work> {
         let before = self.store.find(&self.spec.id)?;
         check_may_take(&before, unclean)?;
-        let work = Work::read(self, progress)?;
-        if !before.is_same_run(&self.store.find(&self.spec.id)?) {
+        let work = Work::read(self, before, progress)?;
+        if !work.run.is_same_run(&self.store.find(&self.spec.id)?) {
             return Err(Error::usage(
                 "the colony was resumed while its work was read; publish it once it has ended",
             ));
@@ -161,12 +202,38 @@ impl Publisher<'_> {
         options: Options,
         progress: &mut dyn Progress,
     ) -> Result<()> {
+        let history = self.history()?;
         if work.is_empty() {
+            // What stopped its earlier work no longer holds.
+            if history.last_grant(Permit::Push).is_none() && self.spec.publishing.earlier.is_empty()
+            {
+                self.store.clear_stage(&self.spec.id)?;
+            }
+            self.store.note_work_is_read(&work.run)?;
             progress.say("nothing to publish: the colony changed no file");
             return Ok(());
         }
+        self.check_target()?;
         self.propose(work)?;
+        if history.entries.is_empty() {
+            // Any stage is that of an earlier pull request.
+            self.store.clear_stage(&self.spec.id)?;
+        }
+        self.store.note_work_is_read(&work.run)?;
         self.pass_gates(work, options, progress)?;
-        self.take_effect(work, progress)
+        self.take_effect(work, progress)?;
+        self.mention_left_out(progress);
+        Ok(())
+    }
+
+    fn mention_left_out(&self, progress: &mut dyn Progress) {
+        let paths = self.spec.publishing.without.clone();
+        if !paths.is_empty() {
+            let id = self.spec.id.clone();
+            progress.advise(
+                skep_model::text::listed("these changes were not published", &paths),
+                Fix::ApplyLeftOut(Denial { id, paths }),
+            );
+        }
     }
 }

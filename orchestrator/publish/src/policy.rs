@@ -1,11 +1,14 @@
 //! What the operator's config says about publishing, as it is now.
 
 use skep_config::{Config, Layers, Screening, Subject};
-use skep_git::Git;
-use skep_ledger::{Outcome, Permit};
+use skep_forge::PIPELINE_FILE;
+use skep_git::{Checkout, Git};
+use skep_ledger::{Approvers, Outcome, Permit};
 use skep_model::forges::Forges;
-use skep_model::{Mode, Result};
+use skep_model::{Folders, Mode, Result};
 use skep_store::StoredSpec;
+
+use crate::pipeline;
 
 /// The settings that decide what skep may publish and merge without a person. They are read anew
 /// for each publisher, so a change also holds for colonies that have already run.
@@ -20,6 +23,8 @@ pub(crate) struct Policy {
     always_need_person: Vec<Permit>,
     /// Whether the train may merge with no person's approval, where the mode allows that.
     train_enabled: bool,
+    /// The colony's launcher, if they may not approve its work.
+    pub(super) barred: Option<String>,
 }
 
 impl Policy {
@@ -35,6 +40,7 @@ impl Policy {
         Ok(Self {
             always_need_person: config.publish.approve.clone(),
             train_enabled: config.train.enabled,
+            barred: None,
             forges: config.forges()?,
             config,
             mode,
@@ -53,7 +59,30 @@ impl Policy {
             names,
             own_file: source.base_file(skep_config::REPOSITORY_FILE)?,
         };
-        Self::new(Layers::load(&spec.folders, &Default::default())?.for_repository(&subject)?)
+        let config = Layers::load(&spec.folders, &Default::default())?.for_repository(&subject)?;
+        let barred = spec.person.clone().filter(|_| !config.approval.by_launcher);
+        Ok(Self {
+            barred,
+            ..Self::new(config)?
+        })
+    }
+
+    /// Those whose approvals count. One that the launcher gave before the bar was set does not.
+    pub(super) fn approvers(&self, folders: &Folders) -> Approvers {
+        Approvers::at(&folders.config).barring(self.barred.clone())
+    }
+
+    /// Gives `checkout` the paths that are denied now: those of the config, and all that its
+    /// base's GitLab pipeline includes.
+    pub(super) fn deny_in(&self, checkout: &mut Checkout) -> Result<()> {
+        let mut rules = self.config.rules()?;
+        if let Some(base) = checkout.base()
+            && rules.denied.iter().any(|path| path == PIPELINE_FILE)
+        {
+            let repository = checkout.destination(&Git::from_env())?;
+            rules.denied.extend(pipeline::included(&repository, base)?);
+        }
+        Ok(checkout.deny_as(rules)?)
     }
 
     /// The command lines of `checks.run`. Fails if the repository's own config names one that the
@@ -85,13 +114,17 @@ impl Policy {
     /// alone, or whole parts of `host/owner/name` in a row.
     pub(super) fn denied_by(&self, repository: &str) -> Option<String> {
         let repository = repository.to_lowercase();
-        let owner = repository.rsplit('/').nth(1);
+        // On GitLab, each group above the repository owns it.
+        let mut owners: Vec<_> = repository.split('/').skip(1).collect();
+        owners.pop();
         let path = format!("/{repository}/");
         for item in &self.config.train.deny {
             let name = deny_name(item);
             // A bare word stands only for an owner, never for a repository of that name.
             let is_host_or_path = name.contains(['/', '.']);
-            if owner == Some(&name) || (is_host_or_path && path.contains(&format!("/{name}/"))) {
+            if owners.contains(&name.as_str())
+                || (is_host_or_path && path.contains(&format!("/{name}/")))
+            {
                 return Some(item.clone());
             }
         }
@@ -118,7 +151,7 @@ fn deny_name(item: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use skep_model::{Fault, Folders};
+    use skep_model::Fault;
 
     use super::*;
 

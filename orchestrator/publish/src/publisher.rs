@@ -3,6 +3,7 @@
 
 use std::fs::File;
 
+use skep_forge::PushRight;
 use skep_git::{Destination, Git};
 use skep_ledger::{
     Approvers, Body, Decision, Done, Entry, Execution, Grant, Permit, Proposal, Wanted, check_grant,
@@ -12,6 +13,7 @@ use skep_store::{Store, StoredSpec, check_write_switch, now};
 
 use crate::forge::Connection;
 use crate::history::History;
+use crate::target::{self, Route};
 use crate::{Ledger, Policy, Work, forge};
 
 /// How long a grant is valid. It is normally used at once, so this only stops a process that was
@@ -27,8 +29,12 @@ pub(super) struct Publisher<'a> {
     pub(super) approvers: Approvers,
     /// Where it publishes to: `host/owner/name`, or else the remote's path.
     pub(super) repository: String,
+    /// The fork of that repository which it pushes to, if it does.
+    pub(super) fork: Option<String>,
     /// The repository's forge. `None` for a plain remote, where skep only pushes.
     pub(super) connection: Option<Connection>,
+    /// The same for the fork. An App has a token of its own for each repository.
+    fork_connection: Option<Connection>,
     /// A random id of this publisher. Its grants name it, so that no other process can use them.
     run: String,
     /// The lock that keeps other processes from publishing this colony.
@@ -39,73 +45,121 @@ impl<'a> Publisher<'a> {
     /// Takes the colony's publishing lock, waiting for it if need be, and connects to the forge.
     pub(super) fn open(spec: &StoredSpec, store: &'a Store) -> Result<Self> {
         check_write_switch(&spec.folders)?;
+        Self::lock(spec, store)
+    }
+
+    /// Like [`Self::open`], also while every external effect is blocked.
+    pub(super) fn lock(spec: &StoredSpec, store: &'a Store) -> Result<Self> {
         let lock_path = spec.colony().folder.join("publishing");
         let lock = File::create(lock_path).cannot("lock the colony")?;
         lock.lock().cannot("lock the colony")?;
 
         // The process that held the lock before may have moved the colony to a new base.
         let spec = StoredSpec::load(&spec.colony().spec_file())?;
-        let publisher = Self::unconnected(spec, store)?;
-        let connection = forge::connect(
-            &publisher.policy.forges,
-            &publisher.repository,
-            &publisher.spec.folders,
-        )?;
-        Ok(Self {
-            connection,
-            _lock: Some(lock),
-            ..publisher
-        })
+        let mut publisher = Self::unconnected(spec, store)?;
+        publisher.connect()?;
+        publisher._lock = Some(lock);
+        Ok(publisher)
     }
 
     /// Opens a publisher that only looks at the work. It waits for no other process, and needs no
     /// token.
     pub(super) fn open_to_read(spec: &StoredSpec, store: &'a Store) -> Result<Self> {
-        let publisher = Self::unconnected(StoredSpec::load(&spec.colony().spec_file())?, store)?;
-        let connection = forge::connect(
-            &publisher.policy.forges,
-            &publisher.repository,
-            &publisher.spec.folders,
-        )
-        .unwrap_or(None);
-        Ok(Self {
-            connection,
-            ..publisher
-        })
+        let spec = StoredSpec::load(&spec.colony().spec_file())?;
+        let mut publisher = Self::unconnected(spec, store)?;
+        let _ = publisher.connect();
+        Ok(publisher)
     }
 
-    fn unconnected(mut spec: StoredSpec, store: &'a Store) -> Result<Self> {
+    fn unconnected(spec: StoredSpec, store: &'a Store) -> Result<Self> {
         let remote = spec.checkout()?.destination(&Git::from_env())?;
+        let own = skep_git::repository_name(remote.url()).unwrap_or(remote.url().to_owned());
         let policy = Policy::of(&spec)?;
-        // A denial that has been lifted or added since the launch holds for this work too.
-        if let Some(checkout) = &mut spec.checkout {
-            checkout.deny_as(policy.config.rules()?)?;
-        }
-        Ok(Self {
+        let ledger = Ledger::open(&spec.folders, store)?;
+        let history = ledger.history(&spec.id)?.since(spec.publishing.since);
+        let Route { repository, fork } = Route::of(&own, &policy.config, &history);
+        let mut publisher = Self {
+            approvers: policy.approvers(&spec.folders),
             policy,
-            ledger: Ledger::open(&spec.folders, store)?,
-            approvers: Approvers::at(&spec.folders.config),
-            repository: skep_git::repository_name(remote.url()).unwrap_or(remote.url().to_owned()),
+            ledger,
+            repository,
+            fork,
             connection: None,
+            fork_connection: None,
             run: skep_model::text::random_word()?,
             _lock: None,
             spec,
             store,
-        })
+        };
+        publisher.deny_as_policy_says()?;
+        Ok(publisher)
     }
 
-    /// The colony's entries, read afresh from the ledger.
+    fn connect(&mut self) -> Result<()> {
+        let forges = &self.policy.forges;
+        let folders = &self.spec.folders;
+        let cache = Some(self.spec.colony().forge_cache());
+        let fork = self.fork.as_deref();
+        self.connection = forge::connect_with(forges, &self.repository, folders, fork, cache)?;
+        if let Some(fork) = fork {
+            self.fork_connection = forge::connect(forges, fork, folders)?;
+        }
+        Ok(())
+    }
+
+    /// A denial that has been lifted or added since the launch holds for this work too.
+    pub(super) fn deny_as_policy_says(&mut self) -> Result<()> {
+        if let Some(checkout) = &mut self.spec.checkout {
+            self.policy.deny_in(checkout)?;
+        }
+        Ok(())
+    }
+
+    /// The colony's entries about its present pull request, read afresh from the ledger.
     pub(super) fn history(&self) -> Result<History> {
-        self.ledger.history(&self.spec.id)
+        let history = self.ledger.history(&self.spec.id)?;
+        Ok(history.since(self.spec.publishing.since))
+    }
+
+    /// The forge's side of the repository that skep pushes to.
+    fn own_connection(&self) -> Option<&Connection> {
+        self.fork_connection.as_ref().or(self.connection.as_ref())
+    }
+
+    /// Fails if a pull request is to be opened from a fork, and it is not settled where to.
+    pub(super) fn check_target(&self) -> Result<()> {
+        let Some(connection) = self.own_connection() else {
+            return Ok(());
+        };
+        if self.history()?.pull_request().is_some() {
+            return Ok(());
+        }
+        let own = self.fork.as_ref().unwrap_or(&self.repository);
+        let Policy { forges, config, .. } = &self.policy;
+        target::check_chosen(&*connection.forge, forges, own, config)
     }
 
     /// The remote to push to, with the forge's credential if there is one.
     pub(super) fn destination(&self) -> Result<Destination> {
-        let git = match &self.connection {
-            Some(connection) => connection.git()?,
+        self.destination_with(PushRight::Contents)
+    }
+
+    pub(super) fn destination_with(&self, right: PushRight) -> Result<Destination> {
+        let git = match self.own_connection() {
+            Some(connection) => connection.git_with(right)?,
             None => Git::from_env(),
         };
         Ok(self.spec.checkout()?.destination(&git)?)
+    }
+
+    /// The remote that the pull request goes to, and that has its base.
+    pub(super) fn target(&self) -> Result<Destination> {
+        let (Some(fork), Some(connection)) = (&self.fork, &self.connection) else {
+            return self.destination();
+        };
+        let forges = &self.policy.forges;
+        let own = self.spec.checkout()?.destination(&connection.git()?)?;
+        Ok(own.beside(forges.path_of(fork), forges.path_of(&self.repository))?)
     }
 
     /// Appends an entry about `candidate` to the ledger.
@@ -131,10 +185,8 @@ impl<'a> Publisher<'a> {
             return Ok(());
         }
         if history.is_merged() {
-            return Err(
-                Error::usage(format_args!("the pull request of colony {id} is merged"))
-                    .with_fix(Fix::ApplyInstead(id.clone())),
-            );
+            let cause = format_args!("the pull request of colony {id} has just been merged");
+            return Err(Error::usage(cause).with_fix(Fix::PublishAgain(id.clone())));
         }
 
         let mut bodies = vec![Body::Proposal(work.proposal.clone())];
@@ -283,13 +335,16 @@ impl<'a> Publisher<'a> {
     /// Like [`Self::stop`], for when a person must look at the forge, as when it does not hold what
     /// was granted. This also goes into the ledger.
     pub(super) fn escalate(&self, why: &str) -> Error {
-        self.escalate_with(Message::plain(why))
+        self.escalate_with(Message::with_fix(
+            why,
+            Fix::LookAtForge(self.spec.id.clone()),
+        ))
     }
 
-    /// Like [`Self::escalate`], for a message that may have a fix.
+    /// Like [`Self::escalate`], for a message with a fix of its own.
     pub(super) fn escalate_with(&self, mut why: Message) -> Error {
         why.text = skep_redact::Redactor::new().redact_str(&why.text);
-        match self.record_escalation(&why.to_string()) {
+        match self.record_escalation(&why.text) {
             Ok(()) => self.stop(Stage::Escalated, why),
             Err(error) => error,
         }

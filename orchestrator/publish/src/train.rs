@@ -1,22 +1,24 @@
 //! One try at merging a colony's pull request, for a person or for the train.
 
 use serde::{Deserialize, Serialize};
-use skep_forge::{ErrorKind, Forge, Pull, PullState};
-use skep_git::{Destination, branch_of};
-use skep_ledger::{Anchor, Body, Done, Execution, Permit};
-use skep_model::{Context, Error, Fix, Message, Mode, Progress, Result, Stage};
-use skep_store::{Store, StoredSpec, check_write_switch, now};
+use skep_forge::{ErrorKind, Forge, Merge, Pull, PullState};
+use skep_ledger::{Done, Permit};
+use skep_model::{Context, Error, Fault, Fix, Message, Mode, Progress, Result, Stage};
+use skep_store::{Record, Store, StoredSpec, now};
 
 use crate::Publisher;
 use crate::conditions::{Block, Facts, judge};
 use crate::facts::normalised;
 use crate::history::History;
+use crate::stack::Footing;
 
 /// How often in a row the train tries a failing merge before it slows down. Each try adds a grant
 /// to the ledger, and a forge may refuse for days.
 const QUICK_TRIES: usize = 3;
 /// The time between two tries after those.
 const BACK_OFF_SECONDS: i64 = 3600;
+
+const IN_QUEUE: &str = "it is in the forge's merge queue";
 
 /// Who wants a merge.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -45,9 +47,11 @@ pub enum Merging {
 }
 
 /// The forge's answer when it is asked to merge.
-enum Squash {
+enum Answer {
     /// With the pull request as it is afterwards.
     Merged(Box<Pull>),
+    /// It is in the merge queue.
+    Queued,
     /// With the forge's reason.
     Refused(String),
 }
@@ -84,18 +88,47 @@ impl Publisher<'_> {
     ) -> Result<Merging> {
         let id = &self.spec.id;
         let history = self.history()?;
-        let destination = self.destination()?;
-        let (forge, mut pull) = self.pull_request(&history)?;
-        match pull.state {
-            PullState::Merged => return self.finish_merge(&pull, &destination, progress),
-            PullState::Closed => return Err(self.closed(&pull.url)),
-            _ => {}
+        let record = self.store.find(id)?;
+        let is_left_closed = asker == Asker::Train && record.stage == Some(Stage::Closed);
+        if is_left_closed && history.pull_request().is_none() {
+            // The colony has started afresh since.
+            return Ok(Merging::Stuck);
         }
-        if !history.has_done(Permit::PullRequest) || self.store.find(id)?.stage.is_none() {
-            return Err(Error::usage(format_args!(
-                "colony {id} has work that is not in its pull request"
-            ))
-            .with_fix(Fix::Publish(id.clone())));
+        let (forge, mut pull) = self.pull_request(&history)?;
+        // It leaves the queue as it is merged, so the queue is asked first.
+        let is_queued = history.queued().is_some() && forge.is_queued(&pull)?;
+        if history.queued().is_some() && !is_queued {
+            pull = forge.pull(pull.number)?;
+        }
+        match pull.state {
+            PullState::Merged => return self.finish_merge(&pull, progress),
+            PullState::Closed if is_left_closed => return Ok(Merging::Stuck),
+            PullState::Closed => return Err(self.closed(&pull.url)),
+            PullState::Open => {}
+        }
+        if !self.has_all_work(&history, &record)? {
+            let note = Message::with_fix(
+                format_args!("colony {id} has work that is not in its pull request"),
+                Fix::Publish(id.clone()),
+            );
+            if asker != Asker::Train {
+                return Err(Error::from_message(Fault::Usage, note));
+            }
+            self.set_stage(self.open_stage()?, &note.to_string(), None)?;
+            return Ok(Merging::Stuck);
+        }
+        let stack_note = match self.footing()? {
+            None => None,
+            Some((_, Footing::Merged(_) | Footing::Gone)) => return Ok(Merging::NeedsUpdate),
+            Some((below, footing @ Footing::Closed)) => {
+                return Err(self.escalate_with(self.stack_note(below, &footing)));
+            }
+            Some((below, footing)) => Some(self.stack_note(below, &footing)),
+        };
+        // A person who knows that the queue has dropped it may try again.
+        let is_retry = asker != Asker::Train && record.stage == Some(Stage::Escalated);
+        if history.queued().is_some() && !is_queued && !is_retry {
+            return Err(self.escalate(&format!("the merge queue has dropped {}", pull.url)));
         }
 
         let is_approved = history.approval(Permit::Merge, &self.approvers).is_some();
@@ -106,7 +139,7 @@ impl Publisher<'_> {
             Merging::Waits
         };
         let read_facts = |pull: &Pull| -> Result<Facts> {
-            let mut facts = self.facts(forge, pull.clone(), &history, &destination, is_approved)?;
+            let mut facts = self.facts(forge, pull.clone(), &history, is_approved)?;
             facts.goes_without_ci = asker == Asker::PersonWithoutCi;
             Ok(facts)
         };
@@ -122,10 +155,12 @@ impl Publisher<'_> {
         }
 
         // An escalation and failed CI come first, as they matter even if the merge is not allowed.
-        let (note, attempt) = match (judge(&facts), refusal) {
+        let (note, attempt) = match (judge(&facts), stack_note.or(refusal)) {
             (Err(Block::Escalate(why)), _) => {
                 return Err(self.escalate(&format!("{} is not merged: {why}", pull.url)));
             }
+            // An update would take it out of the queue, which tests it on the base by itself.
+            _ if is_queued => (Message::plain(IN_QUEUE), Merging::Waits),
             (Err(Block::Red(names)), _) => {
                 let note = Message::with_fix(
                     format_args!("its CI is red ({names})"),
@@ -161,11 +196,10 @@ impl Publisher<'_> {
                 );
                 return Ok(not_merged);
             }
-            (Ok(()), None) => match self.squash(forge, &pull)? {
-                Squash::Merged(merged) => {
-                    return self.finish_merge(&merged, &destination, progress);
-                }
-                Squash::Refused(why) => (Message::plain(why), not_merged),
+            (Ok(()), None) => match self.ask_to_merge(forge, &pull)? {
+                Answer::Merged(merged) => return self.finish_merge(&merged, progress),
+                Answer::Queued => (Message::plain(IN_QUEUE), Merging::Waits),
+                Answer::Refused(why) => (Message::plain(why), not_merged),
             },
         };
         progress(Message {
@@ -174,6 +208,23 @@ impl Publisher<'_> {
         });
         self.set_stage(self.open_stage()?, &note.to_string(), None)?;
         Ok(attempt)
+    }
+
+    /// Whether the pull request has the colony's work as it is now. A run that changed nothing does
+    /// not stand in the way.
+    fn has_all_work(&self, history: &History, record: &Record) -> Result<bool> {
+        if !history.has_done(Permit::PullRequest) || record.stage.is_none() {
+            return Ok(false);
+        }
+        if !record.has_newer_work {
+            return Ok(true);
+        }
+        let work = self.read_ended(true, &mut drop)?;
+        let is_same = self.is_proposed(&work, history);
+        if is_same {
+            self.store.note_work_is_read(&work.run)?;
+        }
+        Ok(is_same)
     }
 
     /// Why the operator's config does not allow this merge, if it does not.
@@ -203,22 +254,25 @@ impl Publisher<'_> {
         is_own_draft && facts.is_up_to_date && !matches!(judge(facts), Err(Block::Escalate(_)))
     }
 
-    /// Asks the forge to squash-merge the pull request.
-    fn squash(&self, forge: &dyn Forge, pull: &Pull) -> Result<Squash> {
+    fn ask_to_merge(&self, forge: &dyn Forge, pull: &Pull) -> Result<Answer> {
         // A refusal has to leave the closure as an error, or the ledger would record a merge.
         let mut refusal = None;
-        let merged = self.effect_with(Permit::Merge, |trailers| {
+        let answer = self.effect_with(Permit::Merge, |trailers| {
             let title = format!("{} (#{})", pull.title, pull.number);
             let body = format!("{}\n\n{trailers}", normalised(&pull.body));
             // An earlier version of skep may have published the colony's skip markers, which would
             // now turn off the CI of the target branch.
             let title = self.with_ci_left_on(&title);
             let body = self.with_ci_left_on(&body);
-            if let Err(error) = forge.merge(pull, &title, body.trim_start()) {
-                if error.kind() == ErrorKind::Refused {
-                    refusal = Some(error.to_string());
+            match forge.merge(pull, &title, body.trim_start()) {
+                Ok(Merge::Done) => {}
+                Ok(Merge::Queued) => return Ok((Done::Queued, Answer::Queued)),
+                Err(error) => {
+                    if error.kind() == ErrorKind::Refused {
+                        refusal = Some(error.to_string());
+                    }
+                    return Err(error.into());
                 }
-                return Err(error.into());
             }
 
             let merged = forge.pull(pull.number)?;
@@ -229,64 +283,12 @@ impl Publisher<'_> {
             let commit = commit
                 .ok_or("the forge does not show it as merged")
                 .cannot("merge")?;
-            Ok((Done::Merged { commit }, merged))
+            Ok((Done::Merged { commit }, Answer::Merged(merged.into())))
         });
         match refusal {
-            Some(why) => Ok(Squash::Refused(why)),
-            None => Ok(Squash::Merged(Box::new(merged?))),
+            Some(why) => Ok(Answer::Refused(why)),
+            None => answer,
         }
-    }
-
-    /// Does all that follows a merge, whoever made it: records it, tells the witness, and deletes
-    /// the branch.
-    fn finish_merge(
-        &self,
-        pull: &Pull,
-        destination: &Destination,
-        progress: &mut dyn Progress,
-    ) -> Result<Merging> {
-        let history = self.history()?;
-        let branch = branch_of(&self.spec.id);
-        let commit = pull.merge_commit.clone().unwrap_or_default();
-
-        if !history.is_merged()
-            && let Some((proposed, _)) = history.proposal()
-        {
-            // If the commit's anchor names the last grant, the merge is skep's own: the process
-            // that asked for it died before it got the answer.
-            destination.fetch(&pull.base)?;
-            let message = destination.message_of(&commit).unwrap_or_default();
-            let anchor = Anchor::in_message(&message);
-            let grant = history
-                .last_grant(Permit::Merge)
-                .filter(|grant| anchor == Some(self.ledger.anchor(grant.link())));
-            let execution = Execution {
-                grant: grant.map(|grant| grant.hash.clone()),
-                done: Done::Merged {
-                    commit: commit.clone(),
-                },
-            };
-            self.record(&proposed.candidate, Body::Execution(execution))?;
-        }
-        progress.say(format_args!("merged {} as {commit:.12}", pull.url));
-        self.tell_witness()?;
-
-        if let Some(tip) = destination.tip(&branch)? {
-            let is_own = history
-                .done()
-                .any(|(_, done)| matches!(done, Done::Pushed { commit, .. } if *commit == tip));
-            if !is_own {
-                return Err(self.escalate(&format!(
-                    "{branch} has commits that skep did not merge, so the branch is kept"
-                )));
-            }
-            if tip == pull.head {
-                check_write_switch(&self.spec.folders)?;
-                destination.delete(&branch, &tip)?;
-            }
-        }
-        self.set_stage(Stage::Merged, "", None)?;
-        Ok(Merging::Done)
     }
 }
 

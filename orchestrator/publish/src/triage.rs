@@ -11,6 +11,7 @@ use skep_gateway::Wire;
 use skep_model::agent::prompt;
 use skep_model::settings::Settings;
 use skep_model::{Context, Error, Fix, Mode, Result, Status};
+use skep_node::gateway::Keys;
 
 use crate::{ChildColonies, Publisher};
 
@@ -20,6 +21,8 @@ const MAX_LOG_BYTES: usize = 24 << 10;
 /// The limits on the answer. They leave no room for a paragraph of instructions.
 const MAX_FAILURES: usize = 8;
 const MAX_FIELD_CHARS: usize = 200;
+
+const CHATGPT_MODEL: &str = "gpt-6.2-astra";
 
 const INSTRUCTIONS: &str = r#"Say why this CI run failed. Answer with one JSON object and nothing else:
 {"kind": "build" | "test" | "lint" | "dependency" | "infrastructure" | "other",
@@ -79,6 +82,18 @@ pub(super) fn summarise(
 /// The first wire that one of the colony's providers speaks, and the model to ask there.
 fn choose_model(publisher: &Publisher) -> Result<(Wire, String)> {
     let gateway = &publisher.spec.settings.gateway;
+    if let Some(provider) = gateway.speaks(Wire::Responses)
+        && gateway.speaks(Wire::Messages).is_none()
+        && Keys::fetch(gateway, &publisher.spec.folders)?.is_chatgpt_login(provider)
+    {
+        // Such a login has only this wire, and only the models that Codex uses.
+        let configured = publisher.policy.config.fix.model.clone();
+        return Ok((
+            Wire::Responses,
+            configured.unwrap_or(CHATGPT_MODEL.to_owned()),
+        ));
+    }
+
     let (wire, provider) = [Wire::Messages, Wire::Chat, Wire::Responses, Wire::Gemini]
         .into_iter()
         .find_map(|wire| Some((wire, gateway.speaks(wire)?)))
@@ -124,7 +139,14 @@ fn model_request(wire: Wire, model: &str, prompt: &str) -> (String, Value) {
         }
         _ => (
             "${OPENAI_BASE_URL:-https://api.openai.com/v1}/responses".to_owned(),
-            json!({ "model": model, "input": messages }),
+            // A ChatGPT login takes only a request that is streamed, not stored, and has instructions.
+            json!({
+                "model": model,
+                "instructions": "Answer as the message asks.",
+                "input": messages,
+                "stream": true,
+                "store": false,
+            }),
         ),
     }
 }
@@ -136,9 +158,15 @@ fn call_in_child_colony(
     url: &str,
     request: &Value,
 ) -> Result<String> {
+    // Of a stream, only the event with the whole text is kept.
+    let keep = if request["stream"] == true {
+        r#"sed -n '/"response.output_text.done"/s/^data://p' /tmp/reply | tail -n 1"#
+    } else {
+        "cat /tmp/reply"
+    };
     let script = format!(
-        r#"cd /harness/out; exec curl -fsS "{url}" -H "Authorization: Bearer $SKEP_GATEWAY_TOKEN" \
-           -H 'anthropic-version: 2023-06-01' --json @request.json -o reply.json"#
+        r#"cd /harness/out; curl -fsS "{url}" -H "Authorization: Bearer $SKEP_GATEWAY_TOKEN" \
+           -H 'anthropic-version: 2023-06-01' --json @request.json -o /tmp/reply && {keep} > reply.json"#
     );
     let command = ["sh", "-c", &script].map(Into::into).into();
     let mut spec = publisher.spec.child("reading the CI's log", command)?;
@@ -217,8 +245,7 @@ fn answer_in(reply: &Value) -> Option<&str> {
     if let Some(text) = reply["choices"][0]["message"]["content"].as_str() {
         return Some(text);
     }
-    let items = reply["output"].as_array()?;
-    items.iter().find_map(|item| first_text(&item["content"]))
+    reply["text"].as_str()
 }
 
 /// The first text in a list of content blocks.
@@ -257,6 +284,12 @@ mod tests {
     }
 
     #[test]
+    fn a_request_on_the_responses_wire_is_one_that_a_chatgpt_login_takes() {
+        let (_, request) = model_request(Wire::Responses, CHATGPT_MODEL, "Why?");
+        assert_eq!([&request["stream"], &request["store"]], [true, false]);
+    }
+
+    #[test]
     fn only_an_answer_that_fits_the_schema_gets_through() {
         let replies = |text: &str| {
             let blocks = json!([{ "type": "text", "text": text }]);
@@ -264,7 +297,7 @@ mod tests {
                 json!({ "content": blocks }),
                 json!({ "choices": [{ "message": { "content": text } }] }),
                 json!({ "candidates": [{ "content": { "parts": [{ "text": text }] } }] }),
-                json!({ "output": [{}, { "content": blocks }] }),
+                json!({ "type": "response.output_text.done", "text": text }),
             ]
             .map(|reply| checked_summary(&reply.to_string()).is_some())
         };

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use skep_forge::workflows::{FOLDERS, Privileged, Push, Sources, Workflows};
-use skep_git::{Destination, TreeFile, branch_of};
-use skep_ledger::{Outcome, Verdict, Workflow};
+use skep_git::{Destination, TreeFile};
+use skep_ledger::{Approvers, Outcome, Verdict, Workflow};
 use skep_model::{Mode, Result};
 
 use crate::gates::verdict;
@@ -33,7 +33,11 @@ impl Publisher<'_> {
         if started.is_empty() {
             return Ok(None);
         }
-        let accepted = acceptance::in_force(&self.ledger, &self.repository, &self.approvers)?;
+        let accepted = acceptance::in_force(
+            &self.ledger,
+            &self.repository,
+            &Approvers::at(&self.spec.folders.config),
+        )?;
         let waiting: Vec<_> = started
             .iter()
             .filter(|workflow| {
@@ -58,7 +62,7 @@ impl Publisher<'_> {
     /// there.
     fn privileged_workflows(&self, work: &Work) -> Result<Vec<Workflow>> {
         let checkout = self.spec.checkout()?;
-        let remote = self.destination()?;
+        let remote = self.target()?;
         let is_users_own_checkout =
             remote.url() == checkout.source() && Path::new(remote.url()).join(".git").exists();
         if is_users_own_checkout {
@@ -77,9 +81,10 @@ impl Publisher<'_> {
             None => None,
         };
         let history = self.history()?;
-        let target_name = history
-            .pull_request()
-            .map(|opened| opened.base)
+        let below = self.spec.publishing.below().filter(|_| self.fork.is_none());
+        let target_name = (self.spec.publishing.base.as_deref())
+            .or(history.pull_request().map(|opened| opened.base))
+            .or(below.map(|below| below.branch.as_str()))
             .or(checkout.base_branch());
         let target = match target_name {
             Some(name) if default.as_ref().is_none_or(|default| default.name != name) => {
@@ -113,7 +118,7 @@ impl Publisher<'_> {
             .or(checkout.base_branch())
             .unwrap_or("main");
         let push = Push {
-            branch: &branch_of(&self.spec.id),
+            branch: &self.spec.branch(),
             target,
             paths: paths.as_deref(),
         };

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use skep_core::question::{Delivery, Target};
 use skep_core::{JobReport, UnsavedWork, question};
 use skep_model::agent::Question;
+use skep_model::publishing::Publishing;
 use skep_model::{Error, SideWork, Stage, text};
 use skep_store::{Filter, JobKind, Phase, Record, Show, Timeline};
 
@@ -12,6 +13,7 @@ use crate::extract::{Nothing, VisibleColony};
 use crate::paging::{Page, Paging};
 use crate::problem::{Code, Outcome};
 use crate::request::Request;
+use crate::step::{Advice, Step};
 use crate::wording;
 
 /// How much of a task a list shows.
@@ -24,23 +26,37 @@ pub(super) struct Summary {
     pub(super) record: Record,
     needs_person: bool,
     live: bool,
-    /// What it has taken from the budgets.
+    /// Who launched it.
+    person: Option<String>,
+    /// What its requests that have a price have cost.
     cost_usd: f64,
+    /// How many requests have none.
+    unpriced: u64,
     tokens: u64,
+    /// Its newest job of each kind, if that still runs or has failed.
+    jobs: Vec<Job>,
 }
 
-/// Adds to each record what its colony has spent, and what follows from its status.
+/// Adds to each record its jobs, what its colony has spent, and what follows from its status.
 pub(super) fn summaries(request: &Request, records: Vec<Record>) -> Outcome<Vec<Summary>> {
     let spent =
         skep_store::budgets::spent(request.folders(), records.iter().map(|record| &*record.id))?;
-    let summary = |(record, spent): (Record, skep_gateway::Amount)| Summary {
-        needs_person: record.needs_person(),
-        live: record.status.is_live(),
-        cost_usd: spent.dollars(),
-        tokens: spent.tokens,
-        record,
-    };
-    Ok(records.into_iter().zip(spent).map(summary).collect())
+    let jobs = request.skep().jobs_of_each(&records)?;
+    let mut summaries = Vec::new();
+    for ((record, spent), jobs) in records.into_iter().zip(spent).zip(jobs) {
+        let spec = request.skep().spec_to_read(&record.id);
+        summaries.push(Summary {
+            needs_person: record.needs_person(),
+            live: record.status.is_live(),
+            person: spec.ok().and_then(|spec| spec.person),
+            cost_usd: spent.amount.dollars(),
+            unpriced: spent.unpriced,
+            tokens: spent.amount.tokens,
+            jobs: jobs.into_iter().map(Job::from).collect(),
+            record,
+        });
+    }
+    Ok(summaries)
 }
 
 pub(super) fn summary(request: &Request, record: Record) -> Outcome<Summary> {
@@ -105,8 +121,11 @@ pub(super) struct Detail {
     /// The phases of its last start.
     boot: Vec<Phase>,
     models: skep_store::gateway_log::Totals,
-    /// Its newest job of each kind, if that still runs or has failed.
-    jobs: Vec<Job>,
+    /// Its `stage_note`, with the step that it offers.
+    note: Option<Advice>,
+    publishing: Publishing,
+    /// The ids of the colonies whose pull requests build on its branch.
+    stacked: Vec<String>,
 }
 
 /// Long work on a colony, such as publishing it.
@@ -119,6 +138,8 @@ struct Job {
     error: Option<String>,
     /// If it failed because publishing waits or was refused, the stage at which that stopped.
     stage: Option<Stage>,
+    /// What would get past the error.
+    step: Option<Step>,
     /// The last thing that it reported.
     message: Option<String>,
 }
@@ -131,6 +152,7 @@ impl From<JobReport> for Job {
         };
         Self {
             stage,
+            step: Step::of(job.error.as_ref().and_then(Error::fix).as_ref()),
             kind: job.kind,
             created: job.created,
             error: job.error.map(wording::of),
@@ -143,6 +165,7 @@ pub(super) fn show(request: &Request, colony: VisibleColony, _: Nothing) -> Outc
     let record = colony.record()?;
     let files = colony.files();
     let spec = colony.spec()?;
+    let stacked = request.skep().stacked_on(&record.id)?.into_iter();
     Ok(Detail {
         question: question::show(&files, &record, &request.caller.viewer())?,
         conversation: spec.headless_agent().is_some(),
@@ -150,12 +173,9 @@ pub(super) fn show(request: &Request, colony: VisibleColony, _: Nothing) -> Outc
         has_repository: spec.checkout.is_some(),
         side_work: request.skep().side_work(&record),
         forked_from: spec.forked_from.clone(),
-        jobs: request
-            .skep()
-            .jobs(&record.id)?
-            .into_iter()
-            .map(Job::from)
-            .collect(),
+        note: request.skep().stage_note(&record).map(Advice::from),
+        publishing: spec.publishing.clone(),
+        stacked: stacked.map(|above| above.id).collect(),
         boot: Timeline::load(&files),
         models: skep_store::gateway_log::totals(&files)?,
         colony: summary(request, record)?,
@@ -172,7 +192,12 @@ pub(super) struct Words {
 #[serde(deny_unknown_fields)]
 pub(super) struct Answer {
     /// The number of an option, several as `1,3`, or your own words.
-    text: String,
+    text: Option<String>,
+    /// In place of `text`: the numbers of options, from 1.
+    #[serde(default)]
+    choices: Vec<usize>,
+    /// In place of `text`, with or without `choices`: words that pick no option, even if they are a number.
+    words: Option<String>,
     /// The question's `id`. Without it, the answer is for the last question that this caller was given.
     question: Option<u64>,
 }
@@ -180,15 +205,28 @@ pub(super) struct Answer {
 pub(super) fn answer(
     request: &Request,
     colony: VisibleColony,
-    Answer { text, question }: Answer,
+    Answer {
+        text,
+        choices,
+        words,
+        question,
+    }: Answer,
 ) -> Outcome<Summary> {
     // An answer may be free text, which could give the agent any task.
-    request.caller.check_may_set_to_work(&colony.record()?)?;
+    request.caller.check_may_set_to_work(&colony)?;
+    let answer = match (text, words.is_some() || !choices.is_empty()) {
+        (Some(text), false) => question::Answer::Typed(text),
+        (None, true) => question::Answer::Chosen {
+            choices,
+            words: words.unwrap_or_default(),
+        },
+        _ => return Err(Code::BadRequest.because("give either `text`, or `choices` and `words`")),
+    };
     let target = match question {
         Some(question) => Target::Named(question),
         None => Target::LastShownTo(request.caller.viewer()),
     };
-    let refusal = match request.skep().answer(colony.id(), &target, text)? {
+    let refusal = match request.skep().answer(colony.id(), &target, answer)? {
         Delivery::Taken => return summary(request, colony.record()?),
         Delivery::NothingAsked => "this colony waits for no answer; a follow-up goes to `ask`",
         Delivery::Stale { .. } => {
@@ -223,8 +261,7 @@ pub(super) fn remove(
     match request.skep().remove(colony.id(), unsaved)? {
         skep_core::Removal::Removed => Ok(Nothing {}),
         skep_core::Removal::Kept(unsaved) => {
-            let message = unsaved.message(wording::word_fix);
-            Err(Code::BadRequest.because(wording::of(message)))
+            Err(Code::BadRequest.advising(unsaved.message(wording::word_fix)))
         }
     }
 }

@@ -86,8 +86,12 @@ path_parameter! {
     ColonyId
 }
 path_parameter! {
-    /// The `{name}` of a named token.
-    TokenName
+    /// The `{name}` of a named token, or of a person.
+    Name
+}
+path_parameter! {
+    /// The number of the `{job}` of a launch.
+    JobNumber
 }
 path_parameter! {
     /// The `{nonce}` of a request for approval.

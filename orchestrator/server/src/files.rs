@@ -21,7 +21,10 @@ pub(super) async fn serve(method: Method, uri: Uri) -> Outcome<Response> {
 
 /// The reply for `path`, if it is one of the cockpit's files.
 fn find(path: &str) -> Option<Response> {
-    let path = if path == "/" { "/index.html" } else { path };
+    let path = match path {
+        "/" | crate::session::RETURN_PATH => "/index.html",
+        path => path,
+    };
     let (_, content) = FILES.iter().find(|(name, _)| *name == path)?;
     let (_, extension) = path.rsplit_once('.')?;
     let media_type = match extension {

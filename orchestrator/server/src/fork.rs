@@ -8,9 +8,10 @@ use skep_model::agent::prompt;
 use crate::colonies::summary;
 use crate::extract::VisibleColony;
 use crate::job::{NO_TIMEOUT, SoFar};
-use crate::launch::{Launched, start_again};
+use crate::launch::Launched;
 use crate::problem::{Code, Outcome};
 use crate::request::Request;
+use crate::resume::start_again;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -1,4 +1,4 @@
-//! Finds out who is calling and what they may do, and limits how often an address may guess.
+//! Finds out who is calling, and limits how often an address may guess.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -6,9 +6,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use axum::http::header::{AUTHORIZATION, HeaderMap, ORIGIN, SEC_WEBSOCKET_PROTOCOL};
-use skep_store::access::{Access, Pass, RepositoryLimits, Scope, Token};
-use skep_store::{Record, Viewer};
+use skep_model::Folders;
+use skep_store::access::{Access, Pass};
 
+use crate::caller::Caller;
 use crate::lock;
 use crate::problem::{Code, Outcome, Problem};
 
@@ -31,17 +32,6 @@ pub(super) enum Credential {
     None,
     Bearer(String),
     Session(String),
-}
-
-/// Who made a request.
-#[derive(Clone)]
-pub(super) enum Caller {
-    /// The route is open to anyone, so no credential was checked.
-    Nobody,
-    /// The holder of the install's token, or of a session. Only a session expires.
-    Operator { expires: Option<i64> },
-    /// The holder of a named token.
-    Token(Token),
 }
 
 impl Credential {
@@ -69,22 +59,21 @@ impl Credential {
     }
 
     /// Finds out whose credential this is. Fails if it is missing or no longer valid.
-    pub(super) fn caller(&self, access: &Access) -> Outcome<Caller> {
+    pub(super) fn caller(&self, folders: &Folders) -> Outcome<Caller> {
+        let access = Access::open(folders)?;
         match self {
             Self::None => Err(not_signed_in()),
-            Self::Bearer(secret) if access.is_install_token(secret) => {
-                Ok(Caller::Operator { expires: None })
-            }
+            Self::Bearer(secret) if access.is_install_token(secret) => Ok(Caller::install_token()),
             Self::Bearer(secret) => match access.token(secret)? {
-                Some(token) => Ok(Caller::Token(token)),
+                Some(token) => Ok(Caller::of_token(token, folders)?),
                 None => Err(Code::Unauthorized.because(
                     "that token is unknown, expired or revoked; `skep token create` makes a new one",
                 )),
             },
-            Self::Session(secret) => match access.look_up(Pass::Session, secret)? {
-                Some((_, expires)) => Ok(Caller::Operator { expires: Some(expires) }),
-                None => Err(not_signed_in()),
-            },
+            Self::Session(secret) => {
+                let (holder, expires) = access.look_up(Pass::Session, secret)?.ok_or_else(not_signed_in)?;
+                Caller::of_session(&holder, expires, folders)?.ok_or_else(not_signed_in)
+            }
         }
     }
 
@@ -119,75 +108,6 @@ fn subprotocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     lines.flat_map(|line| line.split(',')).map(str::trim)
 }
 
-impl Caller {
-    /// The caller's named token, if that is how they signed in.
-    pub(super) fn token(&self) -> Option<&Token> {
-        if let Self::Token(token) = self {
-            Some(token)
-        } else {
-            None
-        }
-    }
-
-    /// How a colony's record names this caller as its launcher. `None` for the operator.
-    pub(super) fn launcher(&self) -> Option<String> {
-        self.token().map(|token| format!("token:{}", token.name))
-    }
-
-    pub(super) fn viewer(&self) -> Viewer {
-        Viewer::of_api(self.token().map(|token| token.name.as_str()))
-    }
-
-    /// The places that the caller is limited to. `None` if they may see everything.
-    pub(super) fn limits(&self) -> Option<&RepositoryLimits> {
-        self.token()
-            .map(|token| &token.places)
-            .filter(|places| !places.is_unlimited())
-    }
-
-    pub(super) fn check_scope(&self, needed: Scope) -> Outcome<()> {
-        let has_scope = match self {
-            Self::Nobody => false,
-            Self::Operator { .. } => true,
-            Self::Token(token) => token.scope >= needed,
-        };
-        if has_scope {
-            return Ok(());
-        }
-        if needed == Scope::Operator {
-            return Err(Code::Forbidden
-                .because("no named token may do this; use the install's, or the cockpit"));
-        }
-        Err(Code::Forbidden.because(format_args!(
-            "this needs a token with the scope {}",
-            serde_json::json!(needed)
-        )))
-    }
-
-    /// Whether a repository with these names is within the caller's limits.
-    pub(super) fn sees(&self, names: [Option<&str>; 2]) -> bool {
-        self.limits()
-            .is_none_or(|places| places.cover(names.into_iter().flatten()))
-    }
-
-    pub(super) fn sees_colony(&self, record: &Record) -> bool {
-        self.sees([record.origin.as_deref(), record.repository.as_deref()])
-    }
-
-    /// Checks that the caller may give this colony more work. A colony counts against whoever
-    /// launched it, so a token could otherwise escape its cap or budget through another's colony.
-    pub(super) fn check_may_set_to_work(&self, record: &Record) -> Outcome<()> {
-        let has_cap_or_budget = self
-            .token()
-            .is_some_and(|token| token.daily_budget.is_some() || token.max_colonies.is_some());
-        if has_cap_or_budget && record.launcher != self.launcher() {
-            return Err(Code::Forbidden
-                .because("a token with a cap or a budget gives work only to its own colonies"));
-        }
-        Ok(())
-    }
-}
-
 /// Failures are counted for each kind apart, so that a script with an old token does not keep
 /// anyone from signing in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -195,6 +115,8 @@ pub(super) enum SecretKind {
     Token,
     /// The one-time code of a sign-in or enrolment link.
     Code,
+    /// A sign-in that was begun and may never end. Each takes a row of the database.
+    Challenge,
 }
 
 /// The wrong secrets that each address has tried lately.
@@ -229,12 +151,17 @@ impl Failures {
         if let Err(too_many) = self.check(peer, kind) {
             return too_many;
         }
+        self.add(peer, kind);
+        problem
+    }
+
+    /// Counts one try.
+    pub(super) fn add(&self, peer: IpAddr, kind: SecretKind) {
         let mut table = lock(&self.0);
         let failures = table.entry((peer, kind)).or_insert(FailureCount {
             count: 0,
             since: Instant::now(),
         });
         failures.count += 1;
-        problem
     }
 }

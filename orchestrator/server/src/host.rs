@@ -9,14 +9,16 @@ use serde_json::{Value, json};
 use skep_config::Config;
 use skep_core::doctor;
 use skep_core::doctor::Examination;
-use skep_model::{Note, Review};
+use skep_model::{Note, Review, Status};
 use skep_store::Census;
+use skep_store::activity::Action;
 
 use crate::extract::{NoteId, Nothing};
 use crate::paging::{Page, Paging};
 use crate::problem::{Code, Outcome};
 use crate::reply::{Reply, described, response};
 use crate::request::Request;
+use crate::session::Who;
 use crate::{MAX_JOBS, MAX_STREAMS, lock, wording};
 
 /// Fails on a host that `skep setup` has not readied, or that has no KVM.
@@ -53,21 +55,55 @@ struct Capacity {
     free: u64,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Overview {
+    /// Its counts are of the colonies that the caller sees.
+    #[serde(flatten)]
+    health: Health,
+    /// Whether the no-write switch is on.
+    frozen: bool,
+    caller: Who,
+}
+
+pub(super) fn overview(request: &Request, _: Nothing) -> Outcome<Overview> {
+    let mut health = status(request, Nothing {})?;
+    if request.caller.has_limits() {
+        health.counts = Counts::from(
+            request
+                .store()?
+                .census(&|names| request.caller.sees(names))?,
+        );
+    }
+    Ok(Overview {
+        health,
+        frozen: skep_store::check_write_switch(request.folders()).is_err(),
+        caller: Who::from(&request.caller),
+    })
+}
+
+impl From<Census> for Counts {
+    fn from(
+        Census {
+            statuses,
+            needs_person,
+        }: Census,
+    ) -> Self {
+        let count = |status: Status| statuses.get(&status.to_string()).copied().unwrap_or(0);
+        Self {
+            total: statuses.values().sum(),
+            queued: count(Status::Queued),
+            running: count(Status::Starting) + count(Status::Running),
+            waiting: count(Status::Waiting),
+            needs_person,
+        }
+    }
+}
+
 pub(super) fn status(request: &Request, _: Nothing) -> Outcome<Health> {
-    use skep_model::Status::{Queued, Running, Starting, Waiting};
     // Anyone may call this route, so the error's own text is left out: it names the operator's
     // files.
     let census = request.store().and_then(|store| store.census(&|_| true));
-    let Census {
-        statuses,
-        needs_person,
-    } = census.map_err(|_| Code::Failed.because("cannot read the store"))?;
-
-    let count =
-        |status: skep_model::Status| statuses.get(&status.to_string()).copied().unwrap_or(0);
-    let queued = count(Queued);
-    let running = count(Starting) + count(Running);
-    let waiting = count(Waiting);
+    let counts = Counts::from(census.map_err(|_| Code::Failed.because("cannot read the store"))?);
 
     // A config that cannot be read counts as having room for no colony, which is unhealthy.
     let config = Config::general(request.folders());
@@ -75,17 +111,11 @@ pub(super) fn status(request: &Request, _: Nothing) -> Outcome<Health> {
     Ok(Health {
         version: env!("CARGO_PKG_VERSION"),
         healthy: colonies > 0 && check_ready(request).is_ok(),
-        counts: Counts {
-            total: statuses.values().sum(),
-            queued,
-            running,
-            waiting,
-            needs_person,
-        },
         capacity: Capacity {
             colonies,
-            free: colonies.saturating_sub(queued + running + waiting),
+            free: colonies.saturating_sub(counts.queued + counts.running + counts.waiting),
         },
+        counts,
     })
 }
 
@@ -151,9 +181,9 @@ pub(super) fn metrics(request: &Request, _: Nothing) -> Outcome<Metrics> {
         needs_person,
     );
 
-    // The day's spending covers all colonies, so a token with limits is not shown it.
-    if request.caller.limits().is_none() {
-        let today = skep_store::budgets::spent_today(request.folders())?;
+    // The day's spending covers all colonies, so a caller with limits is not shown it.
+    if !request.caller.has_limits() {
+        let today = skep_store::budgets::spent_today(request.folders())?.amount;
         metrics.add_one(
             "spent_today_dollars",
             "Spent on models since midnight UTC.",
@@ -234,5 +264,9 @@ pub(super) fn review(
         return Err(Code::NotFound.because("there is no such note; /api/memory lists them"));
     };
     store.review(note.id, review)?;
+    request.skep().record(
+        Action::Setting,
+        format_args!("note {} is {}", note.id, review),
+    );
     Ok(Note { review, ..note })
 }

@@ -1,23 +1,23 @@
-//! The routes that launch a colony, resume it or give it a follow-up, and the limits that a named
-//! token has in doing so.
+//! The routes that launch a colony, and the limits that all but operators have in doing so.
 
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use skep_config::{Config, Layers, Overrides, Spelling};
-use skep_core::{Asked, IfQueued, Job, JobOutcome, LaunchRequest, ResumeRequest, Work};
+use skep_core::{Job, JobOutcome, LaunchRequest, Work};
 use skep_model::agent::prompt;
 use skep_model::forges::split_reference;
+use skep_model::publishing::PullOptions;
 use skep_model::{Error, Result, Terminal};
-use skep_store::access::{Scope, name_of};
+use skep_store::access::name_of;
 
-use crate::colonies::{Summary, Words, summary};
+use crate::colonies::{Summary, summary};
 use crate::extract::{Nothing, VisibleColony};
 use crate::job::{LaunchLock, NO_TIMEOUT, SoFar};
 use crate::problem::{Code, Outcome, Problem};
 use crate::request::Request;
-use crate::{host, job, lock};
+use crate::{host, job, publishing};
 
 /// How many repositories the launch options offer.
 const RECENT_REPOSITORIES: usize = 20;
@@ -30,6 +30,11 @@ pub(super) struct Launch {
     repository: Option<String>,
     /// The branch, tag or commit to start from.
     base: Option<String>,
+    /// The id of the colony on whose published work to start, in place of `repository` and `base`.
+    after: Option<String>,
+    /// Its branch, and what its pull request is given.
+    #[serde(default)]
+    options: PullOptions,
     agent: Option<String>,
     task: Option<String>,
     /// The URL or the number of an issue for the agent to work on.
@@ -42,15 +47,15 @@ pub(super) struct Launch {
     /// Publishes the work if it succeeds.
     #[serde(default)]
     publish: bool,
-    /// Runs a Docker engine in the colony. A named token cannot set it.
+    /// Runs a Docker engine in the colony. Only an operator sets it.
     #[serde(default)]
     docker: bool,
     model: Option<String>,
-    /// Such as `$5` or `2M`. A named token cannot set it.
+    /// Such as `$5` or `2M`. Only an operator sets it.
     budget: Option<String>,
-    /// Such as `30m`. A named token cannot set it.
+    /// Such as `30m`. Only an operator sets it.
     timeout: Option<String>,
-    /// The name or id of the user that runs commands. A named token cannot set it.
+    /// The name or id of the user that runs commands. Only an operator sets it.
     user: Option<String>,
 }
 
@@ -114,6 +119,8 @@ impl Launch {
             launcher,
             overrides,
             issue: self.issue,
+            after: self.after,
+            options: self.options,
         })
     }
 
@@ -130,6 +137,10 @@ impl Launch {
 
     fn check_repository(&self) -> Result<()> {
         match &self.repository {
+            _ if self.after.is_some() && (self.repository.is_some() || self.base.is_some()) => Err(
+                Error::usage("`after` says where it starts; leave out `repository` and `base`"),
+            ),
+            None if self.after.is_some() => Ok(()),
             Some(place) if !place.starts_with('/') && !place.contains(':') => Err(Error::usage(
                 "`repository` is a URL, or the whole path of a folder",
             )),
@@ -153,36 +164,59 @@ impl Launch {
         repository
     }
 
-    /// Checks what a named token asks for. It has to come before anything is fetched, and before
-    /// git looks at any folder.
-    fn check_for_token(&self, request: &Request) -> Outcome<()> {
-        let Some(token) = request.caller.token() else {
+    /// Checks what a caller asks for who is no operator. It has to come before anything is fetched,
+    /// and before git looks at any folder.
+    fn check_for_caller(&self, request: &Request) -> Outcome<()> {
+        let caller = &request.caller;
+        if caller.is_operator() {
             return Ok(());
+        }
+        let who = match caller.token {
+            Some(_) => "a named token gets",
+            None => "your role gets",
         };
+        let refusal =
+            |what| Err(Code::Forbidden.because(format_args!("{who} the operator's {what}")));
         if self.budget.is_some() || self.timeout.is_some() {
-            return Err(Code::Forbidden.because(
-                "a named token gets the operator's `budget` and `timeout`; leave them out",
-            ));
+            return refusal("`budget` and `timeout`; leave them out");
         }
         if self.docker {
-            return Err(Code::Forbidden
-                .because("a named token gets the operator's `colony.docker`; leave `docker` out"));
+            return refusal("`colony.docker`; leave `docker` out");
         }
-
         if self.user.is_some() {
-            return Err(
-                Code::Forbidden.because("a named token gets the operator's `user`; leave it out")
-            );
+            return refusal("`user`; leave it out");
         }
+        publishing::check_options(request, &self.options)?;
 
         let is_inside =
-            |place: &str| name_of(place).is_some_and(|name| token.places.cover([&*name]));
+            |place: &str| name_of(place).is_some_and(|name| caller.sees([Some(&name), None]));
         let repository_is_allowed = match &self.repository {
             Some(place) => is_inside(place),
-            None => token.places.is_unlimited(),
+            None => self.after.is_some() || !caller.has_limits(),
         };
         if !repository_is_allowed || !self.issue_repository().is_none_or(is_inside) {
             return Err(outside_limits());
+        }
+        Ok(())
+    }
+
+    /// Checks that the caller may build on the colony `below`, and that its config allows the command.
+    fn check_after(&self, request: &Request, below: &VisibleColony) -> Outcome<()> {
+        let record = below.record()?;
+        let has_cap = request
+            .caller
+            .token
+            .as_ref()
+            .is_some_and(|token| token.max_colonies.is_some());
+        // Its other launches would wait for as long as this one does.
+        if has_cap && (record.is_at_work() || record.publication.is_none()) {
+            return Err(Code::Conflict.because(
+                "a token with a cap cannot wait for a colony; launch once that is published",
+            ));
+        }
+        if let Some(words) = &self.command {
+            Config::for_names(request.folders(), below.spec()?.repository_names())?
+                .check_command(words)?;
         }
         Ok(())
     }
@@ -215,7 +249,7 @@ impl Launch {
 
 fn outside_limits() -> Problem {
     Code::Forbidden
-        .because("this token may launch only on a plain URL or a folder within its limits")
+        .because("this caller may launch only on a plain URL or a folder within its limits")
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -226,17 +260,22 @@ pub(super) struct Launched {
     pub(super) messages: Vec<String>,
 }
 
-pub(super) fn launch(request: &Request, mut launch: Launch) -> Outcome<Launched> {
-    if launch.repository.is_none() {
+/// Makes every check that needs no job, and returns what to launch.
+pub(super) fn admit(request: &Request, mut launch: Launch) -> Outcome<LaunchRequest> {
+    if launch.repository.is_none() && launch.after.is_none() {
         launch.repository = launch.issue_repository().map(|url| format!("{url}.git"));
     }
     let folders = request.folders();
 
     let wanted = launch.clone().into_request(request.caller.launcher())?;
-    launch.check_for_token(request)?;
+    launch.check_for_caller(request)?;
     let config = Layers::load(folders, &wanted.overrides)?;
     if launch.publish {
         skep_store::check_write_switch(folders)?;
+    }
+    if let Some(id) = &launch.after {
+        launch.check_after(request, &VisibleColony::find(request, id.clone())?)?;
+        return Ok(wanted);
     }
     // No remote is asked for anything if this host cannot run the colony anyway.
     if !launch.is_on_folder() {
@@ -245,7 +284,11 @@ pub(super) fn launch(request: &Request, mut launch: Launch) -> Outcome<Launched>
     if launch.is_on_folder() || launch.command.is_some() {
         launch.check_with_repository(request, &config)?;
     }
+    Ok(wanted)
+}
 
+pub(super) fn launch(request: &Request, launch: Launch) -> Outcome<Launched> {
+    let wanted = admit(request, launch)?;
     let SoFar { outcome, messages } =
         start(request, NO_TIMEOUT, || request.skep().launch_as_job(wanted))?;
     let Some(JobOutcome::Started(id)) = outcome else {
@@ -259,7 +302,7 @@ pub(super) fn launch(request: &Request, mut launch: Launch) -> Outcome<Launched>
 
 /// Runs a job that starts a colony, if the caller's cap has room for one. The job ends once its
 /// colony is queued or running.
-fn start(
+pub(super) fn start(
     request: &Request,
     timeout: Duration,
     submit: impl FnOnce() -> Result<Job>,
@@ -272,18 +315,19 @@ fn start(
 /// Checks that the caller has fewer unfinished colonies than their cap, and returns the lock that
 /// keeps their other launches waiting. `None` for a caller with no cap.
 fn check_cap(request: &Request) -> Outcome<Option<LaunchLock>> {
-    let Some(cap) = request.caller.token().and_then(|token| token.max_colonies) else {
+    let Some(cap) = request
+        .caller
+        .token
+        .as_ref()
+        .and_then(|token| token.max_colonies)
+    else {
         return Ok(None);
     };
     let Some(launcher) = request.caller.launcher() else {
         return Ok(None);
     };
 
-    let mutex = lock(&request.server.launch_locks)
-        .entry(launcher.clone())
-        .or_default()
-        .clone();
-    let launch_lock = mutex.blocking_lock_owned();
+    let launch_lock = request.server.turns.take(&launcher);
 
     // Child colonies do not count against the cap.
     let live = request.store()?.live()?;
@@ -297,73 +341,6 @@ fn check_cap(request: &Request) -> Outcome<Option<LaunchLock>> {
         )));
     }
     Ok(Some(launch_lock))
-}
-
-/// Like [`start`], for a colony that must have ended.
-pub(super) fn start_again(
-    request: &Request,
-    colony: &VisibleColony,
-    timeout: Duration,
-    submit: impl FnOnce() -> Result<Job>,
-) -> Outcome<SoFar> {
-    let record = colony.record()?;
-    request.caller.check_scope(Scope::Launch)?;
-    request.caller.check_may_set_to_work(&record)?;
-    if record.status.is_live() {
-        return Err(Code::Conflict.because(format_args!(
-            "the colony is still {}; wait, or stop it",
-            record.status
-        )));
-    }
-    start(request, timeout, submit)
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Resume {
-    /// Publishes the work if it succeeds, even if the launch did not ask for that.
-    #[serde(default)]
-    publish: bool,
-}
-
-pub(super) fn resume(
-    request: &Request,
-    colony: VisibleColony,
-    Resume { publish }: Resume,
-) -> Outcome<Summary> {
-    if publish {
-        skep_store::check_write_switch(request.folders())?;
-    }
-    let wanted = ResumeRequest {
-        publish,
-        ..ResumeRequest::default()
-    };
-    start_again(request, &colony, NO_TIMEOUT, || {
-        request.skep().resume_as_job(colony.id(), wanted)
-    })?;
-    summary(request, colony.record()?)
-}
-
-/// Gives the colony's agent a follow-up. A colony that has ended is resumed with it.
-pub(super) fn ask(
-    request: &Request,
-    colony: VisibleColony,
-    Words { text }: Words,
-) -> Outcome<Summary> {
-    request.caller.check_may_set_to_work(&colony.record()?)?;
-    let skep = request.skep();
-    let asked = skep.ask(
-        colony.id(),
-        prompt::compose(&text)?,
-        IfQueued::Refuse,
-        &mut drop,
-    )?;
-    if let Asked::NeedsResume(wanted) = asked {
-        start_again(request, &colony, NO_TIMEOUT, || {
-            skep.resume_as_job(colony.id(), wanted)
-        })?;
-    }
-    summary(request, colony.record()?)
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -15,7 +15,7 @@ use skep_store::access::Scope;
 
 use crate::connection::{Connection, READ_TIME};
 use crate::extract::{ColonyId, VisibleColony};
-use crate::guard::{Caller, Credential};
+use crate::guard::Credential;
 use crate::problem::{Code, Outcome, Problem};
 use crate::request::Request;
 use crate::{Server, blocking, lock};
@@ -134,13 +134,8 @@ pub(super) async fn authorize(
     mut http: HttpRequest,
     next: Next,
 ) -> Outcome<Response> {
-    let mut request = Request {
-        server,
-        caller: Caller::Nobody,
-        credential: Credential::of(http.headers()),
-        peer: connection.peer,
-        origin,
-    };
+    let credential = Credential::of(http.headers());
+    let mut request = Request::new(server, credential, connection.peer, origin);
     if let Some(scope) = scope {
         request = blocking(move || request.authenticated()).await?;
         request.caller.check_scope(scope)?;

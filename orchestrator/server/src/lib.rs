@@ -7,10 +7,13 @@
 //! are grouped by subject, one module each. Those that start a colony or write to a remote do so
 //! through a `job`.
 
+mod accounts;
 mod approvals;
-mod archive;
+mod caller;
 mod colonies;
 mod connection;
+mod download;
+mod enrolment;
 mod extract;
 mod files;
 mod fork;
@@ -18,25 +21,33 @@ mod guard;
 mod host;
 mod job;
 mod launch;
+mod launches;
 mod layers;
 mod ledger;
+mod line_drawing;
 mod listen;
 mod logs;
 mod network;
 mod openapi;
 mod paging;
+mod people;
 mod problem;
 mod publishing;
 mod reply;
 mod request;
+mod resume;
 mod route;
 mod router;
 mod routes;
 mod screen;
 mod session;
+mod step;
 mod stream;
 mod terminal;
+mod tokens;
+mod turns;
 mod wording;
+mod work;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -60,6 +71,8 @@ const MAX_STREAMS: usize = 64;
 const MAX_JOBS: usize = 32;
 /// The time between two runs of the merge train.
 const TRAIN_PAUSE: Duration = Duration::from_secs(60);
+/// The time between two looks at the labelled issues.
+const ISSUES_PAUSE: Duration = Duration::from_secs(60);
 
 /// Writes a line to the server's log.
 pub type Log = fn(Message);
@@ -75,9 +88,8 @@ struct Server {
     streams: Arc<Semaphore>,
     /// Has [`MAX_JOBS`] permits.
     jobs: Arc<Semaphore>,
-    /// One mutex for each token that has a cap, by its name as a launcher. See
-    /// [`job::LaunchLock`].
-    launch_locks: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    /// By the name of a token as a launcher, or by the id of a colony.
+    turns: turns::Turns,
     /// Held while an export is made. An export is redacted in memory, so they take turns.
     export_lock: Mutex<()>,
     /// Held from checking an enrolment's code until it is spent, so that one code cannot enrol two
@@ -122,6 +134,8 @@ pub fn run(skep: Skep, listen: Option<SocketAddr>, mut log: Log) -> Result<u8> {
 
     let for_train = skep.clone();
     thread::spawn(move || run_train(&for_train, log));
+    let for_issues = skep.clone();
+    thread::spawn(move || watch_issues(&for_issues, log));
     let server = Server {
         skep,
         log,
@@ -129,7 +143,7 @@ pub fn run(skep: Skep, listen: Option<SocketAddr>, mut log: Log) -> Result<u8> {
         failures: Default::default(),
         streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         jobs: Arc::new(Semaphore::new(MAX_JOBS)),
-        launch_locks: Default::default(),
+        turns: Default::default(),
         export_lock: Default::default(),
         enrolment_lock: Default::default(),
         network_tallies: Default::default(),
@@ -142,11 +156,34 @@ pub fn run(skep: Skep, listen: Option<SocketAddr>, mut log: Log) -> Result<u8> {
 /// is stopped goes on to its end.
 fn run_train(skep: &Skep, mut log: Log) {
     loop {
+        if let Err(error) = skep.send_waiting_webhooks() {
+            log(error.into());
+        }
         thread::sleep(TRAIN_PAUSE);
         skep.tidy(&mut log);
         if let Err(error) = skep.train(&mut log, |_| ()) {
             log(error.into());
         }
+    }
+}
+
+/// Starts a colony for each labelled issue, again and again. What holds one up would be the same in
+/// each round, and is logged when it is new.
+fn watch_issues(skep: &Skep, log: Log) {
+    let mut last_round = Vec::new();
+    loop {
+        let mut round = Vec::new();
+        let mut report = |message: Message| {
+            if !last_round.contains(&message) {
+                log(message.clone());
+            }
+            round.push(message);
+        };
+        if let Err(error) = skep.start_labelled_issues(&mut report) {
+            report(error.into());
+        }
+        last_round = round;
+        thread::sleep(ISSUES_PAUSE);
     }
 }
 

@@ -7,10 +7,11 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
-use skep_model::{Error, Fault};
+use skep_model::{Error, Fault, Message};
 use tokio::task::JoinError;
 
 use crate::reply::Reply;
+use crate::step::Step;
 use crate::wording;
 
 /// What a handler returns.
@@ -42,6 +43,8 @@ pub(super) struct Cause {
     pub(super) code: Code,
     /// The cause, and then the fix.
     pub(super) message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) step: Option<Step>,
 }
 
 impl Code {
@@ -51,8 +54,17 @@ impl Code {
             error: Cause {
                 code: self,
                 message: message.to_string(),
+                step: None,
             },
         }
+    }
+
+    /// The same from a message whose fix is still to be worded.
+    pub(super) fn advising(self, message: Message) -> Problem {
+        let step = Step::of(message.fix.as_ref());
+        let mut problem = self.because(wording::of(message));
+        problem.error.step = step;
+        problem
     }
 
     /// The HTTP status, which is the variant's discriminant.
@@ -74,7 +86,7 @@ impl From<Error> for Problem {
             Fault::Refused => Code::Forbidden,
             Fault::Failed => Code::Failed,
         };
-        code.because(wording::of(error))
+        code.advising(error.into())
     }
 }
 

@@ -1,87 +1,20 @@
-//! The routes that show a colony's work, export it, apply it and publish it.
-
-use std::io::{self, Seek, Write};
+//! The routes that apply a colony's work, publish it and merge it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use skep_core::{
-    ApplyRequest, Job, JobOutcome, MergeRequest, PublishRequest, ResumeRequest, Resumer, export,
+    ApplyRequest, Job, JobOutcome, MergeRequest, PublishRequest, ResumeRequest, Resumer, Target,
 };
-use skep_model::{Context, Error, Result};
+use skep_model::publishing::PullOptions;
+use skep_model::{Error, Result};
 use skep_store::access::Scope;
 
-use crate::archive::Archive;
 use crate::colonies::{Summary, summary};
 use crate::extract::{Nothing, VisibleColony};
 use crate::job::{PUBLISH_TIMEOUT, SoFar};
 use crate::problem::{Code, Outcome};
 use crate::request::Request;
-use crate::{job, launch, lock};
-
-/// A longer patch is cut, as nobody reads more in a page. An export has all of it.
-const MAX_PATCH: usize = 4 << 20;
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Diff {
-    /// Names this state of the work, for `apply`.
-    tree: String,
-    changes: Vec<String>,
-    /// What would be left out of a commit, and why.
-    dropped: Vec<String>,
-    patch: String,
-    truncated: bool,
-}
-
-/// Keeps the first [`MAX_PATCH`] bytes that are written to it, and one more to show that the patch
-/// was cut. It discards the rest.
-struct PatchBuffer(Vec<u8>);
-
-impl Write for PatchBuffer {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let room = MAX_PATCH + 1 - self.0.len();
-        self.0.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-pub(super) fn diff(request: &Request, colony: VisibleColony, _: Nothing) -> Outcome<Diff> {
-    let candidate = request.skep().diff(colony.id(), &mut drop)?;
-    let mut patch = PatchBuffer(Vec::new());
-    candidate.write_patch(&mut patch).map_err(Error::from)?;
-    Ok(Diff {
-        tree: candidate.tree().to_owned(),
-        changes: candidate
-            .changes()
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
-        dropped: candidate
-            .dropped()
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
-        truncated: patch.0.len() > MAX_PATCH,
-        patch: String::from_utf8_lossy(&patch.0).into_owned(),
-    })
-}
-
-/// The archive is written to a file first, so that slow clients do not each keep one in memory.
-pub(super) fn export(request: &Request, colony: VisibleColony, _: Nothing) -> Outcome<Archive> {
-    let permit = request.stream_permit()?;
-    let mut file =
-        tempfile::tempfile_in(&request.folders().state).cannot("make a file for the archive")?;
-
-    let export_guard = lock(&request.server.export_lock);
-    export::write(&colony.spec()?, &colony.record()?, &file)?;
-    drop(export_guard);
-    file.rewind().cannot("read the archive")?;
-    let length = file.metadata().cannot("read the archive")?.len();
-    Ok(Archive::read(file, length, permit))
-}
+use crate::{job, resume};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -89,6 +22,11 @@ pub(super) struct Taking {
     /// Takes the work even though the colony did not stop cleanly.
     #[serde(default)]
     unclean: bool,
+    /// The files and folders whose changes are left out, from now on and in place of any earlier ones.
+    without: Option<Vec<String>>,
+    /// More for its branch and pull request.
+    #[serde(default)]
+    options: PullOptions,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -151,7 +89,7 @@ impl Progress {
         submit: impl FnOnce() -> Result<Job>,
     ) -> Outcome<Self> {
         skep_store::check_write_switch(request.folders())?;
-        let job = launch::start_again(request, colony, PUBLISH_TIMEOUT, submit)?;
+        let job = resume::start_again(request, colony, PUBLISH_TIMEOUT, submit)?;
         Self::of(request, colony, job)
     }
 }
@@ -178,14 +116,49 @@ pub(super) fn apply(
 pub(super) fn publish(
     request: &Request,
     colony: VisibleColony,
-    Taking { unclean }: Taking,
+    Taking {
+        unclean,
+        without,
+        options,
+    }: Taking,
 ) -> Outcome<Progress> {
+    check_options(request, &options)?;
     let wanted = PublishRequest {
         message: None,
         unclean,
+        without,
+        options,
     };
     Progress::working(request, &colony, || {
         request.skep().publish(colony.id(), wanted)
+    })
+}
+
+/// A label can start a workflow, or have a bot merge.
+pub(super) fn check_options(request: &Request, options: &PullOptions) -> Outcome<()> {
+    if !options.labels.is_empty() && !request.caller.is_operator() {
+        return Err(Code::Forbidden.because("only an operator sets `labels`; leave them out"));
+    }
+    Ok(())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Choice {
+    /// The fork, as `host/owner/name`.
+    fork: String,
+    target: Target,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Chosen {
+    /// Where its pull requests go from now on.
+    repository: String,
+}
+
+pub(super) fn choose_target(request: &Request, Choice { fork, target }: Choice) -> Outcome<Chosen> {
+    Ok(Chosen {
+        repository: request.skep().choose_target(&fork, target)?,
     })
 }
 

@@ -7,11 +7,12 @@ use std::time::Duration;
 use skep_core::Skep;
 use skep_model::{Folders, Result};
 use skep_store::Store;
-use skep_store::access::Access;
+use skep_store::access::{Access, Person};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Server;
-use crate::guard::{Caller, Credential, SecretKind};
+use crate::caller::Caller;
+use crate::guard::{Credential, SecretKind};
 use crate::problem::{Code, Outcome};
 
 /// How often an open stream or terminal checks [`Request::is_still_allowed`], even while it is
@@ -27,12 +28,31 @@ pub(super) struct Request {
     pub(super) peer: IpAddr,
     /// The server's own origin, as this caller reaches it.
     pub(super) origin: String,
+    skep: Skep,
 }
 
 impl Request {
-    /// The install that the server serves.
+    /// A request whose credential has not been checked.
+    pub(super) fn new(
+        server: Arc<Server>,
+        credential: Credential,
+        peer: IpAddr,
+        origin: String,
+    ) -> Self {
+        let caller = Caller::nobody();
+        Self {
+            skep: server.skep.acting_as(caller.actor.clone()),
+            server,
+            caller,
+            credential,
+            peer,
+            origin,
+        }
+    }
+
+    /// The install that the server serves. It records what is done as the caller's doing.
     pub(super) fn skep(&self) -> &Skep {
-        &self.server.skep
+        &self.skep
     }
 
     /// The install's folders.
@@ -53,8 +73,12 @@ impl Request {
     /// This request with the caller that its credential proves. A wrong token counts against the
     /// peer's address.
     pub(super) fn authenticated(self) -> Outcome<Self> {
-        match self.credential.caller(&self.access()?) {
-            Ok(caller) => Ok(Self { caller, ..self }),
+        match self.credential.caller(self.folders()) {
+            Ok(caller) => Ok(Self {
+                skep: self.skep.acting_as(caller.actor.clone()),
+                caller,
+                ..self
+            }),
             Err(problem) if matches!(self.credential, Credential::Bearer(_)) => {
                 let failures = &self.server.failures;
                 Err(failures.count(self.peer, SecretKind::Token, problem))
@@ -63,10 +87,23 @@ impl Request {
         }
     }
 
-    /// A stream asks this again and again, as a token may be revoked while it is open.
+    /// A stream asks this again and again, as a token may be revoked or a person's role changed
+    /// while it is open.
     pub(super) fn is_still_allowed(&self) -> bool {
-        self.access()
-            .is_ok_and(|access| self.credential.caller(&access).is_ok())
+        let standing = |caller: &Caller| caller.person.as_ref().map(Person::describe);
+        self.credential
+            .caller(self.folders())
+            .is_ok_and(|now| standing(&now) == standing(&self.caller))
+    }
+
+    /// Refuses every token. What a token may not do itself, it must not get a way to do.
+    pub(super) fn check_is_session(&self, what: &str) -> Outcome<()> {
+        if matches!(self.credential, Credential::Bearer(_)) {
+            return Err(Code::Forbidden.because(format_args!(
+                "no token {what}; use the cockpit or the command line"
+            )));
+        }
+        Ok(())
     }
 
     /// Takes one of the places for streams, terminals and downloads, until the permit is dropped.

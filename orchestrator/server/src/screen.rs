@@ -9,6 +9,8 @@ use serde_json::json;
 use skep_model::Terminal;
 use vt100::{Cell, Color, Parser};
 
+use crate::line_drawing::LineDrawing;
+
 /// The parser keeps an escape sequence in memory until it ends, so a longer one is cancelled.
 const MAX_SEQUENCE: usize = 64 << 10;
 const ESCAPE: u8 = 0x1b;
@@ -17,6 +19,7 @@ const CANCEL: u8 = 0x18;
 /// A terminal emulator that remembers what its client has been sent.
 pub(super) struct Screen {
     parser: Parser,
+    line_drawing: LineDrawing,
     /// The rows that the client has.
     sent: Vec<Vec<Run>>,
     /// Whether anything has happened since the last message.
@@ -99,6 +102,7 @@ impl Screen {
         let [rows, columns] = sides(size);
         Self {
             parser: Parser::new(rows, columns, 0),
+            line_drawing: LineDrawing::default(),
             sent: Vec::new(),
             changed: true,
             since_escape: None,
@@ -114,7 +118,7 @@ impl Screen {
 
     /// Interprets some of the command's output.
     pub(super) fn write(&mut self, bytes: &[u8]) {
-        self.parser.process(bytes);
+        self.parser.process(&self.line_drawing.translate(bytes));
         self.changed = true;
 
         if let Some(at) = memchr::memrchr(ESCAPE, bytes) {
@@ -124,7 +128,7 @@ impl Screen {
         }
         if self.since_escape.is_some_and(|count| count > MAX_SEQUENCE) {
             self.since_escape = None;
-            self.parser.process(&[CANCEL]);
+            self.parser.process(&self.line_drawing.translate(&[CANCEL]));
         }
     }
 

@@ -104,7 +104,7 @@ pub(super) fn open(
     handshake: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
     opening: Opening,
 ) -> Outcome<Switching> {
-    request.caller.check_may_set_to_work(&colony.record()?)?;
+    request.caller.check_may_set_to_work(&colony)?;
     let Ok(handshake) = handshake else {
         return Err(Code::BadRequest.because("this route takes a WebSocket client"));
     };
@@ -255,9 +255,9 @@ fn connect(
     let wanted = if opening.attach {
         call::Call::Attach
     } else {
-        // A shell would let a token run any command, so `sh` itself has to be allowed. The operator
+        // A shell would let its caller run any command, so `sh` itself has to be allowed. The operator
         // has `skep exec` anyway.
-        if request.caller.token().is_some() {
+        if !request.caller.is_operator() {
             Config::for_names(request.folders(), colony.spec()?.repository_names())?
                 .check_command(&["sh".to_owned()])?;
         }

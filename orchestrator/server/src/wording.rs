@@ -65,8 +65,17 @@ pub(super) fn word_fix(fix: &Fix) -> String {
         Fix::OpenPullRequest(_) => r#"on a forge, "Publish" opens one"#,
         Fix::PublishChanged(_) => r#""Publish again" takes it through the gates as it is now"#,
         Fix::ApplyDenied(_) => {
-            r#"The work is kept: read it, and apply it to your checkout; or lift the denial with `files.undeny`, and press "Publish again""#
+            r#"The work is kept. "Publish without them" sends the rest, and the Changes tab has a patch of each denied file for you to apply. An operator can lift the denial with `files.undeny`"#
         }
+        Fix::ApplyLeftOut(_) => "The Changes tab has a patch of each for you to apply",
+        Fix::ChooseTarget(_) => "an operator chooses that once",
+        Fix::RenameBranch(_) => "publish it under another branch name",
+        Fix::Update(_) => r#""Update from base" moves the work there"#,
+        Fix::LeaveStack(_) => r#"reopen that, or go on without it with "Update from base""#,
+        Fix::LookAtForge(_) => {
+            r#"put that right on the forge and press "Merge", or merge or close it there"#
+        }
+        Fix::CopyOut(_) => "its Changes or Files tab has them to download",
         Fix::PassChecks(_) => {
             r#"The work is kept: have the colony fix that, or press "Publish again""#
         }
@@ -124,6 +133,8 @@ mod tests {
             json!({ name: 80 }),
             json!({ name: { "id": "c0", "must_enrol": true } }),
             json!({ name: { "id": "c0", "rule": "a.test", "has_repository": true } }),
+            json!({ name: { "id": "c0", "paths": [] } }),
+            json!({ name: { "fork": "a.test/b/c", "parent": "a.test/d/c" } }),
         ];
         let fix = shapes
             .into_iter()

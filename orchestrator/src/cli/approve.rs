@@ -14,6 +14,7 @@ use skep_model::{Context, Error, Fault, Folders, Result, text};
 use skep_publish::acceptance;
 use skep_publish::approval::{Preview, Signing};
 use skep_store::Store;
+use skep_store::activity::Action;
 
 use super::colonies::{Chosen, Format};
 use crate::foreground::{Foreground, Style};
@@ -294,6 +295,9 @@ fn render(preview: &Preview) -> String {
         page += &format!("{}: {}\n{notes}", verdict.gate, verdict.outcome);
     }
     page += &format!("Colony {colony}, candidate {candidate:.16}, for {repository}");
+    if let Some(fork) = &preview.fork {
+        page += &format!(", from its fork {fork}");
+    }
     text::spelled_out(&page)
 }
 
@@ -328,11 +332,14 @@ fn confirm(question: &str) -> Result<()> {
 
 pub(super) fn approver(args: Approver) -> Result<u8> {
     let folders = Folders::from_env()?;
+    let skep = Skep::at(folders.clone());
     let approvers = Approvers::at(&folders.config);
     match args {
         Approver::Add { name, ssh_key } => {
             if ssh_key.is_none() {
-                return output::print(skep_store::access::enrolment_link(&folders, &name)?);
+                let link = skep_store::access::enrolment_link(&folders, &name)?;
+                skep.record(Action::Access, format_args!("made a link to enrol {name}"));
+                return output::print(link);
             }
             enrol::enrol(&folders, &name, ssh_key)?;
             Ok(0)
@@ -345,11 +352,16 @@ pub(super) fn approver(args: Approver) -> Result<u8> {
                     "there is no approver {name}; see `skep approver list`"
                 )));
             }
+            skep.record(Action::Access, format_args!("removed the approver {name}"));
             Ok(0)
         }
         Approver::Workflows(format) => list_workflows(&folders, format),
         Approver::Withdraw { repository } => {
             acceptance::withdraw(&folders, &Store::open(&folders)?, &repository)?;
+            skep.record(
+                Action::Setting,
+                format_args!("withdrew the workflows of {repository}"),
+            );
             output::say(format_args!(
                 "a push to {repository} that starts those workflows waits for a person again"
             ));

@@ -185,7 +185,9 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
     let question = question::show(&colony, &record, &Viewer::of_this_command())?;
     // A colony whose spec is damaged still has a status.
     let spec = skep.spec_to_read(&record.id).ok();
-    let forked_from = spec.and_then(|spec| spec.forked_from);
+    let person = spec.as_ref().and_then(|spec| spec.person.clone());
+    let forked_from = spec.as_ref().and_then(|spec| spec.forked_from.clone());
+    let publishing = spec.map(|spec| spec.publishing).unwrap_or_default();
     let totals = skep_store::gateway_log::totals(&colony)?;
     let models = if totals.requests > 0 {
         Some(totals)
@@ -197,6 +199,8 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
         let mut report = json!(record);
         report["question"] = json!(question);
         report["forked_from"] = json!(forked_from);
+        report["person"] = json!(person);
+        report["publishing"] = json!(publishing);
         report["activity"] = json!(activity);
         report["jobs"] = jobs.iter().map(job_json).collect();
         report["refused"] = json!(refusals);
@@ -216,6 +220,19 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
     let published =
         publication.map(|done| format!("{} ({:.12}) to {}", done.branch, done.commit, done.remote));
 
+    let earlier = publishing.earlier.iter();
+    let earlier = Vec::from_iter(earlier.map(|pull| format!("{} ({})", pull.url, pull.stage)));
+    let lines = |items: Vec<String>| (!items.is_empty()).then(|| items.join("\n"));
+    let stage = record.stage.map(|stage| {
+        if record.has_newer_work {
+            format!(
+                "{stage}; it has run since, and `skep publish {}` takes that work",
+                record.id
+            )
+        } else {
+            stage.to_string()
+        }
+    });
     let note = skep.stage_note(&record).map(wording::of);
     let reason = record.reason_message().map(wording::of);
     let refused = amend::describe(&refusals, &record.id, record.repository.is_some());
@@ -232,19 +249,26 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
         ("exit code", record.exit_code.map(|code| code.to_string())),
         ("reason", reason),
         ("started", Some(age(record.created))),
+        ("by", person),
         ("forked from", forked_from),
+        (
+            "builds on",
+            publishing.below().map(|below| below.colony.clone()),
+        ),
         ("agent", record.agent),
         ("task", Some(record.task)),
         ("question", question),
         ("refused", refused),
         ("models", models.map(|totals| totals.to_string())),
         ("repository", record.repository),
-        ("stage", record.stage.map(|stage| stage.to_string())),
+        ("stage", stage),
         ("note", note),
         ("jobs", describe_jobs(&jobs)),
         ("only in git", side_work.map(|work| work.lines().join("\n"))),
         ("pull", pull_request),
+        ("earlier", lines(earlier)),
         ("published", published),
+        ("left out", lines(publishing.without)),
         ("folder", Some(colony.folder.display().to_string())),
         ("processes", processes.as_deref().map(process_table)),
         ("console", console.map(describe_console)),

@@ -1,9 +1,11 @@
 //! `skep login`: stores the key or token with which an agent reaches its provider.
 
+use skep_core::Skep;
 use skep_model::gateway::key_names;
 use skep_model::{Error, Folders, Result};
 use skep_node::gateway::read_login;
 use skep_secrets::{Secret, Store};
+use skep_store::activity::Action;
 
 use crate::output::say;
 
@@ -55,6 +57,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         store = store.file_only();
     }
     store_key(args.agent, value, &store)?;
+    Skep::from_env()?.record(Action::Setting, "stored an agent's key");
     Ok(0)
 }
 

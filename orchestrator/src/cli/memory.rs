@@ -1,7 +1,9 @@
 //! `skep memory`: lists, approves and rejects the notes that agents propose for later colonies.
 
+use skep_core::Skep;
 use skep_model::{Folders, Note, Result, Review, text};
 use skep_store::Store;
+use skep_store::activity::Action;
 
 use super::colonies::Format;
 use crate::output;
@@ -47,6 +49,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
 fn record_review(store: &Store, verdict: Verdict, review: Review) -> Result<u8> {
     for &number in &verdict.notes {
         store.review(number, review)?;
+        Skep::from_env()?.record(Action::Setting, format_args!("note {number} is {review}"));
     }
     let mut notes = store.notes(Some(review))?;
     notes.retain(|note| verdict.notes.contains(&note.id));

@@ -5,6 +5,7 @@
 //!
 //! The doc comments on clap's types and fields are the text of `--help`.
 
+mod activity;
 mod amend;
 mod approve;
 mod bench;
@@ -26,13 +27,16 @@ mod memory;
 mod merge;
 mod mode;
 mod network;
+mod person;
 mod proxy;
 mod redact;
 mod run;
 mod secret;
 mod serve;
 mod setup;
+mod spend;
 mod ssh;
+mod target;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -101,6 +105,8 @@ enum Command {
     Apply(work::Apply),
     /// Put a colony's work through the gates, push it as skep/<colony>, and on a forge open a pull request
     Publish(work::Publish),
+    /// Show or set where a fork's pull requests go
+    Target(target::Args),
     /// Read what a colony would publish, and approve it with your own SSH key
     Approve(approve::Approve),
     /// Add, list and remove the people who may approve
@@ -147,6 +153,15 @@ enum Command {
     Serve(serve::Serve),
     /// Open the cockpit in a browser, signed in
     Open(serve::Open),
+    /// Add, list and remove the people who may sign in to the cockpit
+    #[command(subcommand)]
+    Person(person::Args),
+    /// Show who did what, the newest first
+    Activity(activity::Args),
+    /// Show what was spent on models, by person, repository, model or day
+    Spend(spend::Args),
+    /// Print the key with which the webhook is signed
+    WebhookKey,
     /// Make, list and revoke named tokens for the API
     #[command(subcommand)]
     Token(token::Args),
@@ -230,6 +245,11 @@ impl Command {
             Self::Init(args) => init::run(args),
             Self::Serve(args) => serve::serve(args),
             Self::Open(args) => serve::open(args),
+            Self::Person(args) => person::run(args),
+            Self::Activity(args) => activity::run(args),
+            Self::Spend(args) => spend::run(args),
+            Self::WebhookKey => output::print(Skep::from_env()?.webhook_key()?),
+            Self::Target(args) => target::run(args),
             Self::Token(args) => token::run(args),
             Self::Login(args) => login::run(args),
             Self::Config(args) => config::run(args),

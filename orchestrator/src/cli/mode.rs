@@ -2,7 +2,9 @@
 
 use serde_json::json;
 use skep_config::Layers;
+use skep_core::Skep;
 use skep_model::{Folders, Mode, Result, text};
+use skep_store::activity::Action;
 
 use super::colonies::Format;
 use crate::output;
@@ -20,6 +22,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
     if let Some(mode) = args.mode {
         skep_config::set(&folders, &["mode"], &mode.to_string())?;
+        Skep::at(folders.clone()).record(Action::Setting, format_args!("mode = {mode}"));
     }
 
     let layers = Layers::load(&folders, &Default::default())?;
@@ -42,7 +45,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
 }
 
 pub(super) fn freeze(lift: bool) -> Result<u8> {
-    skep_store::freeze(&Folders::from_env()?, !lift)?;
+    Skep::from_env()?.freeze(!lift)?;
     if lift {
         output::say("the freeze is lifted");
     } else {

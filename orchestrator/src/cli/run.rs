@@ -10,6 +10,7 @@ use skep_model::{Error, Folders, Result, Terminal, text};
 
 use super::network::NetworkArgs;
 use super::untrusted;
+use super::work::PullFlags;
 use crate::foreground::{Foreground, Style, streams};
 use crate::wording;
 
@@ -28,6 +29,11 @@ pub(super) struct Args {
     issue: Option<String>,
     #[command(flatten)]
     colony: ColonyFlags,
+    /// Start on this colony's published work, once there is some, and stack the pull request on its one
+    #[arg(long, value_name = "ID", conflicts_with_all = ["repo", "no_repo", "base", "dirty"])]
+    after: Option<String>,
+    #[command(flatten)]
+    pull: PullFlags,
     /// Take uncommitted changes along
     #[arg(long, conflicts_with = "no_repo")]
     dirty: bool,
@@ -184,6 +190,8 @@ fn start(args: Args) -> Result<u8> {
         launcher: None,
         overrides,
         issue: args.issue,
+        after: args.after,
+        options: args.pull.into(),
     };
     let style = Style {
         detach: args.detach,

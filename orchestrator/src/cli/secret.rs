@@ -3,8 +3,10 @@
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use skep_core::Skep;
 use skep_model::{Error, Folders, Result};
 use skep_secrets::{Secret, Vault, read_value};
+use skep_store::activity::Action::Setting;
 use skep_store::vault;
 use zeroize::Zeroizing;
 
@@ -78,6 +80,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         Action::Set { name, file, .. } => {
             let store = if file { store.file_only() } else { store };
             let place = store.set(&name, || ask(&name))?;
+            Skep::at(folders).record(Setting, format_args!("stored the secret named {name}"));
             say(format_args!("stored {name} in {place}"));
         }
         Action::Key(action) => return manage_key(action, &vault::of(&folders)),
@@ -96,6 +99,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
                     "there is no secret {name}; `skep secret list` shows the names"
                 )));
             }
+            Skep::at(folders).record(Setting, format_args!("removed the secret named {name}"));
         }
     }
     Ok(0)

@@ -45,7 +45,8 @@ pub(super) fn open(args: Open) -> Result<u8> {
             })?,
         None => server.local_origin(),
     };
-    let pass = Access::open(&folders)?.issue(Pass::SignIn, "operator")?;
+    let name = Skep::at(folders.clone()).actor().person.unwrap_or_default();
+    let pass = Access::open(&folders)?.issue(Pass::SignIn, &format!("host:{name}"))?;
     let link = format!("{origin}/#/sign-in/{pass}");
 
     if !args.print {

@@ -1,8 +1,10 @@
 //! `skep token`: manages the named tokens with which programs call the API.
 
 use serde_json::json;
-use skep_model::{Error, Folders, Result, text};
+use skep_core::Skep;
+use skep_model::{Error, Result, text};
 use skep_store::access::{Access, NewToken, Token};
+use skep_store::activity::Action;
 use skep_store::now;
 
 use super::colonies::{Format, rough_duration};
@@ -27,10 +29,11 @@ pub(super) enum Args {
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
-    let access = Access::open(&Folders::from_env()?)?;
+    let skep = Skep::from_env()?;
+    let access = Access::open(skep.folders())?;
     match args {
         Args::Create { token, format } => {
-            let minted = access.mint(token)?;
+            let minted = skep.mint_token(token)?;
             if format.json {
                 return output::print(text::json(&minted));
             }
@@ -46,6 +49,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
                     "there is no token of that name; `skep token list` shows them",
                 ));
             }
+            skep.record(Action::Access, format_args!("revoked the token {name}"));
             Ok(0)
         }
     }
@@ -63,6 +67,7 @@ fn list(tokens: Vec<Token>, format: Format) -> Result<u8> {
     let headings = [
         "TOKEN",
         "SCOPE",
+        "PERSON",
         "EXPIRES",
         "COLONIES",
         "PER DAY",
@@ -72,7 +77,7 @@ fn list(tokens: Vec<Token>, format: Format) -> Result<u8> {
 }
 
 /// A token's row in the table, with a dash for each limit that it does not have.
-fn row(token: Token) -> [String; 6] {
+fn row(token: Token) -> [String; 7] {
     let scope = json!(token.scope).as_str().map(str::to_owned);
     let expires = token.expires.map(time_left);
     let max_colonies = token.max_colonies.map(|most| most.to_string());
@@ -81,6 +86,7 @@ fn row(token: Token) -> [String; 6] {
     let cells = [
         Some(token.name),
         scope,
+        token.person,
         expires,
         max_colonies,
         token.daily_budget,

@@ -8,6 +8,7 @@ use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skep_core::{ApplyRequest, PublishRequest, export};
+use skep_model::publishing::PullOptions;
 use skep_model::{Context, Error, Result, text};
 
 use super::colonies::{Chosen, Format, Which};
@@ -26,6 +27,9 @@ pub(super) struct Diff {
     name_status: bool,
     #[command(flatten)]
     format: Format,
+    /// Show only these files and folders, from the repository's top
+    #[arg(last = true, value_name = "PATH", conflicts_with_all = ["stat", "name_status", "json"])]
+    paths: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -55,8 +59,44 @@ pub(super) struct Publish {
     /// Publish it even though the colony did not stop cleanly
     #[arg(long)]
     unclean: bool,
+    /// Leave out the changes to this file or folder, from now on
+    #[arg(long, value_name = "PATH")]
+    without: Vec<String>,
+    /// Leave nothing out any more
+    #[arg(long, conflicts_with = "without")]
+    whole: bool,
+    #[command(flatten)]
+    pull: PullFlags,
     #[command(flatten)]
     format: Format,
+}
+
+/// The flags for a colony's branch and pull request.
+#[derive(clap::Args)]
+pub(super) struct PullFlags {
+    /// Push the work as skep/NAME [default: skep/<colony>]
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Ask this account, or ORG/TEAM, to review the pull request
+    #[arg(long, value_name = "LOGIN")]
+    reviewer: Vec<String>,
+    /// Give the pull request this label
+    #[arg(long, value_name = "NAME")]
+    label: Vec<String>,
+    /// Assign the pull request to this account
+    #[arg(long, value_name = "LOGIN")]
+    assignee: Vec<String>,
+}
+
+impl From<PullFlags> for PullOptions {
+    fn from(flags: PullFlags) -> Self {
+        Self {
+            branch: flags.branch,
+            reviewers: flags.reviewer,
+            labels: flags.label,
+            assignees: flags.assignee,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -96,7 +136,11 @@ pub(super) fn diff(args: Diff) -> Result<u8> {
         return output::print(strings(candidate.changes()).join("\n"));
     }
 
-    candidate.write_patch(&mut patch)?;
+    if args.paths.is_empty() {
+        candidate.write_patch(&mut patch)?;
+    } else {
+        patch = candidate.patch_of(&args.paths)?;
+    }
     // Remove the candidate's temporary files now, as a pager may block the output for a long time.
     drop(candidate);
 
@@ -162,6 +206,8 @@ pub(super) fn publish(args: Publish) -> Result<u8> {
     let request = PublishRequest {
         message: args.message,
         unclean: args.unclean,
+        without: (args.whole || !args.without.is_empty()).then_some(args.without),
+        options: args.pull.into(),
     };
     Foreground::new(&chosen.skep, Style::default())?
         .wait_for_job(|| chosen.skep.publish(chosen.id(), request))?;

@@ -332,7 +332,7 @@ impl Foreground {
 /// Tells the user what they can do with the colony's work, if there is anything to tell.
 fn say_next_step(spec: &StoredSpec, record: &Record) {
     // Publishing has said what comes next.
-    if record.stage.is_some() {
+    if record.stage.is_some() && !record.has_newer_work {
         return;
     }
     let id = &record.id;

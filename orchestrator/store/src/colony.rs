@@ -106,6 +106,17 @@ impl Colony {
         self.folder.join("digests.json")
     }
 
+    /// A file that exists while the colony has [newer work](crate::Record::has_newer_work). It is no
+    /// column of the store, so that keepers of skep 0.1 can go on using that.
+    pub(crate) fn newer_work_marker(&self) -> PathBuf {
+        self.folder.join("newer-work")
+    }
+
+    /// The forge's replies, with which a poll is made conditional.
+    pub fn forge_cache(&self) -> PathBuf {
+        self.folder.join("forge-cache")
+    }
+
     /// The guest kernel's messages.
     pub fn console_log(&self) -> PathBuf {
         self.folder.join("console.log")

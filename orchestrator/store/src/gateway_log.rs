@@ -121,8 +121,9 @@ impl fmt::Display for Totals {
         let cached = self.tokens.cache_read;
         write!(f, "{requests}, {input} tokens in ({cached} cached), ")?;
 
-        let digits = if self.cost_usd < 0.1 { 4 } else { 2 };
-        write!(f, "{output} out, ${:.digits$}", self.cost_usd)?;
+        let cost = skep_model::text::cost(self.cost_usd, self.unpriced);
+        let label = if self.unpriced > 0 { "cost " } else { "" };
+        write!(f, "{output} out, {label}{cost}")?;
 
         if self.unpriced > 0 {
             write!(f, "; {} with no price", self.unpriced)?;

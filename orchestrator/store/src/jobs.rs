@@ -20,7 +20,8 @@ const MIGRATIONS: &[&str] = &["
     ) STRICT;
     CREATE INDEX jobs_by_colony ON jobs (colony);
     CREATE TABLE messages (job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE, message TEXT NOT NULL) STRICT;
-    CREATE INDEX messages_by_job ON messages (job)"];
+    CREATE INDEX messages_by_job ON messages (job)",
+    "ALTER TABLE jobs ADD COLUMN asker TEXT; ALTER TABLE jobs ADD COLUMN about TEXT"];
 
 /// How many ended jobs of one kind are kept for each colony, and of the launches that made none. It
 /// is more than a server runs at once, so no job is dropped before its caller has read the result.
@@ -87,6 +88,10 @@ pub struct JobRecord {
     pub lease: Lease,
     /// How far it has come.
     pub state: JobState,
+    /// Who asked for a launch.
+    pub asker: Option<String>,
+    /// What a launch is for, in a line.
+    pub about: Option<String>,
 }
 
 /// The open table of jobs. Any number of processes may have it open at once.
@@ -155,6 +160,28 @@ impl Jobs {
             .execute(statement, params![json(&lease), id])
             .cannot(WRITING)?;
         Ok(changed == 1)
+    }
+
+    /// Says whose launch this is and what it is for, as it has no colony to show that yet.
+    pub fn describe(&self, id: JobId, asker: &str, about: &str) -> Result<()> {
+        let statement = "UPDATE jobs SET asker = ?, about = ? WHERE id = ?";
+        self.0
+            .execute(statement, params![asker, about, id])
+            .cannot(WRITING)?;
+        Ok(())
+    }
+
+    /// The launches of `asker` that have made no colony, the oldest first.
+    pub fn launches_of(&self, asker: &str) -> Result<Vec<JobRecord>> {
+        self.select("colony IS NULL AND asker = ?", asker)
+    }
+
+    /// Removes one job.
+    pub fn remove(&self, id: JobId) -> Result<()> {
+        self.0
+            .execute("DELETE FROM jobs WHERE id = ?", [id])
+            .cannot(WRITING)?;
+        Ok(())
     }
 
     /// Files a launch under the colony that it has made.
@@ -248,6 +275,8 @@ fn job_from_row(row: &Row) -> rusqlite::Result<JobRecord> {
         created: row.get("created")?,
         lease,
         state,
+        asker: row.get("asker")?,
+        about: row.get("about")?,
     })
 }
 

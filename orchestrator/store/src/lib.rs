@@ -5,6 +5,7 @@
 //! to run, and its [`EventLog`]. [`Jobs`] has the progress and the result of long work.
 
 pub mod access;
+pub mod activity;
 mod amendments;
 pub mod beneath;
 pub mod budgets;

@@ -61,7 +61,7 @@ impl Show {
 pub struct Filter<'a> {
     /// Only colonies in this state.
     pub show: Show,
-    /// Only colonies with this text in their id, origin, repository or task, ignoring ASCII case.
+    /// Only colonies with this text in their id, origin, repository or task, in any letter case.
     pub search: &'a str,
     /// Only colonies with a lower number, for paging.
     pub before: Option<u32>,
@@ -141,15 +141,23 @@ impl Store {
     pub fn select(&self, filter: &Filter, most: usize) -> Result<Vec<(u64, Record)>> {
         let narrowed = filter.show.sql_condition();
         let query = format!(
-            "SELECT rowid AS number, * FROM colonies WHERE rowid < ?1 AND ({narrowed})
-             AND (?2 = '' OR instr(lower(concat_ws(' ', id, origin, repository, task)), lower(?2))) ORDER BY rowid DESC"
+            "SELECT rowid AS number, concat_ws(' ', id, origin, repository, task) AS words, * FROM colonies
+             WHERE rowid < ?1 AND ({narrowed}) ORDER BY rowid DESC"
         );
+        // SQLite knows the letter case of ASCII only.
+        let search = filter.search.to_lowercase();
         let before = filter.before.unwrap_or(u32::MAX);
 
         let mut found = Vec::new();
-        self.visit_rows(&query, params![before, filter.search], |row| {
-            if is_visible(row, filter.sees)? {
-                let record = record_from_row(row)?;
+        self.visit_rows(&query, params![before], |row| {
+            let is_found = search.is_empty()
+                || row
+                    .get_ref("words")?
+                    .as_str()?
+                    .to_lowercase()
+                    .contains(&search);
+            if is_found && is_visible(row, filter.sees)? {
+                let record = self.record_from(row)?;
                 let number: u64 = row.get("number")?;
                 if filter.show.includes(&record) {
                     found.push((number, record));

@@ -39,10 +39,14 @@ pub struct Record {
     pub launcher: Option<String>,
     /// The colony whose checks, review or set-up this one runs.
     pub parent: Option<String>,
-    /// How far publishing has come since its last run.
+    /// How far publishing has come.
     pub stage: Option<Stage>,
     /// What that stage waits for, or why it was reached.
     pub stage_note: Option<String>,
+    /// Whether it has run again since its work was last put to the gates. The stage is then that
+    /// of the earlier work.
+    #[serde(default)]
+    pub has_newer_work: bool,
     /// The process that is, or last was, responsible for it.
     #[serde(skip)]
     pub lease: Option<Lease>,
@@ -64,6 +68,11 @@ impl Record {
         self.lease
             .as_ref()
             .is_some_and(|lease| lease.process.open().is_some())
+    }
+
+    /// The URL of its pull request, if it has one.
+    pub fn pull_request(&self) -> Option<&str> {
+        self.publication.as_ref()?.pull_request.as_deref()
     }
 
     /// Whether the last process to take the colony's lease was of this kind.

@@ -22,7 +22,7 @@ pub(super) fn parse<T: DeserializeOwned>(json: &str) -> rusqlite::Result<T> {
 /// Reads a row of the table `colonies`.
 ///
 /// The record's status may differ from the stored one. A stage at which publishing has stopped
-/// takes its place, and a live colony whose keeper is gone is `lost`.
+/// takes the place of how its command ended, and a live colony whose keeper is gone is `lost`.
 pub(super) fn record_from_row(row: &Row) -> rusqlite::Result<Record> {
     let lease: Option<Lease> = json_column(row, "keeper")?;
     let stored_status: Status = enum_column(row, "status")?;
@@ -31,8 +31,9 @@ pub(super) fn record_from_row(row: &Row) -> rusqlite::Result<Record> {
     let is_lost = stored_status.is_live() && !lease.as_ref().is_some_and(Lease::may_be_held);
     let stage: Option<Stage> = enum_column(row, "stage")?;
     let status = match stage.and_then(Stage::status) {
+        _ if is_lost => Status::Lost,
+        _ if stored_status.is_live() || stored_status == Status::Flagged => stored_status,
         Some(status) => status,
-        None if is_lost => Status::Lost,
         None => stored_status,
     };
 
@@ -53,6 +54,7 @@ pub(super) fn record_from_row(row: &Row) -> rusqlite::Result<Record> {
         parent: row.get("parent")?,
         stage,
         stage_note: row.get("stage_note")?,
+        has_newer_work: false,
         lease,
         memory: row.get("memory")?,
         ticket: row.get("ticket")?,

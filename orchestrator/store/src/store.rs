@@ -5,16 +5,17 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
+use std::fs;
 use std::path::Path;
 
-use rusqlite::{Params, ToSql, params};
-use skep_model::{Ending, Error, Fix, Folders, Publication, Result, Stage, Status};
+use rusqlite::{Params, Row, ToSql, params};
+use skep_model::{Context, Ending, Error, Fix, Folders, Publication, Result, Stage, Status};
 use skep_redact::Redactor;
 
 use crate::connection::StoreFile;
 use crate::copies::{Copies, Table};
 use crate::row::{json, record_from_row};
-use crate::{Holder, Lease, Process, Record, StoredSpec, now, rebuild};
+use crate::{Colony, Holder, Lease, Process, Record, StoredSpec, now, rebuild};
 
 /// The SQL condition that a row's status is live. Such a colony may still turn out to be lost.
 pub(super) const LIVE: &str = "status IN ('queued', 'starting', 'running', 'waiting')";
@@ -81,19 +82,22 @@ impl Store {
         Ok(())
     }
 
-    /// Puts a colony that has ended at the back of the queue. Its publication and stage are
-    /// cleared, since whatever it does from here on is unpublished.
+    /// Puts a colony that has ended at the back of the queue. It keeps its publication and its
+    /// stage, and is marked as having [newer work](Record::has_newer_work).
     pub fn requeue(&self, spec: &StoredSpec) -> Result<()> {
         let changes = format!(
-            ", keeper = ?, memory = ?, ticket = {NEXT_TICKET}, exit_code = NULL, reason = NULL, ended = NULL, \
-             publication = NULL, stage = NULL, stage_note = NULL"
+            ", keeper = ?, memory = ?, ticket = {NEXT_TICKET}, exit_code = NULL, reason = NULL, ended = NULL"
         );
         let lease = json(&Lease::of_this_process(Holder::Caller)?);
         let values = params![lease, spec.settings.memory.0];
 
         let is_queued = self.change_row(&spec.id, || {
-            if self.find(&spec.id)?.is_at_work() {
+            let record = self.find(&spec.id)?;
+            if record.is_at_work() {
                 return Ok(false);
+            }
+            if record.stage.is_some() {
+                fs::write(spec.colony().newer_work_marker(), "").cannot(WRITING)?;
             }
             self.advance(&spec.id, Status::Queued, &changes, values)
         })?;
@@ -207,15 +211,33 @@ impl Store {
         })
     }
 
-    /// The colonies whose pull request is open, the oldest first.
-    pub fn with_open_pull_requests(&self) -> Result<Vec<Record>> {
-        let mut records = self.read("stage IN ('open', 'open-for-approval', 'escalated')", [])?;
-        records.retain(|record| {
-            record
-                .publication
-                .as_ref()
-                .is_some_and(|publication| publication.pull_request.is_some())
-        });
+    /// Notes that the work of the run that `record` shows has been read for publishing, so that its
+    /// stage is about that work. If the colony has been resumed since, nothing changes.
+    pub fn note_work_is_read(&self, record: &Record) -> Result<()> {
+        if !record.has_newer_work {
+            return Ok(());
+        }
+        self.transaction(|| {
+            if record.is_same_run(&self.find(&record.id)?) {
+                let marker = Colony::at(self.file.folders(), &record.id).newer_work_marker();
+                let _ = fs::remove_file(marker);
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes back the colony's stage and its publication, as its present work has neither.
+    pub fn clear_stage(&self, id: &str) -> Result<()> {
+        let statement = "UPDATE colonies SET stage = NULL, stage_note = NULL, publication = NULL WHERE id = ? AND stage NOT NULL";
+        self.change_row(id, || self.write(statement, [id]))?;
+        Ok(())
+    }
+
+    /// The colonies whose pull request is open or may be reopened, the oldest first.
+    pub fn with_pull_requests_to_follow(&self) -> Result<Vec<Record>> {
+        let stages = "stage IN ('open', 'open-for-approval', 'escalated', 'closed')";
+        let mut records = self.read(stages, [])?;
+        records.retain(|record| record.pull_request().is_some());
         records.reverse();
         Ok(records)
     }
@@ -399,9 +421,17 @@ impl Store {
         self.file.run(READING, |connection| {
             connection
                 .prepare(&query)?
-                .query_map(values.clone(), record_from_row)?
+                .query_map(values.clone(), |row| self.record_from(row))?
                 .collect()
         })
+    }
+
+    /// A row's record, with what its colony's folder adds to it.
+    pub(super) fn record_from(&self, row: &Row) -> rusqlite::Result<Record> {
+        let mut record = record_from_row(row)?;
+        let colony = Colony::at(self.file.folders(), &record.id);
+        record.has_newer_work = record.stage.is_some() && colony.newer_work_marker().exists();
+        Ok(record)
     }
 }
 

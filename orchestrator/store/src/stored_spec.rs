@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use skep_git::Checkout;
 use skep_model::agent::Agent;
 use skep_model::passwords::Passwords;
+use skep_model::publishing::Publishing;
 use skep_model::settings::{AgentFolders, Settings};
 use skep_model::{Context, Error, Folders, RepositoryShare, Result, Spec, Terminal, passwords};
 use skep_redact::Redactor;
@@ -46,6 +47,12 @@ pub struct StoredSpec {
     pub hostile_guest: bool,
     /// `token:NAME`, if an API token launched it.
     pub launcher: Option<String>,
+    /// The person who launched it, or whose token did.
+    #[serde(default)]
+    pub person: Option<String>,
+    /// Its branch and its pull request.
+    #[serde(default)]
+    pub publishing: Publishing,
     /// For a child colony, the id of the colony that it works for.
     pub parent: Option<String>,
     /// For a child colony, what it does. This is shown as its task.
@@ -92,6 +99,8 @@ impl StoredSpec {
             message: None,
             hostile_guest: false,
             launcher: None,
+            person: None,
+            publishing: Publishing::default(),
             parent: None,
             purpose: None,
             forked_from: None,
@@ -120,6 +129,7 @@ impl StoredSpec {
         child.parent = Some(self.id.clone());
         child.purpose = Some(format!("{purpose} for {}", self.id));
         child.launcher = self.launcher.clone();
+        child.person = self.person.clone();
         child.repository = self.repository.clone();
         child.passwords.add(Vec::from(self.passwords().clone()));
         Ok(child)
@@ -132,6 +142,8 @@ impl StoredSpec {
             id: self.id.clone(),
             is_child: self.parent.is_some(),
             launcher: self.launcher.clone(),
+            person: self.person.clone(),
+            origin: self.repository.clone(),
             command: self.command.clone(),
             agent: self.agent.clone(),
             terminal: self.terminal,
@@ -194,6 +206,16 @@ impl StoredSpec {
     /// The colony's folder.
     pub fn colony(&self) -> Colony {
         Colony::at(&self.folders, &self.id)
+    }
+
+    /// The name of its branch, without the prefix.
+    pub fn branch_name(&self) -> &str {
+        self.publishing.options.branch.as_ref().unwrap_or(&self.id)
+    }
+
+    /// The branch that its work is pushed to.
+    pub fn branch(&self) -> String {
+        skep_git::branch_of(self.branch_name())
     }
 
     /// The names by which the config knows the colony's repository: its folder and its origin.

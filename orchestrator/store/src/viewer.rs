@@ -33,6 +33,11 @@ impl Viewer {
         }
     }
 
+    /// A person in the cockpit.
+    pub fn of_person(name: &str) -> Self {
+        Self(format!("person-{name}"))
+    }
+
     /// A viewer who counts as having seen all that any other viewer has.
     pub fn anyone() -> Self {
         Self("anyone".to_owned())

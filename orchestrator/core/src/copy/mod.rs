@@ -8,6 +8,7 @@
 //! A copy is first written as a draft under a temporary name, and is put in place once it is whole.
 
 mod access;
+mod download;
 mod filter;
 mod interrupt;
 mod layout;
@@ -23,6 +24,7 @@ use skep_model::{Error, Fault, Fix, Progress, Result, text};
 use skep_store::{Colony, Lock, StoredSpec, create_private};
 
 use self::access::Access;
+pub use self::download::Download;
 pub use self::filter::Copied;
 use self::filter::{Exclude, Filter, Limits, SourceExcluded};
 pub use self::interrupt::Interrupt;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use skep_git::Git;
 use skep_model::gateway::check_follow_up;
 use skep_model::{Context, Error, Fault, Fix, Progress, Result, Status};
+use skep_store::activity::Action;
 use skep_store::{Colony, Holder, Lock, Record, StoredSpec};
 
 use self::unfinished::Unfinished;
@@ -161,6 +162,9 @@ impl ForkPlan {
         self.copy_files()?;
         spec.save()?;
         self.skep.store()?.insert_stopped(&spec, self.synced)?;
+        let copy = self.skep.find(&spec.id)?;
+        let detail = format!("a copy of {}", self.original.id);
+        self.skep.record_for(&copy, Action::Fork, detail);
 
         let Some(run) = self.request.run.take() else {
             return Ok(Forked::Stopped(spec.id));
@@ -175,7 +179,11 @@ impl ForkPlan {
         spec.id = self.colony().id.clone();
         spec.forked_from = Some(self.original.id.clone());
         spec.launcher = self.request.launcher.clone();
+        spec.person = self.skep.actor().person;
         spec.publish = false;
+        spec.publishing.options.branch = None;
+        spec.publishing.earlier.clear();
+        spec.publishing.since = 0;
         spec.heard.clear();
         spec.fixed.clear();
 

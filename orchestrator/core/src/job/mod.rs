@@ -3,7 +3,9 @@
 //! A job outlives whoever asked for it, and any front end can show it. Each of its steps works out
 //! what is left to do, so one whose worker was killed is simply asked for again.
 
+mod launches;
 mod outcome;
+mod steps;
 mod task;
 pub(crate) mod worker;
 
@@ -12,13 +14,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, pidfd_send_signal};
-use skep_model::{Error, Fix, Folders, JobId, Message, Progress, Result};
-use skep_store::{Holder, JobKind, JobState, Jobs, Lease};
+use skep_model::{Error, Fix, Folders, JobId, Message, Progress, Result, Stage};
+use skep_store::{Holder, JobKind, JobState, Jobs, Lease, Record};
 
+pub use self::launches::{LaunchState, Launching};
 pub use self::outcome::JobOutcome;
 use self::outcome::StoredOutcome;
 pub(crate) use self::task::Task;
-use crate::{ApplyRequest, ForkRequest, LaunchRequest, ResumeRequest, Skep};
+use crate::{ApplyRequest, ForkRequest, ResumeRequest, Skep};
 
 /// How often a job's progress is read. Its end is noticed at once.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -51,11 +54,6 @@ impl Skep {
         }
     }
 
-    /// Like [`Self::launch`], as a job. It ends once the colony runs or is queued.
-    pub fn launch_as_job(&self, request: LaunchRequest) -> Result<Job> {
-        self.submit(Task::Launch(request.into()))
-    }
-
     /// Like [`Self::resume`], as a job. It ends once the colony runs or is queued.
     pub fn resume_as_job(&self, id: &str, request: ResumeRequest) -> Result<Job> {
         self.submit(Task::Resume {
@@ -84,10 +82,20 @@ impl Skep {
     /// The colony's newest job of each kind, if that still runs or has failed. A failure from
     /// before the colony's last run ended is left out.
     pub fn jobs(&self, id: &str) -> Result<Vec<JobReport>> {
-        let Some(jobs) = Jobs::open_existing(&self.folders) else {
-            return Ok(Vec::new());
+        Ok(self.jobs_of_each(&[self.find(id)?])?.remove(0))
+    }
+
+    /// [`Self::jobs`] for each of `records`, in the same order.
+    pub fn jobs_of_each(&self, records: &[Record]) -> Result<Vec<Vec<JobReport>>> {
+        let jobs = Jobs::open_existing(&self.folders);
+        let of_one = |record| match &jobs {
+            Some(jobs) => Self::report_jobs(jobs, record),
+            None => Ok(Vec::new()),
         };
-        let record = self.find(id)?;
+        records.iter().map(of_one).collect()
+    }
+
+    fn report_jobs(jobs: &Jobs, record: &Record) -> Result<Vec<JobReport>> {
         let mut newest = BTreeMap::new();
         for job in jobs.of_colony(&record.id)? {
             newest.insert(job.kind, job);
@@ -95,8 +103,11 @@ impl Skep {
 
         let mut reports = Vec::new();
         for job in newest.into_values() {
-            let is_current =
-                !record.status.is_live() && record.ended.is_none_or(|ended| ended <= job.created);
+            let is_overtaken = record.stage == Some(Stage::Merged)
+                && matches!(job.kind, JobKind::Update | JobKind::Fix);
+            let is_current = !record.status.is_live()
+                && record.ended.is_none_or(|ended| ended <= job.created)
+                && !is_overtaken;
             let error = match job.state {
                 JobState::Running => None,
                 JobState::Failed(error) if is_current => Some(error),

@@ -9,6 +9,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 use skep_model::{Context, Folders, JobId, Message, Result};
 use skep_node::process::{self, Role};
+use skep_store::activity::Actor;
 use skep_store::{Holder, Jobs, Lease};
 
 use super::Task;
@@ -19,6 +20,7 @@ use crate::{JobOutcome, Skep};
 #[derive(Serialize, Deserialize)]
 struct Assignment {
     folders: Folders,
+    actor: Actor,
     job: JobId,
     task: Task,
 }
@@ -38,6 +40,7 @@ pub(super) fn spawn(skep: &Skep, job: JobId, task: Task) -> Result<Lease> {
     };
     let assignment = Assignment {
         folders: skep.folders.clone(),
+        actor: skep.actor(),
         job,
         task,
     };
@@ -67,12 +70,16 @@ pub(crate) fn run() -> Result<()> {
     // Leave the terminal's session, so that the job outlives it. This fails only for a process that
     // leads a group already.
     let _ = rustix::process::setsid();
-    // It holds the forge's token and the ledger's keys.
+    // It holds the forge's token, and the key that signs grants.
     process::guard_memory()?;
     rustix::thread::set_name(c"skep-worker").cannot("name the process")?;
 
-    let Assignment { folders, job, task } =
-        serde_json::from_reader(io::stdin().lock()).cannot("read the job's task")?;
+    let Assignment {
+        folders,
+        actor,
+        job,
+        task,
+    } = serde_json::from_reader(io::stdin().lock()).cannot("read the job's task")?;
     let jobs = Jobs::open(&folders)?;
     if !jobs.claim(job)? {
         return Ok(());
@@ -80,7 +87,7 @@ pub(crate) fn run() -> Result<()> {
     let _span =
         tracing::info_span!("job", id = job, kind = %task.kind(), colony = task.colony()).entered();
 
-    let skep = Skep::at(folders);
+    let skep = Skep::at(folders).acting_as(actor);
     let passwords = task.passwords(&skep);
     process::redact_diagnostics(&passwords);
     let redactor = passwords.redactor();

@@ -8,6 +8,7 @@ use skep_git::Source;
 use skep_model::agent::prompt;
 use skep_model::forges::split_reference;
 use skep_model::{Error, Folders, Result};
+use skep_publish::target;
 
 use super::Work;
 use crate::Skep;
@@ -60,9 +61,14 @@ pub(super) fn add(
 
     // The repository that the work goes to, and the one that has the issue.
     let destination = source.and_then(|source| skep_git::repository_name(&source.destination()));
+    let target = destination
+        .as_ref()
+        .and_then(|own| target::chosen(config, own));
     let repository = match url {
         Some(url) => skep_git::repository_name(url),
-        None => destination.clone(),
+        None => (target.map(str::to_owned))
+            .or(source.and_then(Source::origin))
+            .or(destination.clone()),
     };
     let Some(repository) = repository else {
         return Err(Error::usage(
@@ -100,34 +106,20 @@ pub(super) fn add(
     if !is_same_forge {
         return Ok(None);
     }
-    Ok(Some(short_reference(&repository, number, &destination)))
+    // A bare number would name another issue if the pull request went to a fork's parent.
+    if destination.eq_ignore_ascii_case(&repository) && forge.repository()?.parent.is_none() {
+        return Ok(Some(format!("#{number}")));
+    }
+    Ok(Some(format!("{}#{number}", forges.path_of(&repository))))
 }
 
 /// The issue and its comments as one text, redacted and cut to [`MAX_TEXT`].
 fn fetch_text(forge: &dyn Forge, number: u64) -> Result<String> {
     let issue = forge.issue(number)?;
     let mut text = format!("{}\n\n{} wrote:\n{}", issue.title, issue.author, issue.body);
-    for comment in forge.comments(number)? {
+    for comment in forge.issue_comments(number)? {
         text += &format!("\n\n{} wrote:\n{}", comment.author, comment.body);
     }
     let text = skep_redact::Redactor::new().redact_str(&text);
     Ok(text[..text.floor_char_boundary(MAX_TEXT)].to_owned())
-}
-
-/// How a pull request in `destination` refers to an issue of `repository`, on the same forge.
-fn short_reference(repository: &str, number: u64, destination: &str) -> String {
-    let repository = owner_and_name(repository);
-    if owner_and_name(destination).eq_ignore_ascii_case(repository) {
-        format!("#{number}")
-    } else {
-        format!("{repository}#{number}")
-    }
-}
-
-/// The last two parts of `host/…/owner/name`.
-fn owner_and_name(repository: &str) -> &str {
-    match repository.rmatch_indices('/').nth(1) {
-        Some((slash, _)) => &repository[slash + 1..],
-        None => repository,
-    }
 }

@@ -4,20 +4,24 @@ mod issue;
 pub(crate) mod providers;
 mod repository;
 mod request;
+mod stack;
 
 use skep_assets::Assets;
 use skep_config::{Config, Layers, Subject};
 use skep_git::{Checkout, Git, Source};
 use skep_model::agent::Agent;
+use skep_model::publishing::Below;
 use skep_model::settings::Settings;
-use skep_model::{Fix, Progress, Result, text};
+use skep_model::{Error, Fix, Progress, Result, text};
+use skep_store::access::People;
+use skep_store::activity::Action;
 use skep_store::server_address::ServerAddress;
 use skep_store::{Colony, Store, StoredSpec};
 
 pub use self::request::{LaunchRequest, Work};
 use crate::devcontainer::Devcontainer;
 use crate::run::Undo;
-use crate::{Prepared, Run, Skep, agent, image, setup};
+use crate::{Prepared, Run, Skep, agent, image, publishing, setup};
 
 /// A request that has passed every check, with the empty folder of its colony.
 pub struct Plan {
@@ -32,6 +36,7 @@ pub struct Plan {
     agent: Option<Agent>,
     /// The issue that its pull request will close.
     closes: Option<String>,
+    below: Option<Below>,
     /// The git that will push, if it is to publish.
     git: Option<Git>,
 }
@@ -62,14 +67,28 @@ impl Skep {
         }
         let mut source = None;
         let mut subject = Subject::default();
-        if let Some(place) = &request.repository {
+        let mut below = None;
+        request.options = publishing::checked(request.options)?;
+        if let Some(id) = &request.after {
+            self.check_ready()?;
+            let start = self.start_after(id, progress)?;
+            source = Some(start.source);
+            subject = start.subject;
+            below = start.below;
+        } else if let Some(place) = &request.repository {
             let (found, about) = self.find_repository(place, request.base.as_deref(), &layers)?;
             source = Some(found);
             subject = about;
         }
 
         let config = layers.for_repository(&subject)?;
+        let actor = self.actor_under(&config);
         let mut settings = config.settings()?;
+        if let Some(person) = &actor.person
+            && let Some(budget) = People::budget_of(folders, person)?
+        {
+            settings.gateway.person_budget = budget;
+        }
         if let Some(server) = ServerAddress::last(folders) {
             settings.egress.reserved_ports.push(server.address.port());
         }
@@ -117,7 +136,7 @@ impl Skep {
         };
 
         Ok(Plan {
-            skep: self.clone(),
+            skep: self.acting_as(actor),
             store: self.store()?,
             colony: Colony::create(folders)?,
             request,
@@ -127,6 +146,7 @@ impl Skep {
             devcontainer,
             agent,
             closes,
+            below,
             git,
         })
     }
@@ -167,6 +187,9 @@ impl Plan {
         spec.agent = self.agent.clone();
         spec.issue = self.closes.clone();
         spec.launcher = request.launcher.clone();
+        spec.person = self.skep.actor().person;
+        spec.publishing.options.add(request.options.clone());
+        spec.publishing.after = self.below.clone();
         spec.terminal = request.terminal;
         spec.publish = request.publish;
         spec.hostile_guest = request.hostile_guest;
@@ -177,7 +200,10 @@ impl Plan {
         if let Some(source) = &self.source {
             let checkout = check_out(source, request, &spec, progress)?;
             if let Some(git) = &self.git {
-                for warning in checkout.check_publish(git, &spec.id)?.warnings() {
+                if request.options.branch.is_some() {
+                    check_branch_is_free(&checkout, git, &spec.branch())?;
+                }
+                for warning in checkout.check_publish(git, spec.branch_name())?.warnings() {
                     progress.say(warning);
                 }
             }
@@ -191,8 +217,26 @@ impl Plan {
         setup::apply(&self.skep, &mut spec, self.source.as_ref(), progress)?;
         spec.save()?;
         self.store.insert(&spec)?;
+        let record = self.store.find(&spec.id)?;
+        self.skep.write_act(
+            Action::Launch,
+            Some(&record),
+            spec.passwords(),
+            &record.task,
+        );
         Ok(spec)
     }
+}
+
+fn check_branch_is_free(checkout: &Checkout, git: &Git, branch: &str) -> Result<()> {
+    let remote = checkout.destination(git)?;
+    if remote.tip(branch)?.is_some() {
+        return Err(Error::usage(format_args!(
+            "{} has a branch {branch} already; pick another name",
+            remote.url()
+        )));
+    }
+    Ok(())
 }
 
 /// Makes the colony's worktree, and says what is not in it.
@@ -202,7 +246,7 @@ fn check_out(
     spec: &StoredSpec,
     progress: &mut dyn Progress,
 ) -> Result<Checkout> {
-    let uncommitted = if request.dirty || request.base.is_some() {
+    let uncommitted = if request.dirty || request.base.is_some() || request.after.is_some() {
         Vec::new()
     } else {
         source.uncommitted()?

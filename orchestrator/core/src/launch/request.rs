@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use serde::{Deserialize, Serialize};
 use skep_config::Overrides;
 use skep_model::agent::prompt;
+use skep_model::publishing::PullOptions;
 use skep_model::{Result, Terminal};
 
 /// What a new colony is to do, and where. Start from [`LaunchRequest::new`].
@@ -20,6 +21,10 @@ pub struct LaunchRequest {
     pub dirty: bool,
     /// The URL or number of an issue for the agent to work on.
     pub issue: Option<String>,
+    /// The colony on whose published work to start, in place of `repository` and `base`.
+    pub after: Option<String>,
+    /// Its branch, and what its pull request is given.
+    pub options: PullOptions,
     /// Settings that win over the config.
     pub overrides: Overrides,
     /// The size of the command's terminal, if it gets one.
@@ -43,6 +48,8 @@ impl LaunchRequest {
             base: None,
             dirty: false,
             issue: None,
+            after: None,
+            options: PullOptions::default(),
             overrides: Overrides::default(),
             terminal: None,
             publish: false,
@@ -85,7 +92,7 @@ impl Work {
     }
 
     /// The command line or the prompt, as one text.
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         match self {
             Self::Command(command) => command.join(OsStr::new(" ")).to_string_lossy().into_owned(),
             Self::Agent { prompt, .. } => prompt.clone(),

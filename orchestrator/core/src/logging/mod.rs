@@ -59,11 +59,11 @@ pub fn init(verbosity: u8) -> Result<Log> {
 pub(crate) fn init_helper(role: Role) {
     let filter = match role {
         // A bad filter is for the front end to report.
-        Role::Keeper | Role::Spare | Role::Worker => {
+        Role::Keeper | Role::Spare | Role::Worker | Role::Courier => {
             directives_from_env().and_then(|text| parse(&text).ok())
         }
         // These are confined, and the broker holds the secrets.
-        Role::Broker | Role::Resolver => None,
+        Role::Broker | Role::Resolver | Role::Signer => None,
     };
     let Some(filter) = filter else {
         let _ = set_global_default(Warnings);

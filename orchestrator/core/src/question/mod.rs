@@ -26,6 +26,51 @@ pub enum Target {
     LastShownTo(Viewer),
 }
 
+/// An answer, as a front end has taken it.
+pub enum Answer {
+    /// One line, in which numbers alone pick options.
+    Typed(String),
+    /// The numbers of options, from 1, and words that pick none.
+    Chosen {
+        /// The options.
+        choices: Vec<usize>,
+        /// The words.
+        words: String,
+    },
+}
+
+impl From<String> for Answer {
+    fn from(text: String) -> Self {
+        Self::Typed(text)
+    }
+}
+
+impl Answer {
+    /// The call that gives it to the question with this id. A keeper of release 0.1 gives no ids,
+    /// and knows only the call without one.
+    fn into_call(self, question: Option<u64>) -> Call {
+        let text = match (self, question) {
+            (Self::Typed(text), _) => text,
+            (Self::Chosen { choices, words }, Some(question)) if !words.is_empty() => {
+                return Call::Choose {
+                    question,
+                    choices,
+                    words,
+                };
+            }
+            (Self::Chosen { choices, words }, _) => {
+                let numbers: Vec<_> = choices.iter().map(usize::to_string).collect();
+                format!("{} {words}", numbers.join(","))
+            }
+        };
+        match question {
+            // The colony checks again, as it alone knows what is open at this instant.
+            Some(question) => Call::AnswerTo { question, text },
+            None => Call::Answer(text),
+        }
+    }
+}
+
 /// What became of an answer.
 pub enum Delivery {
     /// The colony has accepted it.
@@ -69,8 +114,8 @@ pub fn show(colony: &Colony, record: &Record, viewer: &Viewer) -> Result<Option<
 }
 
 impl Skep {
-    /// Gives the agent `text` as its answer, if `target` is the question that it waits on.
-    pub fn answer(&self, id: &str, target: &Target, text: String) -> Result<Delivery> {
+    /// Gives the agent its `answer`, if `target` is the question that it waits on.
+    pub fn answer(&self, id: &str, target: &Target, answer: impl Into<Answer>) -> Result<Delivery> {
         let store = &self.store()?;
         let colony = &self.colony(&store.find(id)?.id);
         let meant = match target {
@@ -85,19 +130,14 @@ impl Skep {
             Logged::Unknown if matches!(target, Target::Named(_)) => {
                 return Ok(Delivery::NothingAsked);
             }
-            Logged::Unknown => Call::Answer(text),
+            Logged::Unknown => answer.into().into_call(None),
             Logged::Question { question, cursor } => {
                 if meant.is_some_and(|meant| meant != question.id_or(cursor)) {
                     return Ok(Delivery::Stale {
                         open: question.identified(cursor),
                     });
                 }
-                match question.id {
-                    // The colony checks again, as it alone knows what is open at this instant.
-                    Some(question) => Call::AnswerTo { question, text },
-                    // A keeper of release 0.1 gives no ids, and knows only this call.
-                    None => Call::Answer(text),
-                }
+                answer.into().into_call(question.id)
             }
         };
 

@@ -10,7 +10,7 @@ use skep_model::{Context, Fix, Message, Result, text};
 use skep_store::beneath::Beneath;
 use skep_store::{Colony, Store, StoredSpec};
 
-use crate::{memory, setup};
+use crate::{Skep, memory, setup};
 
 /// The files of a colony that its removal would lose.
 #[derive(Serialize)]
@@ -50,7 +50,28 @@ enum Kind {
     SideWork,
 }
 
+impl Skep {
+    /// The colony's files that its removal would lose. `None` if there are none.
+    pub fn unsaved(&self, id: &str) -> Result<Option<Unsaved>> {
+        let store = self.store()?;
+        Ok(Unsaved::find(&self.colony(&store.find(id)?.id), &store))
+    }
+}
+
 impl Unsaved {
+    /// The files and folders that are in no diff and can be copied out, as `skep cp` takes them.
+    pub fn beside_diff(&self) -> impl Iterator<Item = &str> {
+        self.files
+            .iter()
+            .filter(|file| matches!(file.kind, Kind::Ignored | Kind::Dropped | Kind::Output))
+            .map(|file| file.path.as_str())
+    }
+
+    /// Why some part of the colony could not be read, if one could not.
+    pub fn unreadable(&self) -> Option<&str> {
+        self.unreadable.as_deref()
+    }
+
     /// Searches the colony. `None` if nothing would be lost.
     pub(super) fn find(colony: &Colony, store: &Store) -> Option<Self> {
         let mut unsaved = Self {

@@ -54,7 +54,7 @@ impl Failure {
             message += &format!("; {fix}");
         }
         Self {
-            error: Error::new(error_kind(status, setback), message),
+            error: Error::new(error_kind(status, setback), message).with_status(status),
             setback,
         }
     }
@@ -99,7 +99,7 @@ pub(crate) fn error_message(reply: &Value, token: &Secret) -> String {
     let details = reply["errors"].as_array().into_iter().flatten();
     let messages: Vec<_> = std::iter::once(reply)
         .chain(details)
-        .filter_map(|part| part["message"].as_str().or(part.as_str()))
+        .filter_map(text_of)
         .collect();
     let line = messages.join(": ").replace(token.expose(), "[token]");
     line.trim()
@@ -107,6 +107,15 @@ pub(crate) fn error_message(reply: &Value, token: &Secret) -> String {
         .map(|c| if c.is_control() { ' ' } else { c })
         .take(MAX_MESSAGE)
         .collect()
+}
+
+fn text_of(part: &Value) -> Option<String> {
+    match &part["message"] {
+        Value::String(message) => Some(message.clone()),
+        // GitLab gives a list, or a list for each field.
+        detailed @ (Value::Array(_) | Value::Object(_)) => Some(detailed.to_string()),
+        _ => part["error"].as_str().or(part.as_str()).map(str::to_owned),
+    }
 }
 
 #[cfg(test)]

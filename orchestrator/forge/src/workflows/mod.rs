@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::privilege::Privilege;
 use self::workflow::Workflow;
+pub(crate) use self::workflow::yaml_options;
 
 /// Where any of the three forges looks for workflows, in Forgejo's order.
 pub const FOLDERS: [&str; 3] = [

@@ -67,8 +67,9 @@ impl Workflow {
     }
 }
 
-fn parse_yaml(text: &str) -> Result<Value, String> {
-    let options = serde_saphyr::options! {
+/// The limits and the dialect with which a file of a CI system is read.
+pub(crate) fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_nodes: MAX_NODES,
             max_total_scalar_bytes: MAX_TEXT_BYTES,
@@ -79,7 +80,11 @@ fn parse_yaml(text: &str) -> Result<Value, String> {
         // A commit's id can look like a huge number.
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
         with_snippet: false,
-    };
+    }
+}
+
+fn parse_yaml(text: &str) -> Result<Value, String> {
+    let options = yaml_options();
     // The library's own words may quote the file, so only the place is passed on.
     let document: Value = serde_saphyr::from_str_with_options(text, options).map_err(|cause| {
         match cause.location() {

@@ -181,6 +181,26 @@ impl Question {
         ))
     }
 
+    /// The answer for the agent from the numbers of the options that the user chose, and their own
+    /// `words`, which never pick one.
+    pub fn choose(&self, numbers: &[usize], words: &str) -> Result<String, String> {
+        let mut parts = Vec::new();
+        if !numbers.is_empty() {
+            if self.options.is_empty() {
+                return Err("this question has no options; answer in words".to_owned());
+            }
+            let numbers: Vec<_> = numbers.iter().map(usize::to_string).collect();
+            parts.push(self.interpret(&numbers.join(","))?);
+        }
+        if !words.trim().is_empty() {
+            parts.push(words.trim().to_owned());
+        }
+        if parts.is_empty() {
+            return Err("pick an option, or answer in words".to_owned());
+        }
+        Ok(parts.join("; "))
+    }
+
     /// The label of an option, counting from 1.
     fn label(&self, number: usize) -> Option<&str> {
         let (label, _) = self.options.get(number.checked_sub(1)?)?;
@@ -191,7 +211,13 @@ impl Question {
 impl Event {
     /// Whether it shows that the model has received the prompt.
     pub fn is_reply(&self) -> bool {
-        matches!(self, Self::Text { .. } | Self::Tool { .. })
+        matches!(
+            self,
+            Self::Text { .. }
+                | Self::Tool { .. }
+                | Self::Question(_)
+                | Self::Result { failed: false, .. }
+        )
     }
 
     /// A [`Self::Notice`], with a long text cut short.
@@ -349,6 +375,16 @@ mod tests {
         let mut question = red_or_blue();
         question.multiple = true;
         assert_eq!(question.interpret("2, 1"), Ok("Blue, Red".into()));
+    }
+
+    #[test]
+    fn a_number_given_as_words_picks_no_option() {
+        assert_eq!(red_or_blue().choose(&[], "2"), Ok("2".into()));
+    }
+
+    #[test]
+    fn an_answer_may_have_both_options_and_words() {
+        assert_eq!(red_or_blue().choose(&[2], "8080"), Ok("Blue; 8080".into()));
     }
 
     #[test]

@@ -14,7 +14,8 @@ You are working unattended in a skep colony: a virtual machine with its own copy
 - Use git as you like, but it cannot push. skep publishes the files that are in /workspace when you finish, except ignored \
 ones, as one commit on the commit that you started from. Your own commits, branches and stashes are not published, so \
 finish with all of your work checked out.
-- Write the commit message to /harness/out/pr.md: a title, a blank line, then what you changed and why.
+- Write the commit message to /harness/out/pr.md: a title, a blank line, then what you changed and why. It is \
+the pull request's text too, so if the repository has a pull request template, fill that in below the title.
 - To report a problem that is not part of your task, write /harness/out/findings/NAME.md in the same form; it may be \
 filed as an issue.
 - Keys in the environment are placeholders that work only on their own hosts. A 403 from skep means that a host is not \

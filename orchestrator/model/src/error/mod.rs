@@ -10,7 +10,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::fix::{Allowing, Approving, Fix};
+pub use self::fix::{Allowing, Approving, Choosing, Denial, Fix};
 use crate::{Message, Stage, Status};
 
 /// A result whose error is [`Error`] by default.

@@ -24,6 +24,12 @@ pub struct GatewayPolicy {
     /// The daily budget of the API token that launched the colony.
     #[serde(default)]
     pub launcher_budget: Budget,
+    /// The daily budget of the person who launched it.
+    #[serde(default)]
+    pub person_budget: Budget,
+    /// The daily budget of its repository.
+    #[serde(default)]
+    pub repository_budget: Budget,
     /// The trust level that each class of paths requires.
     pub bars: BTreeMap<Class, TrustLevel>,
     /// Unless it is empty, only providers from these vendors may see restricted paths.
@@ -138,6 +144,8 @@ impl GatewayPolicy {
     /// lower is barred, as is one that is no longer configured.
     pub fn renew(&mut self, current: &Self) {
         self.daily_budget = current.daily_budget;
+        self.person_budget = current.person_budget;
+        self.repository_budget = current.repository_budget;
         for offer in &mut self.offers {
             if let Some(new) = current.offer(&offer.provider.name)
                 && new.mark >= offer.mark
@@ -153,8 +161,14 @@ impl GatewayPolicy {
     }
 
     /// Every budget that a request must fit.
-    pub fn budgets(&self) -> [Budget; 3] {
-        [self.budget, self.daily_budget, self.launcher_budget]
+    pub fn budgets(&self) -> [Budget; 5] {
+        [
+            self.budget,
+            self.daily_budget,
+            self.launcher_budget,
+            self.person_budget,
+            self.repository_budget,
+        ]
     }
 
     /// The provider of this name, if the config had one.

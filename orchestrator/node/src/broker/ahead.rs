@@ -10,7 +10,8 @@ use skep_redact::Redactor;
 use skep_vmm::Listener;
 
 use super::clock::ClockJumps;
-use super::{Confined, Opening, Purpose, confine};
+use super::{Opening, Purpose};
+use crate::confine::{self, Confined};
 use crate::{egress, link, process};
 
 /// What a confined broker has.

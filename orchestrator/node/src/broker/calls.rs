@@ -77,11 +77,25 @@ impl Calls {
             (Call::Ask(text), Partner::Agent(conversation)) => {
                 reply(&caller, conversation.ask(text))
             }
-            (Call::Answer(text), Partner::Agent(conversation)) => {
-                reply(&caller, conversation.answer(None, &text))
-            }
+            (Call::Answer(text), Partner::Agent(conversation)) => reply(
+                &caller,
+                conversation.answer(None, |open| open.interpret(&text)),
+            ),
             (Call::AnswerTo { question, text }, Partner::Agent(conversation)) => {
-                reply(&caller, conversation.answer(Some(question), &text))
+                let taken = conversation.answer(Some(question), |open| open.interpret(&text));
+                reply(&caller, taken)
+            }
+            (
+                Call::Choose {
+                    question,
+                    choices,
+                    words,
+                },
+                Partner::Agent(conversation),
+            ) => {
+                let taken =
+                    conversation.answer(Some(question), |open| open.choose(&choices, &words));
+                reply(&caller, taken)
             }
             _ => {
                 let error = Error::usage("this colony's command takes its input at its terminal")
@@ -151,7 +165,7 @@ impl Calls {
                 self.withheld.check("the follow-up", text.as_bytes())?;
                 skep_model::gateway::check_follow_up(&self.gateway, &self.rules, text)?;
             }
-            Call::Answer(text) | Call::AnswerTo { text, .. } => {
+            Call::Answer(text) | Call::AnswerTo { text, .. } | Call::Choose { words: text, .. } => {
                 self.withheld.check("the answer", text.as_bytes())?
             }
             Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => {}

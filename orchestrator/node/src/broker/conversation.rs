@@ -226,8 +226,13 @@ impl Conversation {
         Ok(true)
     }
 
-    /// Answers the open question. Returns false if `question` names one that is no longer open.
-    pub(super) fn answer(&self, question: Option<u64>, response: &str) -> Result<bool> {
+    /// Answers the open question with what `respond` makes of it. Returns false if `question` names
+    /// one that is no longer open.
+    pub(super) fn answer(
+        &self,
+        question: Option<u64>,
+        respond: impl FnOnce(&Question) -> Result<String, String>,
+    ) -> Result<bool> {
         let mut state = lock(&self.state);
         let is_stale = question.is_some_and(|id| id != state.question || state.requests.is_empty());
         if is_stale {
@@ -237,7 +242,7 @@ impl Conversation {
         let nothing_asked = || Error::usage("the agent has asked nothing").with_fix(Fix::FollowUp);
         let request = state.requests.front_mut().ok_or_else(nothing_asked)?;
         let open = request.questions.front().ok_or_else(nothing_asked)?;
-        let text = open.interpret(response).map_err(Error::usage)?;
+        let text = respond(open).map_err(Error::usage)?;
         if let Some(answered) = request.questions.pop_front() {
             request.answers.push((answered.text, text.clone()));
         }

@@ -8,7 +8,6 @@
 mod ahead;
 mod calls;
 mod clock;
-mod confine;
 mod console;
 mod conversation;
 mod idle;
@@ -33,11 +32,11 @@ use skep_model::{Context, Ending, Error, Result, SideWork, Status, agent};
 use skep_proxy::{Authority, Proxy};
 
 use self::ahead::Ahead;
-pub(crate) use self::confine::{Confined, seccomp_kill};
 use self::console::Console;
 pub(crate) use self::idle::Vcpus;
 use self::session::{Session, Wake};
 pub(crate) use self::spec::{BrokerSpec, Descriptors, Mount, Opening, Purpose};
+pub(crate) use crate::confine::{Confined, seccomp_kill};
 use crate::egress::{Role, Withheld};
 use crate::{egress, link};
 

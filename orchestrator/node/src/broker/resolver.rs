@@ -18,8 +18,7 @@ use std::thread::{self, ScopedJoinHandle};
 use skep_model::{Context, Error, Result};
 use skep_vmm::{Layer, Witness};
 
-use super::confine;
-use super::confine::Confined;
+use crate::confine::{self, Confined};
 use crate::process::Role;
 use crate::{link, process};
 

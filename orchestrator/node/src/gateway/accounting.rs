@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use skep_gateway::{Claim, Code, Grant, Record};
 use skep_model::gateway::{GatewayPolicy, neutral_refusal};
 use skep_model::{Context, Result, Status};
-use skep_store::budgets::{Budgets, Limits};
+use skep_store::budgets::{Budgets, Limits, Owners};
 use skep_store::gateway_log::Log;
 
 use super::link::{Call, send_secrets};
@@ -90,7 +90,13 @@ impl Books {
             day: policy.daily_budget,
         };
         let budgets = Budgets::open(&spec.folders, &spec.id, limits)?
-            .launched_by(spec.launcher.as_deref(), policy.launcher_budget)?;
+            .launched_by(spec.launcher.as_deref(), policy.launcher_budget)?
+            .owned_by(Owners {
+                person: spec.person.clone(),
+                person_budget: policy.person_budget,
+                repository: spec.origin.clone(),
+                repository_budget: policy.repository_budget,
+            })?;
         Ok(Self {
             policy,
             budgets,

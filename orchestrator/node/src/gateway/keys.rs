@@ -49,6 +49,12 @@ impl Keys {
         self.0.iter().map(|key| (&*key.name, &key.value))
     }
 
+    /// Whether the key of `provider` is a ChatGPT login.
+    pub fn is_chatgpt_login(&self, provider: &str) -> bool {
+        self.of(provider)
+            .is_some_and(|key| login::is_chatgpt_token(&key.value))
+    }
+
     pub(super) fn of(&self, provider: &str) -> Option<&ProviderKey> {
         self.0.iter().find(|key| key.provider == provider)
     }

@@ -97,6 +97,10 @@ pub(super) fn is_claude_subscription(name: &str, value: &Secret) -> bool {
     name == CLAUDE_TOKEN || value.expose().starts_with("sk-ant-oat")
 }
 
+pub(super) fn is_chatgpt_token(value: &Secret) -> bool {
+    ChatGptClaims::of(value).is_some()
+}
+
 /// Turns the secret `name` into a key of the right kind, which decides how the gateway sends it.
 pub(super) fn key(name: &str, value: &Secret) -> Result<Key> {
     let key = match ChatGptClaims::of(value) {

@@ -4,9 +4,11 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use skep_core::Skep;
 use skep_ledger::Approvers;
 use skep_model::{Context, Error, Folders, Result};
 use skep_runner::Runner;
+use skep_store::activity::Action;
 
 use crate::output;
 
@@ -61,6 +63,7 @@ pub(crate) fn enrol(folders: &Folders, name: &str, file: Option<PathBuf>) -> Res
     Approvers::at(&folders.config)
         .add_ssh_key(name, &key)
         .map_err(Error::usage)?;
+    Skep::at(folders.clone()).record(Action::Access, format_args!("added the approver {name}"));
     output::say(format_args!("{name} may approve with {}", file.display()));
     Ok(())
 }

@@ -2,8 +2,10 @@
 //!
 //! There are three kinds of secret. The install's token is the operator's, and is kept in the file
 //! `api-token`. A named [`Token`] has a scope and limits. A [`Pass`] is a browser's session or a
-//! one-time code. Of the last two, `access.sqlite` keeps only hashes.
+//! one-time code. Of the last two, `access.sqlite` keeps only hashes. A session or a token that is a
+//! [`Person`]'s can do what their role allows.
 
+mod people;
 mod places;
 mod token;
 
@@ -14,6 +16,7 @@ use skep_gateway::Budget;
 use skep_ledger::sha256;
 use skep_model::{Context, Error, Folders, Result, Spec, text};
 
+pub use self::people::{NewPerson, People, Person, Role};
 pub use self::places::{RepositoryLimits, name_of};
 pub use self::token::{Minted, NewToken, Scope, Token};
 use crate::server_address::ServerAddress;
@@ -34,8 +37,10 @@ pub enum Pass {
     SignIn,
     /// What a browser gets for that code.
     Session,
-    /// The one-time code with which an approver enrols a passkey.
+    /// The one-time code with which a person enrols a passkey.
     Enrolment,
+    /// What a passkey signs, or an OpenID provider hands back, for one sign-in.
+    Challenge,
 }
 
 impl Pass {
@@ -44,7 +49,7 @@ impl Pass {
         match self {
             Self::SignIn => 5 * 60,
             Self::Session => 12 * 3600,
-            Self::Enrolment => 15 * 60,
+            Self::Enrolment | Self::Challenge => 15 * 60,
         }
     }
 
@@ -55,6 +60,7 @@ impl Pass {
             Self::SignIn => "SignIn",
             Self::Session => "HeaderSession",
             Self::Enrolment => "Enrolment",
+            Self::Challenge => "Challenge",
         }
     }
 }
@@ -110,6 +116,14 @@ impl Access {
         let statement = "UPDATE tokens SET hash = NULL WHERE name = lower(?) AND hash NOT NULL";
         let changed = self.write(statement, [name])?;
         Ok(changed > 0)
+    }
+
+    /// Ends a person's tokens, sessions and links.
+    fn end_all_of(&self, person: &Person) -> Result<()> {
+        let tokens = "UPDATE tokens SET hash = NULL WHERE lower(token ->> 'person') = lower(?)";
+        self.write(tokens, [&person.name])?;
+        self.write("DELETE FROM passes WHERE name = ?", [person.holder()])?;
+        Ok(())
     }
 
     /// The named tokens that are not revoked, the oldest first, each with its row number.
@@ -224,7 +238,7 @@ fn load_install_token(folders: &Folders) -> Result<String> {
 }
 
 /// Adds the API's limits to a colony that is about to start: it cannot reach the server's port,
-/// and the daily budget of the token that launched it applies.
+/// and the daily budgets of the token and the person that launched it apply.
 pub fn confine(spec: &mut Spec, folders: &Folders) -> Result<()> {
     if let Some(server) = ServerAddress::last(folders) {
         spec.egress.reserved_ports.push(server.address.port());
@@ -232,12 +246,30 @@ pub fn confine(spec: &mut Spec, folders: &Folders) -> Result<()> {
     if let Some(launcher) = &spec.launcher {
         spec.gateway.launcher_budget = Access::open(folders)?.budget_of(launcher)?;
     }
+    if let Some(person) = &spec.person
+        && !spec.gateway.given.is_empty()
+        && let Some(budget) = People::budget_of(folders, person)?
+    {
+        spec.gateway.person_budget = budget;
+    }
     Ok(())
 }
 
-/// A link with which `name` enrols a passkey, once.
+/// A link with which the approver `name` enrols a passkey, once.
 pub fn enrolment_link(folders: &Folders, name: &str) -> Result<String> {
     skep_ledger::Approvers::check_name(name).map_err(Error::usage)?;
+    match People::look_up(folders, name)? {
+        Some(person) => enrolment_link_for(folders, &person),
+        None => link_for_holder(folders, name),
+    }
+}
+
+/// The same for a person, who can then sign in with that passkey.
+pub fn enrolment_link_for(folders: &Folders, person: &Person) -> Result<String> {
+    link_for_holder(folders, &person.holder())
+}
+
+fn link_for_holder(folders: &Folders, name: &str) -> Result<String> {
     let origin = ServerAddress::running(folders)?.public_origin();
     let code = Access::open(folders)?.issue(Pass::Enrolment, name)?;
     Ok(format!("{origin}/#/enrol/{code}"))

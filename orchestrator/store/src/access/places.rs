@@ -59,7 +59,17 @@ impl RepositoryLimits {
 /// least `min_segments`, as in `example`.
 fn normalise(written: &str, min_segments: usize, example: &str) -> Result<String> {
     let written = written.trim();
-    let name = name_of(written).or_else(|| name_of(&format!("https://{written}")));
+    // Without a scheme, git would take `host:3000/owner` for ssh's `host:path`.
+    let first_part = written.split('/').next().unwrap_or_default();
+    let has_port = first_part
+        .split_once(':')
+        .is_some_and(|(host, port)| !host.contains('@') && port.parse::<u16>().is_ok());
+    let as_url = || name_of(&format!("https://{written}"));
+    let name = if has_port {
+        as_url()
+    } else {
+        name_of(written).or_else(as_url)
+    };
     match name {
         Some(name) if name.starts_with('/') || name.split('/').count() >= min_segments => Ok(name),
         _ => Err(Error::usage(format_args!(
@@ -152,6 +162,12 @@ mod tests {
     fn a_repository_with_no_name_is_covered_only_if_there_are_no_limits() {
         assert!(!places().cover([]));
         assert!(RepositoryLimits::default().cover([]));
+    }
+
+    #[test]
+    fn a_port_in_a_limit_is_no_part_of_its_path() {
+        let limits = RepositoryLimits::new(&["forge.test:3000/acme".into()], &[]).unwrap();
+        assert_eq!(limits.organisations, ["forge.test/acme"]);
     }
 
     #[test]

@@ -25,7 +25,10 @@ pub enum Scope {
     Operate,
     /// Also start and resume them
     Launch,
-    /// Everything. Only the install's token and its sessions have it
+    /// Also approve their work. Only an approver's session has it
+    #[value(skip)]
+    Approve,
+    /// Everything. Only the install's token and an operator's session have it
     #[value(skip)]
     Operator,
 }
@@ -37,6 +40,9 @@ pub struct Token {
     pub name: String,
     /// What it may do.
     pub scope: Scope,
+    /// The person whom it belongs to. It can do no more than they can.
+    #[serde(default)]
+    pub person: Option<String>,
     /// The repositories whose colonies it sees.
     #[serde(flatten)]
     pub places: RepositoryLimits,
@@ -58,7 +64,10 @@ pub struct NewToken {
     name: String,
     /// What it may do
     #[arg(long)]
-    scope: Scope,
+    pub scope: Scope,
+    /// The person whom it belongs to, and whose role and limits bind it too [default: you]
+    #[arg(long, value_name = "NAME")]
+    pub person: Option<String>,
     /// Limit it to the repositories under this host/owner or folder
     #[arg(long = "org", value_name = "ORG")]
     #[serde(default)]
@@ -94,6 +103,7 @@ impl NewToken {
         let NewToken {
             name,
             scope,
+            person,
             organisations,
             repositories,
             expires_in,
@@ -110,33 +120,42 @@ impl NewToken {
                 "a token's name has 1 to {MAX_NAME} letters, digits and ._-"
             )));
         }
-        if scope == Scope::Operator {
+        if scope > Scope::Launch {
             return Err(Error::usage(
                 "a named token's scope is read, operate or launch",
             ));
         }
 
         let lifetime = match expires_in {
+            // Elsewhere a bare number is seconds, which nobody means here.
+            Some(text) if text.trim().parse::<f64>().is_ok() => {
+                return Err(Error::usage(format_args!(
+                    "give the time with its unit, such as {0}d or {0}h",
+                    text.trim()
+                )));
+            }
             Some(text) => Some(text.parse::<TimeSpan>().map_err(Error::usage)?),
-            None => None,
-        };
-        // A budget is stored as it was written, unless it sets no limit.
-        let daily_budget = match daily_budget {
-            Some(text) => match text.parse::<Budget>().map_err(Error::usage)? {
-                Budget::None => None,
-                _ => Some(text),
-            },
             None => None,
         };
 
         Ok(Token {
             name,
             scope,
+            person,
             places: RepositoryLimits::new(&organisations, &repositories)?,
             created: now(),
             expires: lifetime.map(|span| now() + span.0.as_secs() as i64),
             max_colonies,
-            daily_budget,
+            daily_budget: checked_budget(daily_budget)?,
         })
     }
+}
+
+/// A budget is stored as it was written, unless it sets no limit.
+pub(super) fn checked_budget(written: Option<String>) -> Result<Option<String>> {
+    let Some(text) = written else {
+        return Ok(None);
+    };
+    let budget: Budget = text.parse().map_err(Error::usage)?;
+    Ok((budget != Budget::None).then_some(text))
 }

@@ -73,8 +73,6 @@ pub enum Fix {
     TakeUnclean(String),
     /// Read the colony's changes, and apply them to the checkout.
     TakeChanges(String),
-    /// Apply work that can no longer be published.
-    ApplyInstead(String),
     /// Copy a file out of the colony.
     CopyOut(String),
     /// Have the colony bring its stashes and other branches into its worktree.
@@ -99,8 +97,22 @@ pub enum Fix {
     PublishAnyway(String),
     /// Read the colony's work, and publish it again.
     PublishAgain(String),
-    /// Read work that changes a denied path, and apply it by hand.
-    ApplyDenied(String),
+    /// Publish the work without its changes to denied paths, and apply those by hand.
+    ApplyDenied(Denial),
+    /// Apply by hand the changes that were left out of what was published.
+    ApplyLeftOut(Denial),
+    /// Say whether a fork's pull requests go to its parent.
+    ChooseTarget(Choosing),
+    /// Publish under another name than the branch that is taken.
+    RenameBranch(String),
+    /// Move the work to the tip of the branch that it builds on.
+    Update(String),
+    /// Reopen the pull request below, or move the work off it.
+    LeaveStack(String),
+    /// Reopen the pull request, or start another with a follow-up.
+    Reopen(String),
+    /// Put right on the forge what differs there, and try the merge again.
+    LookAtForge(String),
     /// Have the agent fix what a check or the review found, or run those again.
     PassChecks(String),
 
@@ -167,4 +179,22 @@ pub struct Approving {
     pub id: String,
     /// Whether nobody may approve yet, so that the person has to enrol first.
     pub must_enrol: bool,
+}
+
+/// What a front end must know to offer a way around paths that are not published.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Denial {
+    /// The id of the colony.
+    pub id: String,
+    /// The paths, where they are known. A guest chose them.
+    pub paths: Vec<String>,
+}
+
+/// What a front end must know to offer the choice of where a fork's pull requests go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Choosing {
+    /// The fork, as `host/owner/name`.
+    pub fork: String,
+    /// Its parent.
+    pub parent: String,
 }

@@ -46,7 +46,6 @@ impl Fix {
             // Taking work out of a colony.
             Self::TakeUnclean(_) => "read its changes before you take them all the same",
             Self::TakeChanges(_) => "they can be read, published or applied",
-            Self::ApplyInstead(_) => "start a new colony, or apply this work to your checkout",
             Self::CopyOut(_) => "they can be copied out on the host",
             Self::CheckOutSideWork(_) => "resume the colony to merge that into its files",
             Self::Overwrite => "nothing was copied, as that would replace it",
@@ -61,6 +60,15 @@ impl Fix {
             Self::PublishAnyway(_) => "its work can still be published",
             Self::PublishAgain(_) => "the work is kept, and can be published again",
             Self::ApplyDenied(_) => "The work is kept: read it, and apply it to your checkout",
+            Self::ApplyLeftOut(_) => "take them from the colony's patch, and commit them yourself",
+            Self::ChooseTarget(_) => "the operator chooses that once, in `publish.targets`",
+            Self::RenameBranch(_) => "publish it under another name",
+            Self::Update(_) => "updating moves the work there",
+            Self::LeaveStack(_) => "reopen that, or update this one to go on without it",
+            Self::Reopen(_) => "reopen it, or give the colony a follow-up, which starts a new one",
+            Self::LookAtForge(_) => {
+                "put that right on the forge and merge again, or merge or close it there"
+            }
             Self::PassChecks(_) => {
                 "The work is kept: have the colony fix that, or publish it again"
             }

@@ -2,12 +2,16 @@
 //! reserved. All keepers share it, and each change is one transaction.
 //!
 //! A request's reservation is a row in `held`. When the request ends, that row is deleted and the
-//! real charge is added to `spent`. `launchers` says which API token launched which colony.
+//! real charge is added to `spent`. `launchers` says which API token launched which colony,
+//! `owners` whose it is, and `calls` has the charges again by model.
+
+mod charges;
 
 use rusqlite::{Connection, Params, Transaction, TransactionBehavior, params};
 use skep_gateway::{Account, Amount, Budget, Claim, Grant, Record};
 use skep_model::{Context, Fix, Folders, Result};
 
+pub use self::charges::{Charge, Spent, charges, has_room, spent, spent_today};
 use crate::Colony;
 use crate::gateway_log::Log;
 
@@ -20,6 +24,15 @@ const MIGRATIONS: &[&str] = &[
     ) STRICT;",
     "CREATE TABLE launchers (launcher TEXT, colony TEXT, PRIMARY KEY (launcher, colony)) STRICT",
 ];
+/// These are no step of [`MIGRATIONS`]: skep 0.1 passes over them, and its keepers can then go on
+/// using the file after an upgrade.
+const ADDED_TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS owners (colony TEXT PRIMARY KEY, person TEXT COLLATE NOCASE, repository TEXT COLLATE NOCASE) STRICT;
+    CREATE TABLE IF NOT EXISTS calls (
+        day INTEGER, colony TEXT, model TEXT, requests INTEGER, unpriced INTEGER, tokens INTEGER, nanousd INTEGER,
+        PRIMARY KEY (day, colony, model)
+    ) STRICT;
+    CREATE INDEX IF NOT EXISTS calls_by_colony ON calls (colony)";
 /// Ends an insert into `spent`, so that it adds to the row for that colony and day if there is one.
 const ADD_UP: &str = "ON CONFLICT DO UPDATE SET tokens = tokens + excluded.tokens, nanousd = nanousd + excluded.nanousd";
 
@@ -35,6 +48,20 @@ pub struct Budgets {
     colony: String,
     limits: Limits,
     launcher: Option<Launcher>,
+    owners: Owners,
+}
+
+/// The person and the repository that a colony's spending counts against, with their daily budgets.
+#[derive(Clone, Default)]
+pub struct Owners {
+    /// Who launched the colony.
+    pub person: Option<String>,
+    /// For all of that person's colonies.
+    pub person_budget: Budget,
+    /// Its repository, as `host/owner/name` or else its folder.
+    pub repository: Option<String>,
+    /// For all of that repository's colonies.
+    pub repository_budget: Budget,
 }
 
 /// The two budgets that every colony is under.
@@ -63,6 +90,7 @@ impl Budgets {
             colony: colony.to_owned(),
             limits,
             launcher: None,
+            owners: Owners::default(),
         })
     }
 
@@ -82,6 +110,16 @@ impl Budgets {
         Ok(self)
     }
 
+    /// Counts what the colony spends against its person and its repository too.
+    pub fn owned_by(mut self, owners: Owners) -> Result<Self> {
+        let row = params![self.colony, owners.person, owners.repository];
+        transact(&mut self.connection, |transaction| {
+            transaction.execute("INSERT OR IGNORE INTO owners VALUES (?, ?, ?)", row)
+        })?;
+        self.owners = owners;
+        Ok(self)
+    }
+
     /// Fits `claim` to every budget, and reserves what is granted. A request counts for the day, in
     /// UTC, on which it arrived.
     pub fn reserve(&mut self, draft: &Record, claim: &Claim) -> Result<Grant> {
@@ -97,6 +135,7 @@ impl Budgets {
             if let Some(launcher) = &self.launcher {
                 accounts.push(launcher_account(transaction, launcher, day)?);
             }
+            accounts.extend(owner_accounts(transaction, &self.owners, day)?);
 
             let grant = claim.fit(&accounts);
             if let Grant::Output(output) = grant {
@@ -121,39 +160,47 @@ impl Budgets {
                 let row = params![record.time / DAY_MS, colony, tokens, nanousd];
                 let statement = format!("INSERT INTO spent VALUES (?, ?, ?, ?) {ADD_UP}");
                 transaction.execute(&statement, row)?;
+                add_call(transaction, colony, record)?;
             }
             Ok(())
         })
     }
 }
 
-/// What each of `colonies` has been charged over all of its runs, in the same order.
-pub fn spent<'a>(
-    folders: &Folders,
-    colonies: impl Iterator<Item = &'a str>,
-) -> Result<Vec<Amount>> {
-    let connection = connect(folders)?;
-    let sums = connection.unchecked_transaction().and_then(|transaction| {
-        colonies
-            .map(|id| sum(&transaction, "spent WHERE colony = ?", [id]))
-            .collect()
-    });
-    sums.cannot("read budget.sqlite")
+fn add_call(transaction: &Transaction, colony: &str, record: &Record) -> rusqlite::Result<()> {
+    let Amount { tokens, nanousd } = record.charged;
+    let model = record.sent_model.as_ref().unwrap_or(&record.provider);
+    let is_unpriced = record.cost_nanousd.is_none() && nanousd == 0;
+    let row = params![
+        record.time / DAY_MS,
+        colony,
+        model,
+        is_unpriced,
+        tokens,
+        nanousd
+    ];
+    let statement = format!(
+        "INSERT INTO calls VALUES (?, ?, ?, 1, ?, ?, ?) {ADD_UP}, requests = requests + 1, unpriced = unpriced + excluded.unpriced"
+    );
+    transaction.execute(&statement, row)?;
+    Ok(())
 }
 
-/// What all colonies together have been charged since midnight UTC.
-pub fn spent_today(folders: &Folders) -> Result<Amount> {
-    let connection = connect(folders)?;
-    let today = crate::now() as u64 * 1000 / DAY_MS;
-    sum(&connection, "spent WHERE day = ?", [today]).cannot("read budget.sqlite")
+/// Days since the Unix epoch, in UTC.
+fn today() -> u64 {
+    crate::now() as u64 * 1000 / DAY_MS
 }
 
 fn connect(folders: &Folders) -> Result<Connection> {
-    crate::database::open(
+    let connection = crate::database::open(
         &folders.state.join("budget.sqlite"),
         MIGRATIONS,
         "its count of what has been spent",
-    )
+    )?;
+    connection
+        .execute_batch(ADDED_TABLES)
+        .cannot("write budget.sqlite")?;
+    Ok(connection)
 }
 
 /// Runs `work` in a transaction that takes the write lock at its start, so that two keepers cannot
@@ -213,6 +260,41 @@ fn launcher_account(
         spent: sum(database, &format!("spent {rows}"), parameters)?,
         held: sum(database, &format!("held {rows}"), parameters)?,
     })
+}
+
+/// The accounts of those of `owners` that have a budget.
+fn owner_accounts(
+    database: &Connection,
+    owners: &Owners,
+    day: u64,
+) -> rusqlite::Result<Vec<Account<'static>>> {
+    let account = |column: &str, owner: &str, budget, name, fix| {
+        let rows = format!("JOIN owners USING (colony) WHERE {column} = ? AND day = ?");
+        Ok::<_, rusqlite::Error>(Account {
+            name,
+            fix,
+            budget,
+            spent: sum(database, &format!("spent {rows}"), params![owner, day])?,
+            held: sum(database, &format!("held {rows}"), params![owner, day])?,
+        })
+    };
+    let mut accounts = Vec::new();
+    if let Some(person) = &owners.person
+        && owners.person_budget != Budget::None
+    {
+        let name = "the person's daily budget";
+        let fix = "have the operator raise it, or wait for midnight UTC";
+        accounts.push(account("person", person, owners.person_budget, name, fix)?);
+    }
+    if let Some(repository) = &owners.repository
+        && owners.repository_budget != Budget::None
+    {
+        let name = "the repository's daily budget";
+        let fix = "raise `budget.repository`, or wait for midnight UTC";
+        let budget = owners.repository_budget;
+        accounts.push(account("repository", repository, budget, name, fix)?);
+    }
+    Ok(accounts)
 }
 
 /// Forfeits the reservations of every other colony whose keeper is gone.
@@ -347,6 +429,49 @@ mod tests {
         });
         assert_eq!(ended.iter().map(|(granted, _)| granted).sum::<usize>(), 7);
         assert_eq!([run(4, "token:b", 7).0, run(5, "token:a", 8).0], [6, 6]);
+    }
+
+    #[test]
+    fn a_person_and_a_repository_each_share_a_day_and_bind_no_other() {
+        let state = tempfile::tempdir().unwrap();
+        let run = |id: &str, person: &str, repository: &str| {
+            let (budgets, log) = keeper(&state, id, [u64::MAX; 2]);
+            let owners = Owners {
+                person: Some(person.into()),
+                person_budget: Budget::Tokens(750),
+                repository: Some(repository.into()),
+                repository_budget: Budget::Tokens(850),
+            };
+            (
+                granted_of_six(&mut budgets.owned_by(owners).unwrap(), 7),
+                log,
+            )
+        };
+        let ended = [
+            run("1", "ada", "a"),
+            run("2", "Ada", "b"),
+            run("3", "bo", "a"),
+            run("4", "cy", "c"),
+        ];
+        assert_eq!(ended.each_ref().map(|(granted, _)| *granted), [6, 1, 2, 6]);
+    }
+
+    #[test]
+    fn the_charges_by_model_add_up_to_what_was_spent_even_if_a_keeper_died() {
+        let state = tempfile::tempdir().unwrap();
+        let (mut budgets, log) = keeper(&state, "a", [u64::MAX; 2]);
+        budgets.settle(&request(1, today(), 30)).unwrap();
+        budgets.reserve(&request(2, today(), 0), &CLAIM).unwrap();
+        drop((budgets, log));
+        let (resumed, _log) = keeper(&state, "a", [u64::MAX; 2]);
+
+        let charges = charges(&resumed.folders, 2).unwrap();
+        let tokens = Vec::from_iter(
+            charges
+                .iter()
+                .map(|it| (it.model.is_some(), it.spent.amount.tokens)),
+        );
+        assert_eq!(tokens, [(true, 30), (false, 100)]);
     }
 
     #[test]

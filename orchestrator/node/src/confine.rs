@@ -1,6 +1,6 @@
-//! Confines the broker and its resolvers. They need the host's network, so they get no namespaces;
-//! they keep no capability and can start no program. The broker can open no file, and a resolver
-//! only what a lookup takes.
+//! Confines the broker, its resolvers and the ledger's signers. They keep no capability and can start
+//! no program. A resolver can open only the files that a lookup takes, and the others none. The first
+//! two need the host's network, so there are no namespaces here.
 
 use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
@@ -22,6 +22,7 @@ use skep_vmm::{Layer, Witness};
 pub(crate) enum Confined {
     Broker,
     Resolver,
+    Signer,
 }
 
 impl Confined {
@@ -30,13 +31,14 @@ impl Confined {
         match self {
             Self::Broker => "the broker",
             Self::Resolver => "the resolver",
+            Self::Signer => "the ledger's signer",
         }
     }
 
     /// The paths that Landlock lets it read.
     fn readable(self) -> &'static [&'static str] {
         match self {
-            Self::Broker => &[],
+            Self::Broker | Self::Signer => &[],
             Self::Resolver => RESOLVER_FILES,
         }
     }
@@ -114,7 +116,7 @@ const FATAL: &[i64] = &[
 
 /// Confines this process with every layer but those in `without`. Call it while the process has one
 /// thread, because the layers apply only to the calling thread and those that it starts.
-pub(super) fn apply(process: Confined, without: &[Layer]) -> Result<()> {
+pub(crate) fn apply(process: Confined, without: &[Layer]) -> Result<()> {
     let name = process.name();
     crate::process::guard_memory()?;
     rustix::thread::set_no_new_privs(true).cannot("set no_new_privs")?;
