@@ -35,10 +35,11 @@ END
 chmod +x tools/gh
 cp "$dist/SHA256SUMS" bad/
 echo damaged > "bad/$(basename "$dist"/*.tar.gz)"
-refuses "does not match SHA256SUMS" --from bad --repo right/skep
-refuses "cannot confirm" --from "$dist" --repo wrong/skep
+refuses "does not match SHA256SUMS" --from bad --repo right/skep --provenance skip
+refuses "cannot confirm" --from "$dist" --repo wrong/skep --provenance check
 refuses "https://" --from http://localhost:1
-as_user sh "$dist/install.sh" --prefix home/.local --from "$dist" --repo right/skep
+as_user sh "$dist/install.sh" --prefix home/.local --from "$dist" --repo private/skep --provenance skip
+as_user sh "$dist/install.sh" --prefix home/.local --from "$dist" --repo right/skep --provenance check
 
 dpkg-deb --extract "$dist"/*.deb deb
 for prefix in "$work"/{home/.local,deb/usr}; do

@@ -55,7 +55,10 @@ sed "s/@VERSION@/${version/-/\~}/; s/@LIBRARIES@/$libraries/; s/@SIZE@/$size/" p
 (cd "$work/deb" && find usr -type f -print0 | sort -z | xargs -0 md5sum > DEBIAN/md5sums)
 env -u SOURCE_DATE_EPOCH dpkg-deb --root-owner-group -Zzstd "-z$level" --build "$work/deb" "$out/skep_${version}_amd64.deb" >&2
 
-sed "s|^repository=\$|repository=${GITHUB_REPOSITORY:-}|" packaging/install.sh | install /dev/stdin "$out/install.sh"
+provenance=check
+[ "${SKEP_ATTESTED:-true}" = true ] || provenance=skip
+sed "s|^repository=\$|repository=${GITHUB_REPOSITORY:-}|; s|^provenance=check\$|provenance=$provenance|" packaging/install.sh |
+    install /dev/stdin "$out/install.sh"
 cd "$out"
 sha256sum -- * > "$work/SHA256SUMS"
 cp "$work/SHA256SUMS" .

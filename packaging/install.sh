@@ -4,11 +4,14 @@ set -eu
 
 # The GitHub repository that made the release. A release's own copy of this script has it filled in.
 repository=
+# The copy of a release that GitHub could not attest has `skip` here.
+provenance=check
 
-usage="usage: install.sh [--prefix FOLDER] [--repo OWNER/NAME] [--from FOLDER|URL]
-  --prefix  where to install; /usr/local for root, and ~/.local for others
-  --repo    the GitHub repository whose workflow must have built it
-  --from    where SHA256SUMS and the tarball are; else that repository's latest release"
+usage="usage: install.sh [--prefix FOLDER] [--repo OWNER/NAME] [--from FOLDER|URL] [--provenance check|skip]
+  --prefix      where to install; /usr/local for root, and ~/.local for others
+  --repo        the GitHub repository whose workflow must have built it
+  --from        where SHA256SUMS and the tarball are; else that repository's latest release
+  --provenance  skip it for a release that has no attestation, as a private repository's may not"
 
 fail() {
     printf 'install.sh: %s\n' "$1" >&2
@@ -24,13 +27,16 @@ fetch() {
 }
 
 check_provenance() {
-    if [ -z "$repository" ]; then
+    if [ "$provenance" = skip ]; then
+        echo "Provenance is not checked: this release has no attestation." >&2
+    elif [ -z "$repository" ]; then
         echo "Provenance is not checked: no --repo was given." >&2
     elif ! gh attestation verify --help > /dev/null 2>&1 || ! gh auth status > /dev/null 2>&1; then
         echo "Provenance is not checked: that needs gh 2.49 or later, signed in." >&2
     else
         gh attestation verify "$1" --repo "$repository" >&2 ||
-            fail "gh cannot confirm that $repository built this tarball; nothing was installed"
+            fail "gh cannot confirm that $repository built this tarball; nothing was installed.
+If it is a private repository whose builds GitHub does not attest, give --provenance skip"
     fi
 }
 
@@ -41,11 +47,13 @@ main() {
         case $1 in
             --prefix) prefix=$2 ;;
             --repo) repository=$2 ;;
+            --provenance) provenance=$2 ;;
             --from) from=${2%/} ;;
             *) fail "$usage" 2 ;;
         esac
         shift 2
     done
+    [ "$provenance" = check ] || [ "$provenance" = skip ] || fail "$usage" 2
     [ -n "$from$repository" ] || fail "give --from or --repo
 $usage" 2
     [ "$(uname -sm)" = "Linux x86_64" ] || fail "skep runs only on Linux on x86-64"

@@ -70,6 +70,9 @@ jobs:
       attestations: write
       contents: write
       id-token: write
+    env:
+      # GitHub attests a private repository's builds only on Enterprise Cloud. Set the variable there.
+      SKEP_ATTESTED: ${{ !github.event.repository.private || vars.SKEP_ATTESTED == 'true' }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -81,6 +84,7 @@ jobs:
       - name: Check that the tag names this version
         run: test "skep ${GITHUB_REF_NAME#v}" = "$(target/release/skep --version)"
       - uses: actions/attest@1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2
+        if: env.SKEP_ATTESTED == 'true'
         with:
           subject-checksums: target/dist/SHA256SUMS
       - run: apt-get update && apt-get install --yes --no-install-recommends gh

@@ -11,7 +11,12 @@ interface Health {
   capacity: { colonies: number; free: number };
 }
 
-interface Colony {
+interface Who { name: string; scope: string; person?: string; role?: string }
+interface Overview extends Health { frozen: boolean; caller: Who }
+
+interface Cost { cost_usd: number; unpriced: number; tokens: number }
+
+interface Colony extends Cost {
   id: string;
   created: number;
   ended?: number;
@@ -30,16 +35,22 @@ interface Colony {
   publication?: { remote: string; branch: string; commit: string; pull_request?: string };
   needs_person: boolean;
   live: boolean;
-  cost_usd: number;
-  tokens: number;
+  has_newer_work: boolean;
+  person?: string;
+  jobs: Job[];
 }
+
+interface Launching { job: number; created: number; about: string; messages: string[]; colony?: string; error?: string; step?: Step }
 
 interface Question { id: number; text: string; options: [string, string][]; multiple: boolean }
 
-interface Job { kind: string; created: number; error?: string; stage?: string; message?: string }
+interface Step { kind: string; fork?: string; parent?: string }
+interface Job { kind: string; created: number; error?: string; stage?: string; step?: Step; message?: string }
 
 interface Detail extends Colony {
-  jobs: Job[];
+  note?: { text: string; step?: Step };
+  publishing: { without: string[]; after?: { colony: string }; earlier: { url: string; stage: string }[] };
+  stacked: string[];
   question?: Question;
   conversation: boolean;
   terminal: boolean;
@@ -59,7 +70,8 @@ type Said =
   | { type: "result"; failed: boolean; text: string };
 
 interface Happening { cursor: number; time_ms: number; kind: string; text: string; data: any }
-interface Diff { tree: string; changes: string[]; dropped: string[]; patch: string; truncated: boolean }
+interface Diff { tree: string; changes: string[]; dropped: string[]; patch: string; too_large: string[]; denied: string[] }
+interface Files { paths: string[]; unlisted: number; unreadable?: string }
 interface Spend { points: { time_ms: number; cost_usd: number; tokens: number }[]; budget?: string }
 
 interface Destination {
@@ -107,36 +119,41 @@ interface Entry {
 }
 
 interface Verification { ok: boolean; entries?: number; problem?: string; time: number }
-interface Findings { candidate?: string; title: string; body: string; gates: Verdict[]; awaits: string[]; entries: Entry[] }
+interface Finding { title: string; body: string }
+interface Proposal { title: string; body: string; gates: Verdict[]; findings: Finding[] }
+interface Findings extends Proposal { candidate?: string; repository?: string; awaits: string[]; entries: Entry[] }
 interface Progress { finished: boolean; messages: string[] }
 interface Approver { name: string; challenge: string; workflows_challenge?: string; credentials: string[] }
 
-interface Approval {
+interface Approval extends Proposal {
   colony: string;
   candidate: string;
   repository: string;
-  title: string;
-  body: string;
+  fork?: string;
+  launched_by?: string;
+  is_barred: boolean;
   patch: string;
-  findings: { title: string; body: string }[];
   permits: string[];
   workflows: { path: string; reasons: string[] }[];
   expires: number;
-  gates: Verdict[];
   approvers: Approver[];
 }
 
-interface Enrolment { name: string; challenge: string; user_id: string; exclude: string[] }
+interface Enrolment { name: string; challenge: string; user_id: string; exclude: string[]; role?: string }
 interface Note { id: number; scope: string; subject: string; colony: string; review: string; text: string }
 
-interface Token {
+interface Limits { organisations: string[]; repositories: string[]; daily_budget?: string }
+interface Person extends Limits { name: string; role: string; email?: string; subject?: string; passkeys: number }
+interface Act { time: number; person?: string; via: string; action: string; colony?: string; repository?: string; detail: string }
+interface Sum extends Cost { name?: string; requests: number }
+interface Spending { by: string; days: number; groups: Sum[]; total: Sum }
+
+interface Token extends Limits {
   name: string;
   scope: string;
-  organisations: string[];
-  repositories: string[];
+  person?: string;
   expires?: number;
   max_colonies?: number;
-  daily_budget?: string;
 }
 
 interface Examination { ok: boolean; checks: { name: string; status: string; detail: string; fix?: string }[] }

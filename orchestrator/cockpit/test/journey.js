@@ -1,9 +1,9 @@
-// One person, one browser and one colony, from signing in to a published branch. tests/cockpit.rs runs this.
+// One person, one browser and one colony, from signing in to a published branch. tests/cockpit runs this.
 
 import assert from "node:assert/strict";
 import { appendFileSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
-import { context, excuse, host, inspect, origin, page, press, run, see, settings, visit } from "./rig.js";
+import { excuse, host, link, newPerson, origin, run, settings } from "./rig.js";
 import { startNeighbour, startService } from "./service.js";
 
 const TASK = "Checkout charges the wrong tax. Bring it in line with the rates service.";
@@ -15,10 +15,10 @@ const MARKUP = "<img id=planted src=x onerror=alert(3)>";
 const WRITTEN = `${MARKUP}‹ESC›[31m‹U+202E›gnp`;
 const STATE = `${homedir()}/.local/state/skep`;
 
+const { context, page, press, see, visit, inspect } = await newPerson();
 let id;
 const texts = (selector) => page.locator(selector).allTextContents();
 const branches = () => host("git ls-remote origin 'skep/*'");
-const link = async (command) => (await host(`${command} 2>&1`)).match(/http:\S+/)[0];
 
 startService(settings.servicePort);
 await run({
@@ -66,12 +66,12 @@ await run({
   },
 
   async "a poll that was sent before signing in does not sign out"() {
+    const poll = await new Promise((resolve) => page.route(/\/api\/overview$/, resolve, { times: 1 }));
     await press("Sign out");
     await see("skep open");
-    const poll = await new Promise((resolve) => page.route(/\/api\/status$/, resolve, { times: 1 }));
     await page.goto(await link("skep open --print"));
     await see("No colonies yet");
-    const accepted = page.waitForResponse((response) => response.url().endsWith("/api/status") && response.ok());
+    const accepted = page.waitForResponse((response) => response.url().endsWith("/api/overview") && response.ok());
     await poll.continue();
     await accepted;
     assert.match(await page.locator("main").textContent(), /No colonies yet/);
@@ -93,14 +93,23 @@ await run({
     await page.getByLabel("Agent").selectOption("scripted");
     await page.getByLabel("Publish the work").check();
     await page.getByLabel("Repository").fill(`${homedir()}/missing`);
-    excuse(/status of 400.*api\/colonies$/);
+    excuse(/status of 400.*api\/launches$/);
     await press("Launch");
     await see("missing", "[role=alert]");
     await inspect("launch");
+    await page.reload();
+    assert.equal(await page.getByLabel("Task").inputValue(), TASK);
     await page.getByLabel("Repository").fill(`${homedir()}/shop`);
     await page.keyboard.press("Control+Enter");
+    await page.getByLabel("Follow-up").fill("Check the rounding");
     await see(TASK, "h1");
     id = page.url().split("/").at(-1);
+  },
+
+  async "a question that arrives takes neither the follow-up's text nor the focus"() {
+    await see("Shall I look at the rounding too?", "legend");
+    await page.keyboard.type(" once more");
+    assert.equal(await page.getByLabel("Follow-up").inputValue(), "Check the rounding once more");
   },
 
   async "an answer that the next question overtakes is refused"() {
@@ -131,8 +140,10 @@ await run({
     await page.keyboard.press("j");
     await page.keyboard.press("Enter");
     await page.getByLabel("Round half up").check();
+    await page.getByLabel("Answer in words").fill("1");
     await press("Answer");
-    await see("Understood: Round half up.");
+    await see("Understood: Round half up; 1.");
+    await see(/^int rate;$/, ".fenced");
   },
 
   async "the terminal takes keys, and shows colours but no markup"() {
@@ -147,6 +158,8 @@ await run({
     await see(/^<b id=planted>$/, ".screen span[style*=ansi-2]");
     await see(/<b id=planted>.*[#$]/, ".screen");
     assert.equal(await page.title(), `${TASK} · skep`);
+    await page.keyboard.type(String.raw`printf '\033(0lqk\033(B\n'` + "\n");
+    await see("┌─┐", ".screen");
     await inspect("terminal");
     await page.keyboard.type("exit 3\n");
     await see("It exited with 3.");
@@ -155,7 +168,6 @@ await run({
   async "a server that is killed loses and doubles no event"() {
     await visit("Conversation");
     await see("Step 20");
-    await page.getByLabel("Follow-up").fill("Check the rounding once more");
     await Promise.all([page.waitForResponse(/\/ask$/), press("Send")]);
     excuse(/net::ERR_/);
     // The stream must bring some events before the kill, or it would have no place to keep.
@@ -199,6 +211,19 @@ await run({
     await page.getByRole("img", { name: "Spend over time, rising to $0.06" }).waitFor();
     await see(/\d m?s$/, ".timeline li");
     await inspect("usage");
+  },
+
+  async "the spend of all colonies is grouped, on the page, as CSV and at the command line"() {
+    await visit("Spend");
+    await see(/operator.*3.*40,800.*\$0\.06/s, "tr");
+    await page.getByLabel("Group by").selectOption("model");
+    await see("claude-haiku-4-5", ".timeline");
+    await inspect("spend");
+    const [download] = await Promise.all([page.waitForEvent("download"), press("Download CSV")]);
+    const csv = readFileSync(await download.path(), "utf8").trim();
+    assert.match(csv, /\nclaude-haiku-4-5,3,40800,0\.060000,0$/);
+    assert.equal(await host("skep spend --by model --csv"), csv);
+    await page.goto(`${origin}/#/colonies/${id}`);
   },
 
   async "a refused host is allowed for the colony, and a rule is added for the repository and lifted"() {
@@ -264,9 +289,9 @@ await run({
     await press("Stop");
     await see("Stopped", ".pill");
     await visit("Publish");
-    await see("Not published", ".decision");
-    await press("Publish");
-    await see("The branch is published");
+    await see(/skep\/.*has run again|has run again.*skep\//s, ".decision");
+    await press("Publish again");
+    await see("Pushed", ".pill");
   },
 
   async "it is forked, and the copy names it and has its conversation"() {
@@ -294,9 +319,9 @@ await run({
     await see("Approved", ".note .pill");
 
     await visit("Access");
-    await see(origin, "td");
+    await see(`A passkey for ${origin}`, "td");
     await page.getByText("New token").click();
-    await page.getByLabel("Name").fill("nightly");
+    await page.getByLabel("Name", { exact: true }).fill("nightly");
     await press("Create token");
     const headers = { Authorization: `Bearer ${await page.locator(".command").textContent()}` };
     const ask = () => fetch(`http://127.0.0.1:${settings.port}/api/memory?review=approved`, { headers });
@@ -327,7 +352,7 @@ await run({
     await see("Chore 9950.", ".row");
     assert.equal(await page.locator(".row").count(), 50);
     await page.keyboard.press("/");
-    await page.keyboard.insertText("wrong tax");
+    await page.keyboard.insertText("WRONG tax");
     await page.getByRole("link", { name: TASK }).click();
 
     const lines = (from, count) =>

@@ -1,9 +1,9 @@
 // The work changes while a page shows it. tests/publish/shown.rs runs this, on a push that waits for a workflow.
 
 import assert from "node:assert/strict";
-import { excuse, host, inspect, origin, page, press, run, see, settings, visit } from "./rig.js";
+import { excuse, host, link, newPerson, origin, run, settings } from "./rig.js";
 
-const link = async (command) => (await host(`${command} 2>&1`)).match(/http:\S+/)[0];
+const { page, press, see, visit, inspect } = await newPerson();
 const README = `~/.local/state/skep/colonies/${settings.id}/repo-*/worktree/README.md`;
 const addLine = (line) => host(`echo ${line} | tee -a ${README}`);
 const branches = () => host("git ls-remote origin 'skep/*'");
@@ -40,7 +40,7 @@ await run({
     await inspect("approve-workflows");
     await addLine("later");
     await press("Approve with passkey");
-    await see("has changed", ".problem");
+    await see(/Nothing is approved: .*has changed/, ".problem");
     assert.equal(await branches(), "");
   },
 

@@ -2,32 +2,38 @@
 
 import { Problem, connection } from "./lib/api.js";
 import { fill } from "./lib/dom.js";
+import * as standing from "./lib/standing.js";
 import { empty, failure, heading, loading } from "./parts/layout.js";
-import { build, main, mark } from "./shell.js";
-import { access } from "./views/access.js";
+import { build, frozen, main, mark } from "./shell.js";
+import { access } from "./views/access/index.js";
+import { activity } from "./views/activity.js";
 import { approve } from "./views/approve.js";
 import { colonies } from "./views/colonies.js";
 import { colony } from "./views/colony/index.js";
 import { doctor } from "./views/doctor.js";
 import { enrol } from "./views/enrol.js";
 import { launch } from "./views/launch.js";
+import { launching } from "./views/launching.js";
 import { ledger } from "./views/ledger.js";
 import { memory } from "./views/memory.js";
-import { signIn, signedOut } from "./views/sign-in.js";
+import { RETURN_PATH, backFromProvider, signIn, signedOut } from "./views/sign-in.js";
+import { spend } from "./views/spend.js";
 
 /** The old page stays this long while the next loads, so that a quick one does not flicker. */
 const PATIENCE_MS = 200;
-/** Pages that a one-time code opens, with no session. */
-const PUBLIC = ["sign-in", "enrol"];
 
+/** @type {Map<string, View>} Pages that a one-time code opens, with no session. */
+const PUBLIC = new Map(Object.entries({ enrol, "sign-in": signIn }));
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ access, approve, doctor, enrol, launch, ledger, memory, "sign-in": signIn }));
+const VIEWS = new Map(Object.entries({ access, activity, approve, doctor, launch, launching, ledger, memory, spend }));
 VIEWS.set("colonies", (signal, id, tab) => (id ? colony(signal, id, tab) : colonies(signal)));
 
 /** @type {View} */
 const missing = () => [heading("Not found", ""), empty("There is no such page", "Check the address.")];
 
 let current = new AbortController();
+/** Whether the page that is shown goes when the session ends. */
+let needsSession = false;
 
 /** Its first word, and the rest. None can name another route of the API. */
 function place() {
@@ -42,6 +48,7 @@ async function show(view, ...words) {
   const slow = setTimeout(() => signal.aborted || fill(main, loading()), PATIENCE_MS);
   let page;
   try {
+    if (needsSession) await standing.refresh();
     page = await view(signal, ...words);
   } catch (error) {
     if (!(error instanceof Problem)) reportError(error);
@@ -50,7 +57,7 @@ async function show(view, ...words) {
   clearTimeout(slow);
   if (signal.aborted) return;
   const wasOnTab = document.activeElement?.closest(".tabs");
-  fill(main, page).scrollTo(0, 0);
+  fill(main, frozen, page).scrollTo(0, 0);
   const tab = main.querySelector(".tabs [aria-current]");
   tab?.scrollIntoView({ block: "nearest", inline: "center" });
   /** @type {HTMLElement} */ (main.querySelector("[autofocus]") ?? (wasOnTab && tab) ?? main).focus({
@@ -60,13 +67,18 @@ async function show(view, ...words) {
 
 function route() {
   const { name, rest } = place();
-  mark(["launch", "approve"].includes(name) ? "colonies" : name);
-  return show(VIEWS.get(name) ?? missing, ...rest);
+  mark(["launch", "launching", "approve"].includes(name) ? "colonies" : name);
+  needsSession = !PUBLIC.has(name);
+  return show(PUBLIC.get(name) ?? VIEWS.get(name) ?? missing, ...rest);
 }
 
 build();
 addEventListener("hashchange", route);
 connection.addEventListener("signed-out", () => {
-  if (!PUBLIC.includes(place().name)) show((signal) => signedOut(signal, route));
+  standing.forget();
+  if (!needsSession) return;
+  needsSession = false;
+  show((signal) => signedOut(signal, route));
 });
-route();
+if (location.pathname === RETURN_PATH) show((signal) => backFromProvider(signal, route));
+else route();

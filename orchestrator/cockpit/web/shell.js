@@ -1,18 +1,22 @@
 // What surrounds every page: navigation, the theme, keys, and the state of the connection.
 
-import { connection, get, poll, send } from "./lib/api.js";
-import { fill, h } from "./lib/dom.js";
+import { connection, poll, send } from "./lib/api.js";
+import { fill, h, painter } from "./lib/dom.js";
+import * as drafts from "./lib/drafts.js";
 import { words } from "./lib/format.js";
 import * as session from "./lib/session.js";
-import { button, toasts } from "./parts/controls.js";
+import * as standing from "./lib/standing.js";
+import { button, toast, toasts } from "./parts/controls.js";
 import { icon } from "./parts/icons.js";
-import { notice } from "./parts/layout.js";
+import { notice, prose } from "./parts/layout.js";
 
 /** @type {import("./parts/icons.js").Icon[]} */
-const PLACES = ["colonies", "ledger", "memory", "access", "doctor"];
+const PLACES = ["colonies", "activity", "spend", "ledger", "memory", "access", "doctor"];
 const THEMES = ["system", "light", "dark"];
 
 export const main = h("main", { tabindex: -1 });
+/** Stands at the top of every page. */
+export const frozen = h("div", "bound");
 const waiting = h("span", { class: "count", title: "Colonies that need you" });
 const links = PLACES.map((name) =>
   h("a", { href: `#/${name}` }, icon(name), h("span", "", words(name)), name === "colonies" && waiting),
@@ -52,8 +56,23 @@ function shortcut(event) {
   event.preventDefault();
 }
 
+async function thaw() {
+  await send("PUT", "/freeze", { frozen: false });
+  const { frozen: stays } = await standing.refresh();
+  if (stays) toast("warn", prose("It stays frozen until `skep serve` is started without `SKEP_NO_WRITE`."));
+}
+
+/** @param {{ isFrozen: boolean, mayThaw: boolean }} freeze */
+function freezeNotice({ isFrozen, mayThaw }) {
+  const what = "Publishing is frozen: nothing is pushed, opened or merged. ";
+  return (
+    isFrozen &&
+    notice("warn", h("p", "", what, !mayThaw && "An operator can thaw it."), mayThaw && button("Thaw it", thaw))
+  );
+}
+
 export function build() {
-  const version = h("small", "muted");
+  const [version, who] = [h("small", "muted"), h("p", "who muted")];
   const offline = h(
     "div",
     { class: "offline", hidden: true },
@@ -62,6 +81,7 @@ export function build() {
   const signOut = async () => {
     await send("DELETE", "/session");
     session.forget();
+    drafts.discardAll();
     connection.dispatchEvent(new Event("signed-out"));
   };
   const brand = h(
@@ -71,12 +91,12 @@ export function build() {
     "skep",
     version,
   );
-  const tools = h("div", "tools", themeSwitch(), button([icon("leave"), h("span", "", "Sign out")], signOut, "quiet"));
-  const side = h("header", "side", brand, h("nav", { "aria-label": "Main" }, links), tools);
+  const leave = button([icon("leave"), h("span", "", "Sign out")], signOut, "quiet");
+  const skip = button("Skip to content", () => main.focus(), "button skip");
+  const tools = h("div", "tools", who, themeSwitch(), leave);
   fill(
     document.body,
-    button("Skip to content", () => main.focus(), "button skip"),
-    side,
+    h("header", "side", skip, brand, h("nav", { "aria-label": "Main" }, links), tools),
     main,
     offline,
     toasts,
@@ -85,12 +105,14 @@ export function build() {
   connection.addEventListener("unreachable", () => (offline.hidden = false));
   connection.addEventListener("reached", () => (offline.hidden = true));
   document.addEventListener("keydown", shortcut);
-  const count = async () => {
-    /** @type {Health} */
-    const health = await get("/status");
-    fill(waiting, health.counts.needs_person || "");
-    fill(version, health.version);
-  };
-  count().catch(() => {});
-  poll(new AbortController().signal, count);
+  const paintFreeze = painter(frozen, freezeNotice);
+  standing.changes.addEventListener("change", () => {
+    const { overview } = standing;
+    fill(waiting, overview?.counts.needs_person || "");
+    fill(version, overview?.version);
+    fill(who, overview && `${overview.caller.person}, ${overview.caller.role ?? "operator"}`);
+    links[PLACES.indexOf("doctor")].hidden = !standing.may("operator");
+    paintFreeze({ isFrozen: Boolean(overview?.frozen), mayThaw: standing.may("operator") });
+  });
+  poll(new AbortController().signal, () => standing.overview && standing.refresh());
 }

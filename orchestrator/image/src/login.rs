@@ -17,10 +17,18 @@ use crate::{Error, Result, cannot, invalid};
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 /// What a credential helper says of a registry that it does not know.
 const UNKNOWN: &str = "credentials not found";
+/// The user name with which a credential helper says that its secret is an identity token.
+const TOKEN_USER: &str = "<token>";
 
-/// `USER:PASSWORD`, kept in base64 as HTTP sends it. It has no `Debug` or `Display`, so it cannot
-/// be printed.
-pub struct Login(String);
+/// What proves a user to a registry. It has no `Debug` or `Display`, so it cannot be printed.
+pub struct Login(Proof);
+
+enum Proof {
+    /// `USER:PASSWORD`, in base64 as HTTP sends it.
+    Password(String),
+    /// An OAuth refresh token, which Azure's registry leaves in place of a password.
+    IdentityToken(String),
+}
 
 /// The parts of Docker's `config.json` that are about logins.
 #[derive(Default, Deserialize)]
@@ -43,6 +51,7 @@ struct Stored {
     username: String,
     #[serde(alias = "Secret")]
     password: String,
+    identitytoken: String,
 }
 
 impl Login {
@@ -53,7 +62,7 @@ impl Login {
                 "a registry's login is written USER:PASSWORD, where the password may be a token",
             ));
         }
-        Ok(Self(STANDARD.encode(pair)))
+        Ok(Self(Proof::Password(STANDARD.encode(pair))))
     }
 
     /// The login for `registry` in Docker's `config.json` at `file`, or from the credential helper
@@ -82,6 +91,12 @@ impl Login {
             return Ok(None);
         };
 
+        if !stored.identitytoken.is_empty() {
+            return Ok(Some(Self(Proof::IdentityToken(stored.identitytoken))));
+        }
+        if stored.username == TOKEN_USER {
+            return Ok(Some(Self(Proof::IdentityToken(stored.password))));
+        }
         let pair = if !stored.auth.is_empty() {
             let bytes = STANDARD.decode(stored.auth.trim()).map_err(|_| damaged())?;
             String::from_utf8(bytes).map_err(|_| damaged())?
@@ -93,9 +108,19 @@ impl Login {
         Ok(Some(Self::new(&pair)?))
     }
 
-    /// The value of an `Authorization` header.
-    pub(crate) fn header(&self) -> String {
-        format!("Basic {}", self.0)
+    /// The value of an `Authorization` header, if this is a password.
+    pub(crate) fn header(&self) -> Option<String> {
+        match &self.0 {
+            Proof::Password(encoded) => Some(format!("Basic {encoded}")),
+            Proof::IdentityToken(_) => None,
+        }
+    }
+
+    pub(crate) fn identity_token(&self) -> Option<&str> {
+        match &self.0 {
+            Proof::Password(_) => None,
+            Proof::IdentityToken(token) => Some(token),
+        }
     }
 }
 

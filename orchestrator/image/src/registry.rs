@@ -186,13 +186,29 @@ impl Session<'_> {
     /// The `Authorization` header that meets a challenge: a token if the challenge names a service
     /// that gives them, or else the login itself.
     fn authorize(&self, challenge: &str) -> Result<String> {
-        let login = self.login()?.map(Login::header);
+        let login = self.login()?.and_then(Login::header);
         let Some(service) = token::Service::named_in(challenge) else {
             return login.ok_or_else(|| self.denied());
         };
 
         let registry_is_local = is_loopback(self.reference.registry());
-        let url = service.url(&self.reference.repository, registry_is_local)?;
+        let repository = &self.reference.repository;
+        if let Some(identity) = self.login()?.and_then(Login::identity_token) {
+            let headers = [("Content-Type", "application/x-www-form-urlencoded")];
+            let form = service.refresh_form(repository, identity);
+            let answer = self
+                .client
+                .send(
+                    "POST",
+                    service.realm(registry_is_local)?,
+                    &headers,
+                    form.as_bytes(),
+                )
+                .map_err(|cause| Error::Unreachable(cause.to_string()))?;
+            return token::header(&read_document(self.check_status(answer)?.reader())?);
+        }
+
+        let url = service.url(repository, registry_is_local)?;
         let mut headers = Vec::new();
         if let Some(login) = login.as_deref() {
             headers.push(("Authorization", login));

@@ -34,10 +34,9 @@ impl Service {
         Some(Self(parameters))
     }
 
-    /// Where to ask for a token that can pull `repository`, and do no more. The login goes there,
-    /// so only a registry on this host may name a service that speaks plain HTTP, and that must be
-    /// on this host too.
-    pub fn url(&self, repository: &str, registry_is_local: bool) -> Result<String> {
+    /// The service's address. The login goes there, so only a registry on this host may name a
+    /// service that speaks plain HTTP, and that must be on this host too.
+    pub fn realm(&self, registry_is_local: bool) -> Result<&str> {
         let realm = self.0.get("realm").map(String::as_str).unwrap_or_default();
         let is_safe = realm.starts_with("https://")
             || (registry_is_local && Url::parse(realm).is_ok_and(|url| url.is_confidential()));
@@ -47,15 +46,29 @@ impl Service {
                 "the registry wants logins sent to \"{realm}\", which is not HTTPS"
             )));
         }
+        Ok(realm)
+    }
 
+    /// Where to ask for a token that can pull `repository`, and do no more.
+    pub fn url(&self, repository: &str, registry_is_local: bool) -> Result<String> {
+        let realm = self.realm(registry_is_local)?;
         let separator = if realm.contains('?') { '&' } else { '?' };
-        let scope = encode(&format!("repository:{repository}:pull"));
-        let mut url = format!("{realm}{separator}scope={scope}");
+        Ok(format!("{realm}{separator}{}", self.query(repository)))
+    }
+
+    /// The form with which to ask for the same, in return for an identity token.
+    pub fn refresh_form(&self, repository: &str, identity_token: &str) -> String {
+        let query = self.query(repository);
+        let token = encode(identity_token);
+        format!("grant_type=refresh_token&client_id=skep&{query}&refresh_token={token}")
+    }
+
+    fn query(&self, repository: &str) -> String {
+        let mut query = format!("scope={}", encode(&format!("repository:{repository}:pull")));
         if let Some(service) = self.0.get("service") {
-            url.push_str("&service=");
-            url.push_str(&encode(service));
+            query += &format!("&service={}", encode(service));
         }
-        Ok(url)
+        query
     }
 }
 

@@ -156,9 +156,26 @@ fn an_entry_that_another_role_signed_does_not_open() {
     let envelope = Envelope::parse(&sealed_grant(&keys).unwrap()).unwrap();
     let payload = envelope.decode().unwrap().payload;
 
-    let signature = keys.sign(Role::Proposer, &signed_bytes(&payload)).unwrap();
-    let forged = Envelope::new(&payload, keys.id(Role::Proposer), &signature);
+    let signature = keys
+        .signing_key(Role::Proposer)
+        .unwrap()
+        .pair
+        .sign(&signed_bytes(&payload));
+    let forged = Envelope::new(&payload, keys.id(Role::Proposer), signature.as_ref());
     assert!(Entry::open(&keys, &forged.text()).is_err());
+}
+
+#[test]
+fn a_key_signs_only_entries_of_its_own_kind() {
+    let config = tempdir().unwrap();
+    let keys = keys_in(&config);
+    let envelope = Envelope::parse(&sealed_grant(&keys).unwrap()).unwrap();
+    let grant = envelope.decode().unwrap().payload;
+    let signs = |role| keys.signing_key(role).unwrap().sign(&grant).is_ok();
+    assert_eq!(
+        [Role::Proposer, Role::Policy, Role::Executor].map(signs),
+        [false, true, false]
+    );
 }
 
 #[test]
@@ -219,8 +236,14 @@ fn plain_keys_sign_the_same_once_they_are_sealed() {
     Keys::make_plain(config.path()).unwrap();
     let keys = Keys::open(config.path(), vault.clone(), true).unwrap();
     let sign = || {
-        [Role::Proposer, Role::Policy, Role::Clerk, Role::Executor]
-            .map(|role| keys.sign(role, b"x").unwrap())
+        [Role::Proposer, Role::Policy, Role::Clerk, Role::Executor].map(|role| {
+            keys.signing_key(role)
+                .unwrap()
+                .pair
+                .sign(b"x")
+                .as_ref()
+                .to_vec()
+        })
     };
     let before = sign();
     assert!(Keys::any_plain(config.path()));

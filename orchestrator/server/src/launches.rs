@@ -13,6 +13,7 @@ use crate::launch::{self, Launch};
 use crate::paging::{Page, Paging};
 use crate::problem::{Code, Outcome};
 use crate::request::Request;
+use crate::step::Step;
 use crate::wording;
 
 #[derive(Serialize, JsonSchema)]
@@ -29,10 +30,16 @@ pub(super) struct Report {
     colony: Option<String>,
     /// Why there will be none.
     error: Option<String>,
+    /// What would get past that.
+    step: Option<Step>,
 }
 
 impl From<Launching> for Report {
     fn from(launch: Launching) -> Self {
+        let step = match &launch.state {
+            LaunchState::Failed(error) => Step::of(error.fix().as_ref()),
+            _ => None,
+        };
         let (colony, error) = match launch.state {
             LaunchState::UnderWay => (None, None),
             LaunchState::Failed(error) => (None, Some(wording::of(error))),
@@ -45,6 +52,7 @@ impl From<Launching> for Report {
             messages: launch.messages.into_iter().map(wording::of).collect(),
             colony,
             error,
+            step,
         }
     }
 }

@@ -68,7 +68,7 @@ pub(super) fn word_fix(fix: &Fix) -> String {
             r#"The work is kept. "Publish without them" sends the rest, and the Changes tab has a patch of each denied file for you to apply. An operator can lift the denial with `files.undeny`"#
         }
         Fix::ApplyLeftOut(_) => "The Changes tab has a patch of each for you to apply",
-        Fix::ChooseTarget(_) => "an operator chooses that once",
+        Fix::ChooseTarget(_) => "an operator chooses that once, here or with `skep target`",
         Fix::RenameBranch(_) => "publish it under another branch name",
         Fix::Update(_) => r#""Update from base" moves the work there"#,
         Fix::LeaveStack(_) => r#"reopen that, or go on without it with "Update from base""#,

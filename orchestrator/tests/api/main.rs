@@ -8,6 +8,7 @@ mod client;
 mod forges;
 mod merge;
 mod passkey;
+mod people;
 #[path = "../sample/mod.rs"]
 mod sample;
 mod terminal;

@@ -23,11 +23,11 @@ pub fn enrols_and_approves(user: &User, server: &Server, id: &str) {
     approves(user, server, &key(), id);
 }
 
-fn key() -> Ed25519KeyPair {
+pub fn key() -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap()
 }
 
-fn encode(bytes: &[u8]) -> String {
+pub fn encode(bytes: &[u8]) -> String {
     URL_SAFE_NO_PAD.encode(bytes)
 }
 
@@ -40,21 +40,25 @@ fn client_data(server: &Server, kind: &str, challenge: &Value) -> Vec<u8> {
 
 /// The body of an approval that answers `challenge`.
 fn signed_approval(server: &Server, key: &Ed25519KeyPair, challenge: &Value) -> Value {
+    json!({ "approver": "reviewer", "assertion": assertion(server, key, challenge) })
+}
+
+/// What an authenticator with `key` answers to `challenge`.
+pub fn assertion(server: &Server, key: &Ed25519KeyPair, challenge: &Value) -> Value {
     let client_data = client_data(server, "webauthn.get", challenge);
     let authenticator_data = [digest(&SHA256, b"localhost").as_ref(), FLAGS_AND_COUNT].concat();
     let signature =
         key.sign(&[&authenticator_data, digest(&SHA256, &client_data).as_ref()].concat());
-    let assertion = json!({
+    json!({
         "credential": "AQID",
         "authenticator_data": encode(&authenticator_data),
         "client_data": encode(&client_data),
         "signature": encode(signature.as_ref()),
-    });
-    json!({ "approver": "reviewer", "assertion": assertion })
+    })
 }
 
-/// A browser that has opened the link of `skep approver add reviewer`.
-struct Enrolment<'a> {
+/// A browser that has opened a link to enrol a passkey.
+pub struct Enrolment<'a> {
     server: &'a Server,
     browser: Client,
     code: String,
@@ -63,11 +67,14 @@ struct Enrolment<'a> {
 
 impl<'a> Enrolment<'a> {
     fn begin(user: &User, server: &'a Server) -> Self {
-        let code = code(user, &["approver", "add", "reviewer"]);
+        Self::open(server, code(user, &["approver", "add", "reviewer"]))
+    }
+
+    pub fn open(server: &'a Server, code: String) -> Self {
         let browser = server.nobody().with("Origin", &server.origin());
         let mut options = browser
             .post("/api/enrolment/options", json!({ "code": code }))
-            .is(200, "reviewer")
+            .is(200, "challenge")
             .json();
         Self {
             server,
@@ -78,7 +85,7 @@ impl<'a> Enrolment<'a> {
     }
 
     /// The body that enrols `key` with this link.
-    fn body(&self, key: &Ed25519KeyPair) -> Value {
+    pub fn body(&self, key: &Ed25519KeyPair) -> Value {
         let public_key = [KEY_START, key.public_key().as_ref()].concat();
         let data = client_data(self.server, "webauthn.create", &self.challenge);
         json!({
@@ -89,7 +96,7 @@ impl<'a> Enrolment<'a> {
         })
     }
 
-    fn send(&self, body: Value) -> Reply {
+    pub fn send(&self, body: Value) -> Reply {
         self.browser.post("/api/enrolment", body)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use self::Level::{Anyone, Launch, Operate, Operator, Read};
+use self::Level::{Anyone, Approve, Launch, Operate, Operator, Read};
 use crate::client::{Client, Server};
 use crate::serve_with_row;
 use crate::user::User;
@@ -14,6 +14,7 @@ enum Level {
     Read,
     Operate,
     Launch,
+    Approve,
     Operator,
 }
 
@@ -25,6 +26,7 @@ impl Level {
             Read => json!("read"),
             Operate => json!("operate"),
             Launch => json!("launch"),
+            Approve => json!("approve"),
             Operator => json!("operator"),
         }
     }
@@ -35,11 +37,16 @@ impl Level {
 fn needs(method: &str, path: &str) -> Level {
     let last = path.rsplit('/').next().unwrap();
     match (method, last) {
+        _ if path.starts_with("/api/sign-in") => Anyone,
+        _ if path.starts_with("/api/people") => Operator,
+        _ if path.starts_with("/api/launches") => Launch,
+        _ if path.starts_with("/api/tokens") => Read,
         ("GET", "status") | ("POST", "session" | "enrolment" | "options") => Anyone,
         ("POST", "answer" | "ask" | "stop" | "publish" | "merge") | ("GET", "terminal") => Operate,
         ("POST", "colonies" | "resume" | "fork" | "update" | "fix" | "review")
         | ("GET", "launch-options") => Launch,
-        ("GET", "doctor" | "tokens" | "approvers" | "{nonce}") => Operator,
+        (_, "approvals" | "{nonce}" | "withdraw") => Approve,
+        ("GET", "doctor" | "approvers") => Operator,
         ("GET", _) | ("DELETE", "session") => Read,
         _ => Operator,
     }
@@ -62,6 +69,7 @@ fn callers(user: &User, server: &Server) -> Vec<(&'static str, Level, Client)> {
     let token = |name: &str, scope: &str, more: &[&str]| {
         server.token(user, &[&[name, "--scope", scope], more].concat())
     };
+    let person = |name: &str, role: &[&str]| crate::people::sign_in(user, server, name, role);
     let repo = user.path("repo").display().to_string();
     let other = user.path("else").display().to_string();
     let revoked = token("revoked", "launch", &[]);
@@ -110,6 +118,15 @@ fn callers(user: &User, server: &Server) -> Vec<(&'static str, Level, Client)> {
             Launch,
             token("outside", "launch", &["--org", &other]),
         ),
+        ("viewer", Read, person("vi", &["viewer"])),
+        ("member", Launch, person("mo", &["member"])),
+        ("approver", Approve, person("al", &["approver"])),
+        (
+            "outside",
+            Approve,
+            person("ou", &["approver", "--org", &other]),
+        ),
+        ("named operator", Operator, person("op", &["operator"])),
         ("operator", Operator, server.operator.clone()),
         ("session", Operator, session.clone()),
         ("no origin", Operator, session.without("Origin")),

@@ -1,57 +1,25 @@
-//! Starts and steers `github.py`.
-
-use std::fs;
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+//! Steers `github.py`.
 
 use serde_json::{Value, json};
 
-use super::{Server, command, output, tool};
+use super::{StandIn, tool};
 
-const SOURCES: [(&str, &str); 5] = [
-    ("github.py", include_str!("github.py")),
-    ("github_actions.py", include_str!("github_actions.py")),
-    ("github_rest.py", include_str!("github_rest.py")),
-    ("github_state.py", include_str!("github_state.py")),
-    ("openapi.py", include_str!("openapi.py")),
-];
-
-/// When it is dropped, the test fails if any request or reply broke GitHub's OpenAPI description.
+/// A stand-in that is held to GitHub's OpenAPI description.
 ///
-/// Beyond what skep calls, [`Server::api`] can close a pull request, add labels, and post reviews, statuses and
+/// Beyond what skep calls, `api` can close a pull request, add labels, and post reviews, statuses and
 /// check runs. The `output.text` of a check run is its job's log.
-pub struct GitHub(Server);
+pub struct GitHub(StandIn);
 
 impl GitHub {
     /// The id of the one App.
     pub const APP: &str = "4711";
 
     pub fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        SOURCES
-            .iter()
-            .for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
-        let mut python = command(tool("venv/bin/python"), folder.path());
-        python
-            .arg("github.py")
-            .arg(tool("github-openapi.json"))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        let (mut process, mut line) = (python.spawn().unwrap(), String::new());
-        BufReader::new(process.stdout.take().unwrap())
-            .read_line(&mut line)
-            .unwrap();
-        let (port, user, token): (u16, _, _) =
-            serde_json::from_str(&line).expect("github.py does not start");
-        Self(Server {
-            url: format!("http://127.0.0.1:{port}"),
-            port,
-            user,
-            token,
-            api_path: "/api/v3",
-            process,
-            folder,
-        })
+        Self(StandIn::start(
+            "github.py",
+            Some(&tool("github-openapi.json")),
+            "/api/v3",
+        ))
     }
 
     /// Changes any of `Settings` in `github_state.py`.
@@ -75,14 +43,14 @@ impl GitHub {
         self.control("finish_runs", json!({ "conclusion": conclusion }));
     }
 
-    /// "METHOD /path" of each API request since the last call.
+    /// "METHOD /path" of each API request since the last call, and " 304" after one that cost nothing.
     pub fn requests(&self) -> Vec<String> {
         serde_json::from_value(self.control("requests", json!({}))).unwrap()
     }
 
-    /// What broke the description since the last call.
-    pub fn violations(&self) -> Vec<String> {
-        serde_json::from_value(self.control("violations", json!({}))).unwrap()
+    /// Has each merge queue merge what is in it, or drop it.
+    pub fn end_queues(&self, merges: bool) {
+        self.control("end_queues", json!({ "merges": merges }));
     }
 
     /// What each token of the App was asked to be good for.
@@ -94,44 +62,12 @@ impl GitHub {
     pub fn app_key(&self) -> [String; 2] {
         serde_json::from_value(self.control("app_key", json!({}))).unwrap()
     }
-
-    /// Runs git in the bare repository `name`.
-    pub fn git(&self, name: &str, arguments: &[&str]) -> String {
-        output(
-            command(
-                "git",
-                &self.folder.path().join(format!("{}/{name}.git", self.user)),
-            )
-            .args(arguments),
-        )
-    }
-
-    fn control(&self, name: &str, body: Value) -> Value {
-        let (status, reply) = self.send("POST", &format!("/control/{name}"), &[], body);
-        assert_eq!(status, 200, "{reply}");
-        reply
-    }
 }
 
 impl std::ops::Deref for GitHub {
-    type Target = Server;
+    type Target = StandIn;
 
-    fn deref(&self) -> &Server {
+    fn deref(&self) -> &StandIn {
         &self.0
-    }
-}
-
-impl Drop for GitHub {
-    fn drop(&mut self) {
-        let violations = self.send("POST", "/control/violations", &[], json!({})).1;
-        if std::thread::panicking() {
-            eprintln!("violations of GitHub's OpenAPI description: {violations:#}");
-        } else {
-            assert_eq!(
-                violations,
-                json!([]),
-                "violations of GitHub's OpenAPI description"
-            );
-        }
     }
 }

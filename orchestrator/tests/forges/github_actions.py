@@ -5,6 +5,7 @@ As on GitHub, an event's runs appear only after the call that caused it has been
 
 import fnmatch
 import re
+import zlib
 
 import yaml
 
@@ -22,7 +23,7 @@ def announce(repository, event, commit, branch, activity=None, draft=False):
         workflow = yaml.load(repository.git("show", f"{commit}:{path}"), yaml.BaseLoader)
         if starts(workflow["on"], event, branch, activity):
             jobs = {name: draft and job.get("if") == UNLESS_DRAFT for name, job in workflow["jobs"].items()}
-            repository.announced.append((commit, jobs))
+            repository.announced.append((commit, path, event, jobs))
 
 
 def starts(on, event, branch, activity):
@@ -40,8 +41,12 @@ def starts(on, event, branch, activity):
 def start_runs(repository):
     """Each run is a suite of its own, so the check runs of an earlier one stay in the list."""
     announced, repository.announced = repository.announced, []
-    for commit, jobs in announced:
+    for commit, path, event, jobs in announced:
         suite = next(repository.state.ids)
+        repository.workflow_runs.append({
+            "id": next(repository.state.ids), "workflow_id": zlib.crc32(path.encode()), "event": event,
+            "head_sha": commit, "check_suite_id": suite,
+        })
         for name, is_skipped in jobs.items():
             repository.runs.setdefault(commit, {})[suite, name] = {
                 "id": next(repository.state.ids), "name": name, "check_suite": {"id": suite}, "output": {},

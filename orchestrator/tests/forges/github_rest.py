@@ -3,9 +3,11 @@
 import secrets
 import time
 
-from github_state import APP_ID, LEVELS, USER, Refusal, Repository, found, stamp
+from github_state import APP_ID, LEVELS, USER, Repository
+from stand_in import Refusal, found, stamp
 
 REPOSITORY = "/repos/{owner}/{repo}"
+COLLABORATORS = [USER, "grace"]
 # (method, path template): (function, the permission that an App's token needs)
 OPERATIONS = {}
 
@@ -23,13 +25,40 @@ def invalid(message):
 
 @operation("POST", "/user/repos", "administration")
 def create_repository(call):
-    repository = call.state.repositories[call.body["name"]] = Repository(call.state, call.body["name"])
-    return 201, repository.summary()
+    return 201, Repository(call.state, USER, call.body["name"]).whole()
+
+
+@operation("POST", "~/forks", "administration")
+def create_fork(call):
+    return 202, Repository(call.state, call.body["organization"], call.repository.name, call.repository).whole()
 
 
 @operation("GET", "~", "metadata")
 def get_repository(call):
-    return 200, call.repository.summary()
+    return 200, call.repository.whole()
+
+
+@operation("PATCH", "~", "administration")
+def edit_repository(call):
+    repository, state = call.repository, call.state
+    if name := call.body.pop("name", None):
+        state.moved[repository.full_name] = state.repositories.pop(repository.full_name)
+        repository.name = name
+        state.repositories[repository.full_name] = repository
+    repository.switches |= call.body
+    return get_repository(call)
+
+
+@operation("GET", "~/branches/{branch}", "contents")
+def get_branch(call):
+    protection = {"required_status_checks": {"contexts": call.state.settings.required_checks}}
+    commit = {"sha": found(call.repository.tip(call.values["branch"]))}
+    return 200, {"name": call.values["branch"], "commit": commit, "protection": protection}
+
+
+@operation("GET", "~/rules/branches/{branch}", "metadata")
+def list_rules(call):
+    return 200, call.page(call.state.settings.rules)
 
 
 @operation("GET", "~/installation", "app")
@@ -40,7 +69,8 @@ def get_installation(call):
 @operation("POST", "/app/installations/{installation_id}/access_tokens", "app")
 def mint_token(call):
     granted = call.state.settings.permissions
-    scope = {"permissions": granted, "repositories": list(call.state.repositories)} | call.body
+    scope = {"permissions": granted, "repositories": [each.name for each in call.state.repositories.values()]}
+    scope |= call.body
     if any(LEVELS.index(level) > LEVELS.index(granted.get(name)) for name, level in scope["permissions"].items()):
         raise Refusal(422, "The permissions requested are not granted to this installation.")
     token, expiry = secrets.token_hex(20), time.time() + call.state.settings.token_seconds
@@ -50,6 +80,8 @@ def mint_token(call):
 
 @operation("POST", "~/issues", "issues")
 def create_issue(call):
+    if not call.repository.switches["has_issues"]:
+        raise Refusal(410, "Issues has been disabled in this repository.")
     return 201, call.repository.add_issue(call.user, call.body)
 
 
@@ -69,6 +101,8 @@ def in_state(call, number):
 @operation("GET", "~/issues", "issues")
 def list_issues(call):
     issues = [as_issue(call.repository, n) for n in reversed(call.repository.issues) if in_state(call, n)]
+    if label := call.values.get("labels"):
+        issues = [issue for issue in issues if {"name": label} in issue["labels"]]
     return 200, call.page([issue for issue in issues if issue["updated_at"] >= call.values.get("since", "")])
 
 
@@ -76,7 +110,33 @@ def list_issues(call):
 def add_labels(call):
     labels = found(call.repository.issues.get(call.number))["labels"]
     labels += [{"name": name} for name in call.body["labels"]]
+    for name in call.body["labels"]:
+        event = {"id": next(call.state.ids), "event": "labeled", "actor": call.user, "label": {"name": name}}
+        call.repository.events[call.number].append(event)
     return 200, labels
+
+
+@operation("GET", "~/issues/{issue_number}/events", "issues")
+def list_events(call):
+    return 200, call.page(found(call.repository.events.get(call.number)))
+
+
+@operation("POST", "~/issues/{issue_number}/assignees", "issues")
+def add_assignees(call):
+    """Whoever has no access is ignored."""
+    issue = found(call.repository.issues.get(call.number))
+    issue["assignees"] += [{"login": login} for login in call.body["assignees"] if login in COLLABORATORS]
+    return 201, as_issue(call.repository, call.number)
+
+
+@operation("POST", "~/pulls/{pull_number}/requested_reviewers", "pull_requests")
+def request_reviewers(call):
+    logins = call.body.get("reviewers", [])
+    if not set(logins) <= set(COLLABORATORS) - {call.repository.issues[call.number]["user"]["login"]}:
+        raise Refusal(422, "Reviews may only be requested from collaborators.")
+    pull = call.repository.pulls[call.number]
+    pull.setdefault("requested_reviewers", []).extend({"login": login} for login in logins)
+    return 201, call.repository.listed_pull(call.number)
 
 
 def remark(call, body):
@@ -97,16 +157,23 @@ def list_comments(call):
 
 @operation("POST", "~/pulls", "pull_requests")
 def create_pull(call):
-    repository, head, base = call.repository, call.body["head"], call.body["base"]
-    if not repository.tip(head) or not repository.tip(base):
+    repository, base = call.repository, call.body["base"]
+    owner, _, head = call.body["head"].rpartition(":")
+    source = call.state.repositories.get(call.body.get("head_repo", f"{owner or repository.owner}/{repository.name}"))
+    if not source or not repository.take_head(source, head, "refs/pull/new") or not repository.tip(base):
         raise Refusal(422, "Validation Failed", errors=[{"field": "head", "code": "invalid"}])
-    if not repository.git("rev-list", f"refs/heads/{base}..refs/heads/{head}"):
+    if not repository.git("rev-list", f"refs/heads/{base}..refs/pull/new"):
         raise invalid(f"No commits between {base} and {head}")
+    label = f"{source.owner}:{head}"
     for number, pull in repository.pulls.items():
-        if (pull["head"]["ref"], pull["base"]["ref"], repository.issues[number]["state"]) == (head, base, "open"):
-            raise invalid(f"A pull request already exists for {USER}:{head}.")
+        if (pull["head"]["label"], pull["base"]["ref"], repository.issues[number]["state"]) == (label, base, "open"):
+            raise invalid(f"A pull request already exists for {label}.")
     number = repository.add_issue(call.user, call.body, "pull")["number"]
-    head, base = ({"ref": name, "label": f"{USER}:{name}", "repo": repository.summary()} for name in (head, base))
+    repository.sources[number] = source
+    head, base = (
+        {"ref": name, "label": f"{place.owner}:{name}", "repo": place.summary()}
+        for place, name in [(source, head), (repository, base)]
+    )
     # Until the merge, `merge_commit_sha` names a trial merge.
     repository.pulls[number] = {
         "head": head, "base": base, "draft": call.body.get("draft", False),
@@ -133,13 +200,15 @@ def edit_pull(call):
     pull, issue = found(call.repository.pulls.get(call.number)), call.repository.issues[call.number]
     if (issue["state"], call.body.get("state")) == ("closed", "open"):
         call.repository.announce_pull(pull, "reopened")
+    if base := call.body.pop("base", None):
+        pull["base"].update(ref=base, sha=found(call.repository.tip(base)))
     issue.update(call.body, updated_at=stamp())
     return get_pull(call)
 
 
 @operation("PUT", "~/pulls/{pull_number}/merge", "contents")
 def merge_pull(call):
-    return 200, {"sha": call.repository.squash(call.number, call.user, call.body), "merged": True}
+    return 200, {"sha": call.repository.merge(call.number, call.user, call.body), "merged": True}
 
 
 @operation("POST", "~/pulls/{pull_number}/reviews", "pull_requests")
@@ -192,6 +261,23 @@ def create_run(call):
 def list_runs(call):
     runs = list(call.repository.runs.get(call.repository.commit(call.values["ref"]), {}).values())
     return 200, {"total_count": len(runs), "check_runs": call.page(runs)}
+
+
+@operation("GET", "~/actions/runs", "actions")
+def list_workflow_runs(call):
+    runs = [run for run in reversed(call.repository.workflow_runs) if run["head_sha"] == call.values["head_sha"]]
+    return 200, {"total_count": len(runs), "workflow_runs": call.page(runs)}
+
+
+@operation("GET", "~/actions/runs/{run_id}/jobs", "actions")
+def list_jobs(call):
+    run = found(next((run for run in call.repository.workflow_runs if run["id"] == call.values["run_id"]), None))
+    jobs = [
+        {key: job[key] for key in ("id", "name", "status", "conclusion")}
+        for job in call.repository.runs[run["head_sha"]].values()
+        if job.get("check_suite") == {"id": run["check_suite_id"]}
+    ]
+    return 200, {"total_count": len(jobs), "jobs": call.page(jobs)}
 
 
 @operation("GET", "~/actions/jobs/{job_id}/logs", "actions")

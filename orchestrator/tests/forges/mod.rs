@@ -1,10 +1,11 @@
-//! Forges on loopback: the real Gitea, and a stand-in for GitHub that is held to GitHub's OpenAPI description.
+//! Forges on loopback: the real Gitea, and stand-ins for GitHub and GitLab.
 
 // Each test program uses its own part of this.
 #![allow(dead_code, unused_imports)]
 
 mod gitea;
 mod github;
+mod stand_in;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -13,8 +14,9 @@ use std::time::{Duration, Instant};
 pub use gitea::{Gitea, Options};
 pub use github::GitHub;
 use serde_json::{Value, json};
+pub use stand_in::StandIn;
 
-/// A running forge with one user. [`Gitea`] and [`GitHub`] dereference to it.
+/// A running forge with one user. [`Gitea`] and [`StandIn`] dereference to it.
 pub struct Server {
     /// Its front page, such as `http://127.0.0.1:3000`.
     pub url: String,
@@ -29,12 +31,51 @@ pub struct Server {
 impl Server {
     /// Makes an empty private repository, `USER/name`, whose default branch is `main`. Returns its HTTP clone URL.
     pub fn create_repository(&self, name: &str) -> String {
+        if self.is_gitlab() {
+            self.api("POST", "/projects", json!({"name": name}));
+        } else {
+            self.api(
+                "POST",
+                "/user/repos",
+                json!({"name": name, "private": true}),
+            );
+        }
+        format!("{}/{}/{name}.git", self.url, self.user)
+    }
+
+    /// Forks the user's repository `name` to `organisation`.
+    pub fn fork(&self, name: &str, organisation: &str) {
+        let repository = self.repository_path(name);
+        if self.is_gitlab() {
+            self.api(
+                "POST",
+                &format!("{repository}/fork"),
+                json!({"namespace_path": organisation}),
+            );
+            return;
+        }
+        if self.api_path == "/api/v1" {
+            // It may be there from another test.
+            self.try_api("POST", "/orgs", json!({"username": organisation}));
+        }
         self.api(
             "POST",
-            "/user/repos",
-            json!({"name": name, "private": true}),
+            &format!("{repository}/forks"),
+            json!({"organization": organisation}),
         );
-        format!("{}/{}/{name}.git", self.url, self.user)
+    }
+
+    /// Where the API has the user's repository `name`.
+    pub fn repository_path(&self, name: &str) -> String {
+        if self.is_gitlab() {
+            format!("/projects/{}%2F{name}", self.user)
+        } else {
+            format!("/repos/{}/{name}", self.user)
+        }
+    }
+
+    pub fn is_gitlab(&self) -> bool {
+        self.api_path == "/api/v4"
     }
 
     /// The clone URL with the token in it, for a test's own git commands.

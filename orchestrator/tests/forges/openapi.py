@@ -53,7 +53,7 @@ class Description:
             return value
         if "properties" not in schema:
             choices = [self.resolve(choice) for choice in schema.get("oneOf", schema.get("anyOf", []))]
-            return next((self.complete(choice, value) for choice in choices if "properties" in choice), value)
+            return self.complete_as_one_of([choice for choice in choices if "properties" in choice], value)
         fields = schema["properties"]
         if unknown := value.keys() - fields.keys():
             raise Violation(f"{sorted(unknown)} is not in {schema.get('title', 'the schema')}")
@@ -61,6 +61,11 @@ class Description:
         lacking = [name for name in schema.get("required", []) if name not in value]
         whole = {name: self.blank(fields[name]) if name in fields else None for name in lacking}
         return whole | {name: self.complete(fields[name], field) for name, field in value.items()}
+
+    def complete_as_one_of(self, choices, value):
+        """`value`, completed as the first of `choices` that has all of its fields."""
+        fitting = [choice for choice in choices if value.keys() <= choice["properties"].keys()]
+        return next((self.complete(choice, value) for choice in fitting or choices), value)
 
     def blank(self, schema):
         schema = self.resolve(schema)

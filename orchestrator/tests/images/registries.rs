@@ -1,6 +1,6 @@
 //! Pulls from docker-registry, to which skopeo has pushed.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -51,12 +51,17 @@ fn serve(mut answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> String {
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty());
-            let head = lines.collect::<Vec<_>>().join("\n");
-            let _ = client.write_all(&answer(&head));
+            let mut reader = BufReader::new(&client);
+            let lines = (&mut reader).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let length = head
+                .iter()
+                .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let mut request = head.join("\n") + "\n\n";
+            let _ = reader
+                .take(length.unwrap_or(0))
+                .read_to_string(&mut request);
+            let _ = client.write_all(&answer(&request));
         }
     });
     address
@@ -390,6 +395,38 @@ fn neither_a_token_nor_a_login_follows_a_redirect_to_storage() {
         files(&user, image(&user, &["pull", &format!("{address}/public")])),
         "file = public\n"
     );
+}
+
+/// As Azure's registry does it: `docker login` keeps a refresh token, and no password.
+#[test]
+fn an_identity_token_is_exchanged_for_one_that_pulls() {
+    let user = User::with(&[]);
+    let realm = serve(|request| {
+        let fields = [
+            "grant_type=refresh_token",
+            "service=azure",
+            "client_id=",
+            "refresh_token=kept",
+        ];
+        if request.starts_with("POST") && fields.iter().all(|field| request.contains(field)) {
+            return response(200, "", br#"{"access_token": "granted"}"#);
+        }
+        response(401, "", b"")
+    });
+    let address = serve(move |head| {
+        if head.contains("Bearer granted") {
+            return response(404, "", b"");
+        }
+        let challenge =
+            format!("WWW-Authenticate: Bearer realm=\"http://{realm}\",service=\"azure\"\r\n");
+        response(401, &challenge, b"")
+    });
+    let stored = json!({ "auth": STANDARD.encode("00000000-0000-0000-0000-000000000000:"), "identitytoken": "kept" });
+    user.write(
+        ".docker/config.json",
+        &json!({ "auths": { &address: stored } }).to_string(),
+    );
+    image(&user, &["pull", &format!("{address}/dev")]).ends(2, "does not have it");
 }
 
 #[test]

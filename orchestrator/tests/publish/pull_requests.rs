@@ -2,61 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::forges::{GitHub, Server};
+use crate::forges::GitHub;
+use crate::hosted::Hosted;
 use crate::scene::{Scene, gitea, made_up_token, sql_script};
-
-/// A scene whose origin is the repository `name` on a forge.
-struct Hosted<'a> {
-    scene: Scene,
-    forge: &'a Server,
-    name: &'a str,
-}
-
-impl<'a> Hosted<'a> {
-    fn new(forge: &'a Server, kind: &str, name: &'a str, config: &str) -> Self {
-        Self {
-            scene: Scene::new(&format!("train.quiet = 0\n{config}"))
-                .on(forge, kind, &forge.url, name)
-                .enrol(),
-            forge,
-            name,
-        }
-    }
-
-    /// Calls the forge's API, at `path` below this repository.
-    fn call(&self, method: &str, path: &str, body: Value) -> Value {
-        self.forge.api(
-            method,
-            &format!("/repos/{}/{}{path}", self.forge.user, self.name),
-            body,
-        )
-    }
-
-    fn pull(&self) -> Value {
-        self.call("GET", "/pulls/1", Value::Null)
-    }
-
-    /// Sets the state of the CI check `ci` on the tip of `branch`.
-    fn report_ci(&self, branch: &str, state: &str) {
-        let commit = self.scene.sh(&format!(
-            "git ls-remote {} refs/heads/{branch} | cut -f1",
-            self.forge.push_url(self.name)
-        ));
-        self.call(
-            "POST",
-            &format!("/statuses/{}", commit.trim()),
-            json!({ "context": "ci", "state": state }),
-        );
-    }
-
-    /// A script with which someone else adds a commit that changes `file` to `branch`.
-    fn others_commit(&self, branch: &str, file: &str) -> String {
-        let url = self.forge.push_url(self.name);
-        format!(
-            "cd $(mktemp -d -p ~); git clone -qb {branch} {url} .; echo theirs >> {file}; git add .; git commit -qm Theirs; git push -q"
-        )
-    }
-}
 
 #[test]
 fn on_github_an_app_opens_a_draft_that_only_a_persons_approval_merges() {

@@ -4,6 +4,7 @@
 //! which a test then writes what the guest would have written.
 
 use std::ops::Deref;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -53,10 +54,16 @@ pub fn gitea() -> Arc<Gitea> {
 
 /// `skep ARGS` where KVM works: here, or in a lab that can write the user's home.
 pub fn with_kvm(user: &User, args: &[&str]) -> Command {
+    with_kvm_reaching(user, &[], args)
+}
+
+/// The same, where these ports of the host's loopback can be reached.
+pub fn with_kvm_reaching(user: &User, ports: &[u16], args: &[&str]) -> Command {
     if skep_vmm::check_kvm().is_ok() {
         return user.skep_command(args);
     }
     let mut command = user.skep_command(&["lab", "--watchdog", "600", "--rw", ".."]);
+    command.args(ports.iter().map(|port| format!("--reverse={port}")));
     command.args(["--", "skep"]).args(args);
     command
 }
@@ -174,6 +181,18 @@ impl Scene {
     /// Runs the command that [`Self::prefixed`] makes.
     pub fn does_with(&self, prefix: &[&str], words: &str) -> Ran {
         self.prefixed(prefix, words).output().unwrap().into()
+    }
+
+    /// Runs a script that has `skep` on its `PATH`, and the forge's token.
+    pub fn sh_with_skep(&self, script: &str) -> String {
+        let programs = Path::new(env!("CARGO_BIN_EXE_skep"))
+            .parent()
+            .unwrap()
+            .display();
+        let token = self.token.get().map_or("", String::as_str);
+        self.sh(&format!(
+            "export FORGE={token} PATH={programs}:$PATH; {script}"
+        ))
     }
 
     /// Changes the store behind skep's back.

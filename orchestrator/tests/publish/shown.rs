@@ -1,7 +1,5 @@
 //! An approval, a release and an Apply act on what was shown, or are refused.
 
-use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use base64::Engine;
@@ -254,38 +252,8 @@ fn a_passkey_accepts_workflows_only_by_signing_for_them() {
 fn the_cockpit_acts_on_what_its_page_shows() {
     let scene = crate::workflows::with_secret_in_ci();
     let server = Server::start(&scene, |command| command);
-    let tools = PathBuf::from(std::env::var_os("SKEP_CACHE").unwrap()).join("test-tools");
-    let screenshots = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cockpit");
-    let mut node = scene.command("node");
-    node.arg(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/cockpit/test/shown.js"
-    ))
-    .env("NODE_PATH", tools.join("node_modules"));
-    node.arg(
-        json!({ "port": server.port, "id": scene.id, "screenshots": screenshots }).to_string(),
-    );
-    let mut node = node
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .expect("node is on PATH");
-    let mut replies = node.stdin.take().unwrap();
-    let programs = Path::new(env!("CARGO_BIN_EXE_skep"))
-        .parent()
-        .unwrap()
-        .display();
-    for request in BufReader::new(node.stdout.take().unwrap()).lines() {
-        let script: String = serde_json::from_str(&request.unwrap()).unwrap();
-        writeln!(
-            replies,
-            "{}",
-            json!(scene.sh(&format!("PATH={programs}:$PATH; {script}")))
-        )
-        .unwrap();
-    }
-    assert!(
-        node.wait().unwrap().success(),
-        "a step failed; its output is above"
-    );
+    let settings = json!({ "port": server.port, "id": scene.id });
+    crate::browser::drive(&scene, "shown.js", settings, |script| {
+        scene.sh_with_skep(script)
+    });
 }

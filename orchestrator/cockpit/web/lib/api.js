@@ -14,10 +14,11 @@ const DOWNLOAD_KEPT_MS = 60_000;
 export const connection = new EventTarget();
 
 export class Problem extends Error {
-  /** @param {number} status 0 if skep did not answer. @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status 0 if skep did not answer. @param {string} message @param {Step} [step] */
+  constructor(status, message, step) {
     super(message);
     this.status = status;
+    this.step = step;
   }
 }
 
@@ -53,7 +54,7 @@ async function replyOf(response) {
   connection.dispatchEvent(new Event("reached"));
   if (response.ok) return reply;
   if (response.status === 401) connection.dispatchEvent(new Event("signed-out"));
-  throw new Problem(response.status, reply.error.message);
+  throw new Problem(response.status, reply.error.message, reply.error.step);
 }
 
 /** @param {string} path @param {Parameters<typeof address>[1]} [query] */
@@ -67,13 +68,16 @@ export function send(method, path, fields = {}) {
   return request(address(path), { method, body, headers: body ? { "Content-Type": "application/json" } : {} });
 }
 
-/** Saves what a route gives as the file `name`. @param {string} path @param {string} name */
-export async function download(path, name) {
-  const response = await fetchSignedIn(address(path)).catch(() => null);
+/**
+ * Saves what a route gives as the file `name`, or as `name.tar` if it is an archive.
+ * @param {string} path @param {string} name @param {Parameters<typeof address>[1]} [query]
+ */
+export async function download(path, name, query) {
+  const response = await fetchSignedIn(address(path, query)).catch(() => null);
   if (!response?.ok) return replyOf(response);
   const link = document.createElement("a");
   link.href = URL.createObjectURL(await response.blob());
-  link.download = name;
+  link.download = response.headers.get("Content-Type") === "application/x-tar" ? `${name}.tar` : name;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), DOWNLOAD_KEPT_MS);
 }

@@ -5,6 +5,26 @@ export function dollars(amount) {
   return `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
 }
 
+/**
+ * A request with no price is never shown as free.
+ * @param {Cost} spent
+ */
+export function cost({ cost_usd, unpriced }) {
+  if (!unpriced) return dollars(cost_usd);
+  return cost_usd ? `at least ${dollars(cost_usd)}` : "cost unknown";
+}
+
+/**
+ * The items of a list that was typed with commas.
+ * @param {string} [text]
+ */
+export function items(text = "") {
+  return text
+    .split(",")
+    .map((item) => item.trim())
+    .filter(Boolean);
+}
+
 /** @param {number} number */
 export function compact(number) {
   return number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });

@@ -38,7 +38,7 @@ async function perform(ceremony) {
 }
 
 /** @param {Enrolment} enrolment */
-export async function create({ name, challenge, user_id, exclude }) {
+export async function create({ name, challenge, user_id, exclude, role }) {
   /** @type {PublicKeyCredentialCreationOptions} */
   const publicKey = {
     rp: { name: "skep" },
@@ -46,7 +46,8 @@ export async function create({ name, challenge, user_id, exclude }) {
     challenge: decode(challenge),
     pubKeyCredParams: ALGORITHMS.map((alg) => ({ type: "public-key", alg })),
     excludeCredentials: exclude.map(descriptor),
-    authenticatorSelection: { userVerification: "required", residentKey: "preferred" },
+    // To sign in, the browser has to find the passkey with no name to go by.
+    authenticatorSelection: { userVerification: "required", residentKey: role ? "required" : "preferred" },
   };
   const credential = await perform(() => navigator.credentials.create({ publicKey }));
   const response = /** @type {AuthenticatorAttestationResponse} */ (credential.response);
@@ -55,7 +56,7 @@ export async function create({ name, challenge, user_id, exclude }) {
   return { credential: credential.id, public_key: encode(key), client_data: encode(response.clientDataJSON) };
 }
 
-/** @param {Approver} approver */
+/** @param {Pick<Approver, "challenge" | "credentials">} asked With no credentials, any passkey of this host may sign. */
 export async function sign({ challenge, credentials }) {
   /** @type {PublicKeyCredentialRequestOptions} */
   const publicKey = {

@@ -1,8 +1,9 @@
 // Buttons, forms and dialogs. Each shows that it is busy, and why it failed.
 
 import { fill, h } from "../lib/dom.js";
+import * as drafts from "../lib/drafts.js";
 import { icon } from "./icons.js";
-import { explain, notice, prose } from "./layout.js";
+import { explain, failure, loading, notice, prose } from "./layout.js";
 
 const TOAST_MS = 8000;
 
@@ -57,14 +58,26 @@ export function input(name, attributes = {}) {
   return h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
 }
 
+/** @param {string} name @param {Record<string, string>} choices Each value with its label. */
+export function select(name, choices) {
+  const options = Object.entries(choices).map(([value, label]) => {
+    const option = h("option", "", label);
+    option.value = value;
+    return option;
+  });
+  return h("select", { name }, options);
+}
+
 /**
  * Ctrl+Enter submits it too. What was typed stays if that fails.
  * @param {string} action @param {Child} fields
  * @param {(values: Record<string, string | undefined>, data: FormData) => unknown} submit Gets no empty value.
+ * @param {string} [draft] The key under which what is typed is kept, until `submit` discards it.
  */
-export function form(action, fields, submit) {
+export function form(action, fields, submit, draft) {
   const [problem, go] = [h("div", "problem"), h("button", "button primary", action)];
   const element = h("form", "", fields, problem, h("div", "actions", go));
+  if (draft) drafts.keep(element, draft);
   element.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
   });
@@ -83,7 +96,7 @@ export function form(action, fields, submit) {
 /** @param {string} question @param {Child} detail @param {string} action @returns {Promise<boolean>} */
 export function confirmed(question, detail, action) {
   return new Promise((resolve) => {
-    const dialog = h("dialog", { "aria-label": question }, h("h2", "", question), h("p", "muted", detail));
+    const dialog = h("dialog", { "aria-label": question }, h("h2", "", question), h("div", "muted detail", detail));
     const choices = [
       button("Cancel", () => dialog.close()),
       button(action, () => dialog.close("yes"), "button danger"),
@@ -106,10 +119,42 @@ export async function paged(load, draw) {
   const box = h("div", "stack");
   /** @param {T[]} earlier @param {number | null} after */
   const show = async (earlier, after) => {
-    const { items, next } = await load(after);
+    let { items, next } = await load(after);
+    // A filter can leave a page empty that is not the last.
+    while (!items.length && next != null) ({ items, next } = await load(next));
     const all = [...earlier, ...items];
     fill(box, draw(all), next != null && button("Show more", () => show(all, next), "button more"));
   };
   await show([], null);
   return box;
+}
+
+/**
+ * Fields above a box that is drawn again whenever one of them changes. The fields stay when the page is loaded again.
+ * @param {string} name @param {Child} fields @param {(values: Record<string, string>) => Promise<Child>} draw
+ */
+export function filtered(name, fields, draw) {
+  const filters = h(
+    "form",
+    { class: "filters", "aria-label": "Filters", onsubmit: (event) => event.preventDefault() },
+    fields,
+  );
+  const box = h("div", "stack", loading());
+  drafts.keep(filters, name);
+  let asked = 0;
+  const show = async () => {
+    const mine = ++asked;
+    const values = Object.fromEntries([...new FormData(filters)].map(([key, value]) => [key, String(value).trim()]));
+    const drawn = await draw(values).catch((error) => failure(error, show));
+    if (mine === asked) fill(box, drawn);
+  };
+  filters.addEventListener("input", show);
+  show();
+  return [filters, box];
+}
+
+/** Shows a secret that cannot be shown again. @param {string} about @param {string} secret */
+export function shownOnce(about, secret) {
+  const copy = button("Copy", () => navigator.clipboard.writeText(secret).then(() => toast("good", "Copied.")));
+  return notice("good", h("p", "", about), h("pre", "command", secret), copy);
 }

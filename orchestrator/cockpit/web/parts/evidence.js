@@ -26,15 +26,21 @@ export function checklist(checks) {
 }
 
 /** @param {{ title: string, body: string }} text */
-export function message({ title, body }) {
-  return h("div", "card padded message", h("strong", "text", title), body && h("p", "text", body));
+function message({ title, body }) {
+  return h(
+    "div",
+    { class: "card padded message", tabindex: 0 },
+    h("strong", "text", title),
+    body && h("p", "text", body),
+  );
 }
 
-/** @param {{ title: string, body: string, gates: Verdict[] }} proposal */
-export function proposal({ title, body, gates }) {
+/** @param {Proposal} proposal */
+export function proposal({ title, body, gates, findings }) {
   return [
     title && section("Commit message, as the colony wrote it", message({ title, body })),
     gates.length > 0 && section("Gates", checklist(gates)),
+    findings.length > 0 && section("Issues to file", h("div", "stack", findings.map(message))),
   ];
 }
 

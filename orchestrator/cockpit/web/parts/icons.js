@@ -4,6 +4,8 @@ import { svg } from "../lib/dom.js";
 
 const PATHS = {
   colonies: "M10 2.5l6.5 3.75v7.5L10 17.5l-6.5-3.75v-7.5z",
+  activity: "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14M10 6v4l2.5 2",
+  spend: "M4.5 16.5v-5M10 16.5v-13M15.5 16.5v-8",
   ledger: "M5 3h10v14H5zM8 7h4M8 10h4M8 13h2",
   memory: "M5.5 3h9v14L10 13.5 5.5 17z",
   access: "M9.5 10.5L16.5 3.5M14 6l2 2M10.5 13a3.5 3.5 0 1 1-7 0 3.5 3.5 0 0 1 7 0",

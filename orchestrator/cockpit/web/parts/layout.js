@@ -108,7 +108,7 @@ export function table(headings, rows) {
     h(
       "tr",
       "",
-      headings.map((name) => h("th", { scope: "col" }, name)),
+      headings.map((name) => h("th", { scope: "col" }, name || h("span", "spoken", "Actions"))),
     ),
   );
   const body = rows.map((row) =>
@@ -131,4 +131,9 @@ export function tabs(label, links, current) {
 /** @param {string} id */
 export function colonyLink(id) {
   return h("a", { class: "mono", href: `#/colonies/${encodeURIComponent(id)}` }, id);
+}
+
+/** @param {string} href */
+export function outsideLink(href) {
+  return h("a", { href, target: "_blank", rel: "noreferrer" }, href);
 }

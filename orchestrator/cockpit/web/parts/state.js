@@ -27,9 +27,14 @@ export function pill(tone, label) {
   return h("span", `pill ${tone}`, label);
 }
 
-/** @param {Pick<Colony, "live" | "status" | "stage">} colony */
-export function state({ live, status, stage }) {
-  const name = live || status === "flagged" ? status : (stage ?? status);
+/** @param {Pick<Colony, "live" | "status" | "stage" | "has_newer_work" | "jobs">} colony */
+export function state({ live, status, stage, has_newer_work, jobs }) {
+  const failed = !live && jobs.find((job) => job.error && !job.stage);
+  if (failed) return pill("bad", `${words(failed.kind)} failed`);
+  if (!live && jobs.some((job) => !job.error && ["publish", "update"].includes(job.kind)))
+    return pill("live", "Publishing");
+  // After another run, the stage is that of the earlier work.
+  const name = live || has_newer_work || status === "flagged" ? status : (stage ?? status);
   const [label, tone] = STATES[name] ?? [words(name), "bad"];
   return pill(tone, label);
 }

@@ -3,6 +3,7 @@
 import { get, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
+import { may } from "../lib/standing.js";
 import { button, paged } from "../parts/controls.js";
 import { colonyLink, empty, heading, tabs } from "../parts/layout.js";
 import { pill } from "../parts/state.js";
@@ -17,7 +18,9 @@ function card(note) {
   const draw = ({ id, scope, subject, colony, review, text }) => {
     /** @param {string} label @param {string} wanted */
     const choice = (label, wanted) =>
-      review !== wanted && button(label, () => send("PUT", `/memory/${id}`, { review: wanted }).then(draw));
+      may("operator") &&
+      review !== wanted &&
+      button(label, () => send("PUT", `/memory/${id}`, { review: wanted }).then(draw));
     const about = h(
       "p",
       "meta",
@@ -46,5 +49,5 @@ export async function memory(_, review = "pending") {
     Object.keys(TONES).map((name) => [words(name), `#/memory/${name}`]),
     words(review),
   );
-  return [heading("Memory", "Later colonies read a note only once you approve it."), filters, notes];
+  return [heading("Memory", "Later colonies read a note only once an operator approves it."), filters, notes];
 }

@@ -375,7 +375,8 @@ impl Forge for GitLab {
             "squash_commit_message": message,
             "merge_commit_message": message,
             "should_remove_source_branch": false,
-            "auto_merge": has_train,
+            // GitLab 17.11 calls this `auto_merge` too, which older ones would ignore.
+            "merge_when_pipeline_succeeds": has_train,
         });
         let path = self.request_path(pull.number)? + "/merge";
         let reply: MergeRequest = self.api.parse(self.api.write("PUT", &path, &request)?)?;

@@ -19,9 +19,7 @@ fn the_trait_holds_on_gitea() {
 }
 
 fn a_pull_request_from_a_fork_is_never_taken_for_ours(project: &Project) {
-    let server = project.server;
-    server.api("POST", "/orgs", json!({"username": "elsewhere"}));
-    project.api("POST", "/forks", json!({"organization": "elsewhere"}));
+    project.server.fork("story", "elsewhere");
     let request = json!({"head": "elsewhere:other", "base": "main", "title": "Theirs"});
     let opened = project.api("POST", "/pulls", request);
 
@@ -100,7 +98,7 @@ fn a_failed_job_has_its_log(project: &Project) {
     runner.fail_next_job();
     runner.fail_next_job();
     let checks = eventually("both to fail", || {
-        let checks = project.forge.checks(&commit).unwrap();
+        let checks = project.forge.base_checks("ci", &commit).unwrap();
         let both_failed = states(&checks) == [CheckState::Failed; 2];
         both_failed.then_some(checks)
     });

@@ -1,7 +1,7 @@
 //! Against the stand-in for GitHub.
 
 use serde_json::{Value, json};
-use skep_forge::{CheckState, Credential, ErrorKind, Forge, Kind, Mergeable};
+use skep_forge::{CheckState, Credential, ErrorKind, Forge, Kind, Mergeable, Pull, PushRight};
 use skep_proxy::Secret;
 
 use crate::forges::GitHub;
@@ -143,7 +143,7 @@ fn an_app_with_a_revoked_key_gets_no_token() {
     let [revoked, _] = github.app_key();
     // A new key replaces the one before.
     github.app_key();
-    let branch = connect_as_app(&project, &revoked).default_branch();
+    let branch = connect_as_app(&project, &revoked).repository();
     fails(branch, ErrorKind::Setup, "check its id, its key");
 }
 
@@ -158,14 +158,14 @@ fn an_app_gets_the_least_token_and_reads_a_job_log_with_it() {
     let forge = connect_as_app(&project, &saved);
 
     project.log_in(forge.as_ref());
-    let head = project.commit("skep/fix", "fix.txt", "fix\n");
+    project.commit("skep/fix", "fix.txt", "fix\n");
     project.push();
     let pull = forge
         .open_pull("skep/fix", "main", "Fix", "", true)
         .unwrap();
     assert_eq!(pull.author, "skep[bot]");
     forge.mark_ready(&pull).unwrap();
-    check_runs_have_their_states_and_logs(&project, forge.as_ref(), &head);
+    check_runs_have_their_states_and_logs(&project, forge.as_ref(), &pull);
     forge.merge(&pull, "Fix", "").unwrap();
 
     let least = json!({
@@ -181,7 +181,7 @@ fn an_app_gets_the_least_token_and_reads_a_job_log_with_it() {
     assert_eq!(github.minted(), one_token);
 }
 
-fn check_runs_have_their_states_and_logs(project: &Project, forge: &dyn Forge, head: &str) {
+fn check_runs_have_their_states_and_logs(project: &Project, forge: &dyn Forge, pull: &Pull) {
     let log = format!("{}the end!", "é".repeat(32_766));
     let with_log = json!({"title": "T", "summary": "S", "text": log});
     let without_log = json!({"title": "Its log", "summary": "has expired"});
@@ -191,11 +191,11 @@ fn check_runs_have_their_states_and_logs(project: &Project, forge: &dyn Forge, h
         json!({"name": "c", "conclusion": "skipped"}),
         json!({"name": "d"}),
     ] {
-        run["head_sha"] = json!(head);
+        run["head_sha"] = json!(pull.head);
         project.api("POST", "/check-runs", run);
     }
 
-    let checks = forge.checks(head).unwrap();
+    let checks = forge.checks(pull).unwrap();
     let expected = [
         CheckState::Failed,
         CheckState::Failed,
@@ -215,8 +215,8 @@ fn an_apps_token_is_renewed_near_its_end() {
     let [_, pkcs8] = github.app_key();
     let forge = connect_as_app(&project, &pkcs8);
 
-    let (_, first) = forge.git_login().unwrap();
-    let (_, second) = forge.git_login().unwrap();
+    let (_, first) = forge.git_login(PushRight::Contents).unwrap();
+    let (_, second) = forge.git_login(PushRight::Contents).unwrap();
     assert_ne!(first.expose(), second.expose());
 }
 

@@ -1,16 +1,20 @@
-//! The `Forge` trait against the real Gitea and the stand-in for GitHub.
+//! The `Forge` trait against the real Gitea and the stand-ins for GitHub and GitLab.
 
 #[path = "../../../tests/forges/mod.rs"]
 mod forges;
 mod gitea;
 mod github;
+mod github_rules;
+mod gitlab;
 mod story;
 
 use std::fs;
 
 use forges::{Server, command, eventually, output};
 use serde_json::Value;
-use skep_forge::{Check, CheckState, Credential, ErrorKind, Forge, Kind, Pull};
+use skep_forge::{
+    Check, CheckState, Credential, ErrorKind, Forge, Kind, Merge, Pull, PushRight, Settings,
+};
 use skep_proxy::Secret;
 
 /// A repository on a forge with one commit on `main`, and a clone of it.
@@ -27,8 +31,14 @@ impl<'a> Project<'a> {
     fn new(server: &'a Server, kind: Kind, name: &str) -> Self {
         server.create_repository(name);
         let full = format!("{}/{name}", server.user);
-        let forge =
-            skep_forge::connect(kind, &server.url, &full, token(&server.token), None).unwrap();
+        let forge = skep_forge::connect(
+            kind,
+            &server.url,
+            &full,
+            token(&server.token),
+            Settings::default(),
+        )
+        .unwrap();
         let project = Self {
             server,
             kind,
@@ -46,7 +56,7 @@ impl<'a> Project<'a> {
 
     /// Makes git use what `forge` gives it.
     fn log_in(&self, forge: &dyn Forge) {
-        let (user, password) = forge.git_login().unwrap();
+        let (user, password) = forge.git_login(PushRight::Contents).unwrap();
         let url = format!(
             "http://{user}:{}@127.0.0.1:{}/{}.git",
             password.expose(),
@@ -81,17 +91,47 @@ impl<'a> Project<'a> {
 
     /// Calls the repository's API directly, past the crate that is being tested.
     fn api(&self, method: &str, path: &str, body: Value) -> Value {
+        let (_, name) = self.name.split_once('/').unwrap();
         self.server
-            .api(method, &format!("/repos/{}{path}", self.name), body)
+            .api(method, &(self.server.repository_path(name) + path), body)
+    }
+
+    /// Opens a pull request that adds `file` on a branch of that name.
+    fn open(&self, file: &str, text: &str) -> Pull {
+        self.commit(file.rsplit('/').next().unwrap(), file, text);
+        self.push();
+        let branch = self.git(&["branch", "--show-current"]);
+        self.forge
+            .open_pull(&branch, "main", file, "", false)
+            .unwrap()
     }
 
     fn connect(&self, credential: Credential) -> Box<dyn Forge> {
-        skep_forge::connect(self.kind, &self.server.url, &self.name, credential, None).unwrap()
+        skep_forge::connect(
+            self.kind,
+            &self.server.url,
+            &self.name,
+            credential,
+            Settings::default(),
+        )
+        .unwrap()
+    }
+
+    fn connect_with(&self, settings: Settings) -> Box<dyn Forge> {
+        let Server {
+            url, token: secret, ..
+        } = self.server;
+        skep_forge::connect(self.kind, url, &self.name, token(secret), settings).unwrap()
     }
 
     /// Asks for a merge until the forge has a verdict. Gitea refuses any while it checks for
     /// conflicts.
-    fn merge_when_checked(&self, pull: &Pull, title: &str, body: &str) -> skep_forge::Result<()> {
+    fn merge_when_checked(
+        &self,
+        pull: &Pull,
+        title: &str,
+        body: &str,
+    ) -> skep_forge::Result<Merge> {
         eventually("a verdict", || match self.forge.merge(pull, title, body) {
             Err(error) if error.to_string().contains("try again later") => None,
             verdict => Some(verdict),
@@ -124,7 +164,7 @@ fn a_url_that_is_not_https_is_refused() {
         ("http://git.example", "unencrypted"),
         ("git.example", "https://HOST"),
     ] {
-        let forge = skep_forge::connect(Kind::Gitea, url, "a/b", token("t"), None);
+        let forge = skep_forge::connect(Kind::Gitea, url, "a/b", token("t"), Settings::default());
         fails(forge, ErrorKind::Setup, words);
     }
 }
@@ -132,7 +172,13 @@ fn a_url_that_is_not_https_is_refused() {
 #[test]
 fn a_repository_that_is_not_owner_and_name_is_refused() {
     for repository in ["a/../b", "a/b?c"] {
-        let forge = skep_forge::connect(Kind::Gitea, EXAMPLE, repository, token("t"), None);
+        let forge = skep_forge::connect(
+            Kind::Gitea,
+            EXAMPLE,
+            repository,
+            token("t"),
+            Settings::default(),
+        );
         fails(forge, ErrorKind::Setup, "OWNER/NAME");
     }
 }
@@ -148,7 +194,7 @@ fn a_credential_that_cannot_work_is_refused() {
         (Kind::Gitea, app.clone(), "only GitHub"),
         (Kind::GitHub, app, "RSA key"),
     ] {
-        let forge = skep_forge::connect(kind, EXAMPLE, "a/b", credential, None);
+        let forge = skep_forge::connect(kind, EXAMPLE, "a/b", credential, Settings::default());
         fails(forge, ErrorKind::Setup, words);
     }
 }

@@ -1,10 +1,10 @@
-//! What holds on both forges, told as the life of one pull request. Each step builds on those
+//! What holds on every forge, told as the life of one pull request. Each step builds on those
 //! before it.
 
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use skep_forge::{CheckState, ErrorKind, Kind, Mergeable, Pull, PullState};
+use skep_forge::{CheckState, ErrorKind, Kind, Mergeable, Pull, PullState, Requests, Settings};
 
 use crate::forges::eventually;
 use crate::{Project, fails, states, token};
@@ -32,7 +32,7 @@ pub fn tell(project: &Project) {
     issues_are_listed_from_every_page_without_pull_requests(project);
     let ready = a_draft_stays_one_until_it_is_marked_ready(project, &draft);
     submitted_reviews_read_back(project, ready.number);
-    each_context_has_its_latest_status(project, &head);
+    each_context_has_its_latest_status(project, &ready);
 
     let (closed, rival) = an_open_pull_request_comes_before_a_closed_one(project);
     let pull = a_merge_is_pinned_to_the_head(project, &ready);
@@ -46,6 +46,100 @@ pub fn tell(project: &Project) {
     assert_eq!(pull_numbers(project, ""), newest_first);
     let found = project.forge.pull_from(BRANCH, "main").unwrap().unwrap();
     assert_eq!(found.head, pull.head);
+
+    a_label_names_who_added_it(project);
+    a_pull_request_is_moved_to_another_base(project);
+    a_pull_request_comes_from_a_fork(project);
+}
+
+fn a_label_names_who_added_it(project: &Project) {
+    let forge = &project.forge;
+    assert_eq!(forge.issues_labelled("skep").unwrap(), []);
+    if project.kind == Kind::Gitea {
+        project.api(
+            "POST",
+            "/labels",
+            json!({"name": "skep", "color": "#e09b1a"}),
+        );
+    }
+    match project.kind {
+        Kind::GitLab => project.api("PUT", "/issues/2", json!({"add_labels": "skep"})),
+        _ => project.api("POST", "/issues/2/labels", json!({"labels": ["skep"]})),
+    };
+    assert_eq!(
+        forge.issues_labelled("skep").unwrap(),
+        [forge.issue(2).unwrap()]
+    );
+    assert_eq!(
+        forge.labelling(2, "skep").unwrap().unwrap().by,
+        project.server.user
+    );
+    assert_eq!(forge.labelling(3, "skep").unwrap(), None);
+}
+
+fn a_pull_request_is_moved_to_another_base(project: &Project) {
+    let forge = &project.forge;
+    project.commit("below", "below.txt", "below\n");
+    project.commit("above", "above.txt", "above\n");
+    project.git(&["push", "origin", "below", "above"]);
+    let pull = forge
+        .open_pull("above", "below", "Above", "Why", false)
+        .unwrap();
+    assert!(forge.has_pulls_into("below").unwrap());
+
+    forge.retarget(&pull, "main").unwrap();
+    let moved = forge.pull(pull.number).unwrap();
+    assert_eq!((&*moved.base, &*moved.body), ("main", "Why"));
+    assert!(!forge.has_pulls_into("below").unwrap());
+    what_cannot_be_requested_keeps_nothing_else_from_it(project, &moved);
+}
+
+fn what_cannot_be_requested_keeps_nothing_else_from_it(project: &Project, pull: &Pull) {
+    let requests = Requests {
+        reviewers: vec!["nobody".into()],
+        labels: vec!["skep".into()],
+        assignees: vec![project.server.user.clone()],
+    };
+    let unmet = project.forge.request(pull, &requests).unwrap();
+    assert!(
+        unmet.len() == 1 && unmet[0].starts_with("nobody "),
+        "{unmet:?}"
+    );
+    assert_eq!(project.forge.pull(pull.number).unwrap().labels, ["skep"]);
+}
+
+fn a_pull_request_comes_from_a_fork(project: &Project) {
+    let Project { server, kind, .. } = project;
+    server.fork("story", "ours");
+    let fork = skep_forge::connect(
+        *kind,
+        &server.url,
+        "ours/story",
+        token(&server.token),
+        Settings::default(),
+    );
+    assert_eq!(
+        fork.unwrap().repository().unwrap().parent.as_ref(),
+        Some(&project.name)
+    );
+
+    let forge = project.connect_with(Settings {
+        fork: Some("ours/story".into()),
+        ..Settings::default()
+    });
+    // The parent has a pull request from its own branch of this name.
+    assert_eq!(forge.pull_from("above", "main").unwrap(), None);
+    let pull = forge
+        .open_pull("above", "main", "Forked", "", false)
+        .unwrap();
+    assert!(
+        pull.from_fork && pull.url.contains(&project.name),
+        "{pull:?}"
+    );
+    assert_eq!(
+        forge.pull_from("above", "main").unwrap().unwrap().number,
+        pull.number
+    );
 }
 
 fn pull_numbers(project: &Project, branch_prefix: &str) -> Vec<u64> {
@@ -70,12 +164,12 @@ fn is_clean(pull: &Pull) -> bool {
 fn a_token_is_trimmed(project: &Project) {
     let padded = format!(" {}\r\n", project.server.token);
     let forge = project.connect(token(&padded));
-    assert_eq!(forge.default_branch().unwrap(), "main");
+    assert_eq!(forge.repository().unwrap().default_branch, "main");
 }
 
 fn a_wrong_token_is_refused_and_not_repeated(project: &Project) {
     let wrong = "0".repeat(40);
-    let refused = project.connect(token(&wrong)).default_branch();
+    let refused = project.connect(token(&wrong)).repository();
     assert!(!format!("{refused:?}").contains(&wrong));
     fails(refused, ErrorKind::Setup, "wrong or has expired");
 }
@@ -84,7 +178,8 @@ fn a_missing_issue_is_named(Project { forge, .. }: &Project) {
     fails(forge.issue(999), ErrorKind::Setup, "check that it exists");
 }
 
-fn an_issue_and_its_comments_read_back(Project { forge, server, .. }: &Project) {
+fn an_issue_and_its_comments_read_back(project: &Project) {
+    let Project { forge, server, .. } = project;
     let issue = forge.file_issue("It \"breaks\"", "On ü\nand \\n").unwrap();
     assert_eq!(issue.title, "It \"breaks\"");
     assert_eq!(issue.body, "On ü\nand \\n");
@@ -95,9 +190,14 @@ fn an_issue_and_its_comments_read_back(Project { forge, server, .. }: &Project) 
 
     let written = ["one", "two", "three", "four", "five", "six"];
     for body in written {
-        forge.comment(issue.number, body).unwrap();
+        let list = if server.is_gitlab() {
+            "notes"
+        } else {
+            "comments"
+        };
+        project.api("POST", &format!("/issues/1/{list}"), json!({"body": body}));
     }
-    let comments = forge.comments(issue.number).unwrap();
+    let comments = forge.issue_comments(issue.number).unwrap();
     let read: Vec<_> = comments.iter().map(|comment| &comment.body).collect();
     assert_eq!(read, written);
 }
@@ -141,10 +241,25 @@ fn a_draft_stays_one_until_it_is_marked_ready(project: &Project, draft: &Pull) -
     ready
 }
 
-fn submitted_reviews_read_back(project: &Project, number: u64) {
+fn post_reviews(project: &Project, number: u64) {
     let line = match project.kind {
         Kind::Gitea => "new_position",
         Kind::GitHub => "line",
+        Kind::GitLab => {
+            let position = json!({"new_path": "fix.txt", "new_line": 2});
+            for note in [
+                json!({"body": "This one", "position": position}),
+                json!({"body": "Nearly"}),
+                json!({"body": "Only for members", "internal": true}),
+            ] {
+                project.api(
+                    "POST",
+                    &format!("/merge_requests/{number}/discussions"),
+                    note,
+                );
+            }
+            return;
+        }
     };
     let on_line = |body| json!([{"path": "fix.txt", line: 2, "body": body}]);
     let submitted = json!({"event": "COMMENT", "body": "Nearly", "comments": on_line("This one")});
@@ -152,6 +267,10 @@ fn submitted_reviews_read_back(project: &Project, number: u64) {
     for review in [submitted, pending] {
         project.api("POST", &format!("/pulls/{number}/reviews"), review);
     }
+}
+
+fn submitted_reviews_read_back(project: &Project, number: u64) {
+    post_reviews(project, number);
     project.forge.comment(number, "Thanks").unwrap();
 
     let mut all = project.forge.reviews(number).unwrap();
@@ -160,11 +279,15 @@ fn submitted_reviews_read_back(project: &Project, number: u64) {
         .iter()
         .map(|comment| (comment.body.as_str(), comment.place.as_deref()))
         .collect();
-    let expected = [
+    let mut expected = [
         ("Nearly", None),
         ("This one", Some("fix.txt:2")),
         ("Thanks", None),
     ];
+    // GitLab's review has no body of its own.
+    if project.kind == Kind::GitLab {
+        expected.swap(0, 1);
+    }
     assert_eq!(read, expected);
     let ids: BTreeSet<_> = all.iter().map(|comment| &comment.id).collect();
     assert_eq!(ids.len(), 3);
@@ -172,12 +295,18 @@ fn submitted_reviews_read_back(project: &Project, number: u64) {
 
 fn set_status(project: &Project, head: &str, context: &str, state: &str) {
     let description = format!("{context} says {state}");
-    let status = json!({"context": context, "state": state, "description": description});
+    let status = match project.kind {
+        Kind::GitLab => {
+            json!({"name": context, "state": state.replace("error", "failed"), "description": description})
+        }
+        _ => json!({"context": context, "state": state, "description": description}),
+    };
     project.api("POST", &format!("/statuses/{head}"), status);
 }
 
-fn each_context_has_its_latest_status(project: &Project, head: &str) {
-    assert_eq!(project.forge.checks(head).unwrap(), []);
+fn each_context_has_its_latest_status(project: &Project, pull: &Pull) {
+    let head = &pull.head;
+    assert_eq!(project.forge.checks(pull).unwrap(), []);
     set_status(project, head, "lint", "pending");
     set_status(project, head, "lint", "error");
     set_status(project, head, "slow", "pending");
@@ -185,7 +314,7 @@ fn each_context_has_its_latest_status(project: &Project, head: &str) {
         set_status(project, head, &format!("job {number}"), "success");
     }
 
-    let mut checks = project.forge.checks(head).unwrap();
+    let mut checks = project.forge.checks(pull).unwrap();
     assert_eq!(checks.len(), MANY + 2);
     checks.retain(|check| check.state != CheckState::Passed);
     checks.sort_by_key(|check| check.name.clone());
@@ -203,8 +332,19 @@ fn an_open_pull_request_comes_before_a_closed_one(project: &Project) -> (Pull, P
     let find = || forge.pull_from("other", "main").unwrap().unwrap();
 
     let closed = open("Closed");
-    let path = format!("/pulls/{}", closed.number);
-    project.api("PATCH", &path, json!({"state": "closed"}));
+    let number = closed.number;
+    match project.kind {
+        Kind::GitLab => project.api(
+            "PUT",
+            &format!("/merge_requests/{number}"),
+            json!({"state_event": "close"}),
+        ),
+        _ => project.api(
+            "PATCH",
+            &format!("/pulls/{number}"),
+            json!({"state": "closed"}),
+        ),
+    };
     assert_eq!(find().state, PullState::Closed);
 
     let rival = open("Rival");

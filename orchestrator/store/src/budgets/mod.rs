@@ -393,6 +393,31 @@ mod tests {
     }
 
     #[test]
+    fn the_colonies_of_a_person_or_a_repository_share_its_day_and_bind_no_other() {
+        let state = tempfile::tempdir().unwrap();
+        let run = |id: &str, person: &str, repository: &str| {
+            let (budgets, log) = keeper(&state, id, [u64::MAX; 2]);
+            let owners = Owners {
+                person: Some(person.into()),
+                person_budget: Budget::Tokens(200),
+                repository: Some(repository.into()),
+                repository_budget: Budget::Tokens(300),
+            };
+            (
+                granted_of_six(&mut budgets.owned_by(owners).unwrap(), 7),
+                log,
+            )
+        };
+        let runs = [
+            run("a", "ada", "one"),
+            run("b", "ada", "two"),
+            run("c", "grace", "one"),
+            run("d", "mo", "two"),
+        ];
+        assert_eq!(runs.map(|(granted, _)| granted), [2, 0, 1, 2]);
+    }
+
+    #[test]
     fn keepers_that_reserve_at_once_share_one_day() {
         let state = tempfile::tempdir().unwrap();
         let run = |id: usize| {

@@ -1,19 +1,20 @@
 // What the agent says and does, its questions, and follow-ups.
 
-import { Problem, send } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
+import { splitAtFences } from "../../lib/fences.js";
 import { clock, compact, counted } from "../../lib/format.js";
-import { form, input, toast } from "../../parts/controls.js";
+import { may } from "../../lib/standing.js";
+import { button } from "../../parts/controls.js";
 import { events, feed } from "../../parts/feed.js";
 import { icon } from "../../parts/icons.js";
-import { empty, explain, notice, prose } from "../../parts/layout.js";
+import { empty, notice, prose } from "../../parts/layout.js";
+import { addToFollowUp, composer } from "./composer.js";
 import { summary } from "./summary.js";
 
 /** Of a tool's input or output, before the rest is folded. */
 const SHOWN_LINES = 6;
-
-/** @type {Map<string, string>} Unsent follow-ups, which outlast a look at another tab. */
-const drafts = new Map();
+/** What skep says before a follow-up whose turn never came. */
+const UNDELIVERED = "this follow-up was not delivered: ";
 
 /** @param {string} text */
 function folded(text) {
@@ -40,73 +41,25 @@ function content(said) {
     case "result":
       return said.failed ? h("span", "text", `The turn failed: ${said.text}`) : "The turn ended";
     case "text":
-      return said.text
-        .split(/^```\w*$/m)
-        .map((part, at) => (at % 2 ? h("pre", "fenced", part.slice(1)) : h("p", "text", prose(part.trim()))));
+      return splitAtFences(said.text).map((part, at) =>
+        at % 2 ? h("pre", "fenced", part) : h("p", "text", prose(part.trim())),
+      );
     default:
       return h("p", "text", prose(said.text));
   }
 }
 
-/** @param {Happening} event */
-function entry({ kind, data, text, time_ms }) {
+/** @param {Watched} watched @param {Happening} event */
+function entry({ path }, { kind, data, text, time_ms }) {
   /** @type {Said} */
   const said = kind === "agent" ? data : { type: "notice", text };
+  const unsent = said.type === "notice" && said.text.startsWith(UNDELIVERED) && said.text.slice(UNDELIVERED.length);
   return h(
     "div",
     { class: `said said-${said.type}${"failed" in said && said.failed ? " failed" : ""}`, title: clock(time_ms) },
     content(said),
+    unsent && may("operate") && button("Put it back in the follow-up", () => addToFollowUp(path, unsent)),
   );
-}
-
-/** @param {Watched} watched @param {Question} question */
-function answerer({ path, refresh }, { id, text, options, multiple }) {
-  const choices = options.map(([label, about], at) => {
-    const box = h("input", { type: multiple ? "checkbox" : "radio", name: "choice", value: at + 1 });
-    return h("label", "choice", box, h("span", "", h("strong", "", label), about && h("small", "muted", about)));
-  });
-  const own = input("words", {
-    "aria-label": "Answer in words",
-    placeholder: options.length ? "Or answer in your own words" : "",
-  });
-  const fields = [h("fieldset", "", h("legend", "text", text), h("div", "choices", choices)), own];
-  const element = form("Answer", fields, async ({ words }, data) => {
-    const answer = words ?? data.getAll("choice").join(",");
-    if (!answer) throw new Error("pick an option, or answer in words");
-    try {
-      await send("POST", `${path}/answer`, { text: answer, question: id });
-      element.reset();
-    } catch (error) {
-      if (!(error instanceof Problem && error.status === 409)) throw error;
-      // The question is gone, and this form goes with it.
-      toast("warn", explain(error));
-    }
-    await refresh();
-  });
-  return h("div", "composer asking", element);
-}
-
-/** @param {Watched} watched */
-function composer(watched) {
-  const { path, refresh } = watched;
-  const words = h("textarea", {
-    name: "text",
-    rows: 1,
-    required: true,
-    "aria-label": "Follow-up",
-    placeholder: "Send a follow-up",
-  });
-  words.value = drafts.get(path) ?? "";
-  words.addEventListener("input", () => drafts.set(path, words.value));
-  const element = form("Send", words, async ({ text = "" }) => {
-    const wasLive = watched.colony.live;
-    await send("POST", `${path}/ask`, { text });
-    drafts.delete(path);
-    element.reset();
-    if (wasLive) toast("good", "The agent gets that when this turn ends.");
-    await refresh();
-  });
-  return h("div", "composer", element);
 }
 
 /** @param {Watched} watched */
@@ -115,17 +68,13 @@ export function conversation(watched) {
   const log = feed(
     signal,
     "Conversation",
-    events(watched, "conversation", entry),
+    events(watched, "conversation", (event) => entry(watched, event)),
     empty("Nothing said yet", "The agent's words and tool calls appear here as they happen."),
   );
   const review = h("a", { href: `#/colonies/${colony.id}/publish` }, "Review it");
   const call = bind(
     ({ needs_person, live }) => needs_person && !live,
-    (waits) => waits && notice("warn", "This work waits for you. ", review),
+    (waits) => waits && notice("warn", "This work waits for a person. ", review),
   );
-  const reply = bind(
-    ({ question }) => question,
-    (question) => (question ? answerer(watched, question) : composer(watched)),
-  );
-  return h("div", "split fills", h("div", "talk", log, call, reply), summary(watched));
+  return h("div", "split fills", h("div", "talk", log, call, composer(watched)), summary(watched));
 }

@@ -3,11 +3,13 @@
 import { Problem, download, get, poll, send } from "../../lib/api.js";
 import { h, painter } from "../../lib/dom.js";
 import { firstLine, repositoryName } from "../../lib/format.js";
+import { may } from "../../lib/standing.js";
 import { button, confirmed, toast } from "../../parts/controls.js";
-import { explain, notice, prose, tabs, title } from "../../parts/layout.js";
+import { explain, notice, outsideLink, prose, tabs, title } from "../../parts/layout.js";
 import { state } from "../../parts/state.js";
 import { changes } from "./changes.js";
 import { conversation } from "./conversation.js";
+import { files } from "./files.js";
 import { jobs } from "./jobs.js";
 import { eventLog, output } from "./logs.js";
 import { network } from "./network.js";
@@ -43,16 +45,20 @@ async function watch(signal, path) {
   return watched;
 }
 
-/** @param {string} path */
-async function remove(path) {
-  if (
-    !(await confirmed("Remove this colony?", "Its files and logs are deleted. The ledger keeps its entries.", "Remove"))
-  )
-    return;
+/** @param {Watched} watched */
+async function remove({ path, colony: { publication, stage = "", stacked } }) {
+  const url = !["merged", "closed"].includes(stage) && publication?.pull_request;
+  const detail = [
+    h("p", "", "Its files and logs are deleted. The ledger keeps its entries."),
+    url &&
+      h("p", "warn", "Its pull request ", outsideLink(url), " is still open. skep will no longer update or merge it."),
+    stacked.length > 0 && h("p", "warn", `These colonies build on it: ${stacked.join(", ")}.`),
+  ];
+  if (!(await confirmed("Remove this colony?", detail, "Remove"))) return;
   try {
     await send("DELETE", path);
   } catch (error) {
-    if (!(error instanceof Problem && error.message.includes("force"))) throw error;
+    if (!(error instanceof Problem && error.step?.kind === "discard")) throw error;
     if (!(await confirmed("Drop its unpublished work?", h("span", "text", explain(error)), "Drop it"))) return;
     await send("DELETE", `${path}?force=true`);
   }
@@ -70,11 +76,15 @@ async function fork(path) {
 }
 
 /** @param {Watched} watched @param {boolean} live */
-function actions({ path, refresh, colony }, live) {
-  const act = (/** @type {string} */ verb) => () => send("POST", `${path}/${verb}`).then(refresh);
-  if (live) return button("Stop", act("stop"));
-  const save = button("Export", () => download(`${path}/export`, `${colony.id}.tar`));
-  return [button("Resume", act("resume")), button("Fork", () => fork(path)), save, button("Remove", () => remove(path))];
+function actions(watched, live) {
+  const { path, refresh, colony } = watched;
+  const act = (/** @type {string} */ verb) => () => send("POST", `${path}/${verb}`).finally(refresh);
+  if (live) return may("operate") && button("Stop", act("stop"));
+  return [
+    may("launch") && [button("Resume", act("resume")), button("Fork", () => fork(path))],
+    button("Export", () => download(`${path}/export`, colony.id)),
+    may("operator") && button("Remove", () => remove(watched)),
+  ];
 }
 
 /** @param {AbortSignal} signal @param {string} id @param {string} [wanted] */
@@ -86,9 +96,10 @@ export async function colony(signal, id, wanted) {
     ["Conversation", colony.conversation, conversation],
     ["Output", !colony.conversation, output],
     ["Changes", colony.has_repository, changes],
+    ["Files", !colony.has_repository, files],
     ["Publish", colony.has_repository, publish],
     ["Network", true, network],
-    ["Terminal", true, terminal],
+    ["Terminal", may("operate"), terminal],
     ["Usage", true, usage],
     ["Events", true, eventLog],
     ["Output", colony.conversation, output],
@@ -98,9 +109,12 @@ export async function colony(signal, id, wanted) {
 
   const about = [
     h("span", "mono", id),
-    [repositoryName(colony), colony.agent].map((text) => text && h("span", "", text)),
+    [repositoryName(colony), colony.person, colony.agent].map((text) => text && h("span", "", text)),
   ];
-  const standing = bind(({ live, status, stage }) => ({ live, status, stage }), state);
+  const standing = bind(
+    ({ live, status, stage, has_newer_work, jobs }) => ({ live, status, stage, has_newer_work, jobs }),
+    state,
+  );
   standing.role = "status";
   const named = h("div", "", title(firstLine(colony.task) || id), h("div", "actions", standing, h("p", "meta", about)));
   return [

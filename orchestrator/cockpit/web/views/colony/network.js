@@ -3,6 +3,7 @@
 import { get, poll, send } from "../../lib/api.js";
 import { h, painter } from "../../lib/dom.js";
 import { counted } from "../../lib/format.js";
+import { may } from "../../lib/standing.js";
 import { button, field, form, input, toast } from "../../parts/controls.js";
 import { empty, later, prose, section, table } from "../../parts/layout.js";
 import { pill } from "../../parts/state.js";
@@ -18,6 +19,7 @@ const DONE = { allow: "is allowed", deny: "is denied", lift: "is no longer denie
 
 /** @param {string} rule @param {Rules} rules */
 function offered(rule, { extents, amend }) {
+  if (!may("operator")) return h("p", "muted", "An operator can allow ", h("code", "", rule), " on this page.");
   const choices = extents.map((extent) => button(`Allow for this ${extent}`, () => amend("allow", rule, extent)));
   return [h("p", "muted", "The rule ", h("code", "", rule), " would."), h("div", "actions", choices)];
 }
@@ -55,7 +57,7 @@ function destinations({ origins, unlisted }, rules) {
 /** @param {Traffic} traffic @param {Rules} rules */
 function addedRules({ added: { allow, deny } }, { amend }) {
   /** @param {string} rule */
-  const lift = (rule) => button("Lift", () => amend("lift", rule, "colony"));
+  const lift = (rule) => may("operator") && button("Lift", () => amend("lift", rule, "colony"));
   const rows = [
     ...allow.map((rule) => [h("span", "mono", rule), pill("good", "Allowed")]),
     ...deny.map((rule) => [h("span", "mono", rule), h("div", "actions", pill("bad", "Denied"), lift(rule))]),
@@ -105,6 +107,6 @@ export function network({ signal, path, colony }) {
     await refresh();
     poll(signal, refresh);
     // The form is outside the box, so that new traffic leaves what is being typed.
-    return h("div", "stack", box, newRule(rules));
+    return h("div", "stack", box, may("operator") && newRule(rules));
   });
 }

@@ -1,16 +1,23 @@
 // A colony's facts, beside its conversation and its usage.
 
 import { h } from "../../lib/dom.js";
-import { compact, dollars, duration, moment, repositoryName } from "../../lib/format.js";
-import { colonyLink, facts } from "../../parts/layout.js";
+import { compact, cost, duration, moment, repositoryName } from "../../lib/format.js";
+import { colonyLink, facts, outsideLink } from "../../parts/layout.js";
 
-/** @param {Colony["publication"]} publication @returns {[string, Child][]} */
-export function published(publication) {
-  const { branch, commit, pull_request: href } = publication ?? {};
+/** @param {Detail} colony @returns {[string, Child][]} */
+export function published({ publication, publishing: { after, earlier }, stacked }) {
+  const { branch, commit, pull_request: url } = publication ?? {};
+  const ended = earlier.filter((pull) => pull.url !== url);
   return [
     ["Branch", branch && h("span", "mono", branch)],
     ["Commit", commit && h("span", { class: "mono", title: commit }, commit.slice(0, 12))],
-    ["Pull request", href && h("a", { href, target: "_blank", rel: "noreferrer" }, href)],
+    ["Pull request", url && outsideLink(url)],
+    [
+      "Earlier pull requests",
+      ended.length > 0 && ended.map((pull) => h("p", "", outsideLink(pull.url), `, ${pull.stage}`)),
+    ],
+    ["Builds on", after && colonyLink(after.colony)],
+    ["Built on by", stacked.length > 0 && stacked.map((id) => h("p", "", colonyLink(id)))],
   ];
 }
 
@@ -24,26 +31,27 @@ function sideWork(work) {
 
 /** @param {Detail} colony */
 function draw(colony) {
-  const { created, ended, models, tokens, cost_usd } = colony;
+  const { created, ended, models, tokens } = colony;
+  const launcher = [colony.person, colony.launcher].filter(Boolean).join(", ");
   return facts([
     ["Repository", repositoryName(colony) || "None"],
     ["Agent", colony.agent],
-    ["Launched", moment(created) + (colony.launcher ? ` by ${colony.launcher}` : "")],
+    ["Launched", moment(created) + (launcher && ` by ${launcher}`)],
     ["Serves", colony.parent && colonyLink(colony.parent)],
     ["Forked from", colony.forked_from && colonyLink(colony.forked_from)],
     ["Ended after", ended && duration((ended - created) * 1000)],
     ["Exit code", colony.exit_code],
-    ["Spend", models.requests ? `${dollars(cost_usd)} for ${compact(tokens)} tokens` : "No model used"],
+    ["Spend", models.requests ? `${compact(tokens)} tokens, ${cost(colony)}` : "No model used"],
     ["Only in git", sideWork(colony.side_work)],
-    ...published(colony.publication),
+    ...published(colony),
   ]);
 }
 
 /** @param {Watched} watched */
 export function summary({ bind }) {
   return h(
-    "aside",
-    { class: "about", "aria-label": "About this colony" },
+    "section",
+    { class: "about", "aria-label": "About this colony", tabindex: 0 },
     bind((colony) => colony, draw),
   );
 }

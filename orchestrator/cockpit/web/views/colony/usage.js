@@ -51,7 +51,7 @@ function spend(path, { requests, tokens, unpriced, estimated }) {
       ["Requests", requests],
       ...kinds.map(([name, count]) => /** @type {[string, string]} */ ([`${words(name)} tokens`, compact(count)])),
       ["Budget", budget],
-      ["With no price", unpriced > 0 && counted(unpriced, "request")],
+      ["Not in the cost, having no price", unpriced > 0 && counted(unpriced, "request")],
       ["Estimated", estimated > 0 && counted(estimated, "request")],
     ]);
     return h("div", "card padded stack figures", figures, chart(points));
