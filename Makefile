@@ -2,7 +2,7 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo dist test test-agents test-hosts test-slow test-upgrade
+.PHONY: demo dist test test-agents test-gitlab test-hosts test-slow test-upgrade
 .NOTPARALLEL:
 
 # A scripted agent fixes a sample repository in a colony, and its branch is published.
@@ -40,6 +40,17 @@ test-agents:
 	cargo build --locked --workspace --all-targets
 	"$(TARGET)/debug/skep" setup --lab --agent claude --agent codex --agent gemini --agent opencode
 	cargo test --locked --workspace --test kvm_agents -- --test-threads 1
+
+# The tests on GitLab's stand-in, held to GitLab's own description of its API. No package has that, so it is fetched
+# from gitlab.com unless `DESCRIPTION=FILE` names a copy.
+GITLAB_DESCRIPTION := $(abspath $(or $(DESCRIPTION),$(TARGET)/gitlab-openapi.yaml))
+test-gitlab: $(GITLAB_DESCRIPTION)
+	scripts/install-packages test
+	scripts/install-test-tools
+	SKEP_GITLAB_OPENAPI="$<" cargo test --locked --workspace --test forge --test publish gitlab
+
+$(GITLAB_DESCRIPTION):
+	curl --fail --create-dirs --output "$@" https://gitlab.com/gitlab-org/gitlab/-/raw/v17.8.0-ee/doc/api/openapi/openapi_v2.yaml
 
 # An upgrade while keepers of the last release run. It builds that release, with its own kernel and image.
 test-upgrade:

@@ -87,7 +87,7 @@ export function build() {
   const brand = h(
     "a",
     { class: "brand", href: "#/colonies" },
-    h("img", { src: "/icon.svg", alt: "" }),
+    h("img", { src: "/icon.svg", alt: true }),
     "skep",
     version,
   );

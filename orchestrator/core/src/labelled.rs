@@ -50,7 +50,8 @@ impl Skep {
         }
         for place in &issues.repositories {
             check_write_switch(&self.folders)?;
-            if let Err(error) = self.watch(place, progress) {
+            let expanded = skep_config::expand_home(place);
+            if let Err(error) = self.watch(&expanded.to_string_lossy(), progress) {
                 progress(
                     error
                         .map_cause(|cause| format!("the issues of {place}: {cause}"))

@@ -111,7 +111,8 @@ impl Checkout {
             ..
         } = &destination;
         let cannot_push = |why: String| {
-            ErrorKind::Setup.because(format!("cannot push to {}: {why}", remote.url()))
+            let (url, advice) = (remote.url(), advice_on_ssh(&why));
+            ErrorKind::Setup.because(format!("cannot push to {url}: {why}{advice}"))
         };
 
         let parent = store.resolve(PUSHED)?.or(self.base.clone());
@@ -158,6 +159,18 @@ impl Checkout {
             )));
         }
         Ok(branch)
+    }
+}
+
+/// What to add to git's error if SSH had no key that the server takes, and no agent to ask. That is
+/// so in a systemd unit, even though the same push works in the operator's shell.
+fn advice_on_ssh(error: &str) -> &'static str {
+    if error.contains("Permission denied (publickey") && std::env::var_os("SSH_AUTH_SOCK").is_none()
+    {
+        "\nThis process has no SSH agent. Name a key with no passphrase in git's `core.sshCommand`, \
+         set SSH_AUTH_SOCK, or push over HTTPS"
+    } else {
+        ""
     }
 }
 
@@ -220,7 +233,8 @@ impl Destination {
         let remote = &self.remote;
         let rejected = |why: String| {
             let url = remote.url();
-            ErrorKind::Rejected.because(format!("cannot push {branch} to {url}:\n{}", why.trim()))
+            let (why, advice) = (why.trim(), advice_on_ssh(&why));
+            ErrorKind::Rejected.because(format!("cannot push {branch} to {url}:\n{why}{advice}"))
         };
 
         // Of two pushes that create one branch at once, the remote would refuse the second.

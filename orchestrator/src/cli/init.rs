@@ -64,6 +64,7 @@ struct Forge {
 #[derive(Clone, Copy, ValueEnum)]
 enum ForgeKind {
     Github,
+    Gitlab,
     Gitea,
     Forgejo,
 }
@@ -309,9 +310,10 @@ impl Questions {
         if let Some(kind) = flag {
             return Ok(kind);
         }
-        let question = "It runs github, gitea or forgejo";
+        let question = "It runs github, gitlab, gitea or forgejo";
         self.ask(question, &current.unwrap_or_default(), |text| {
-            ForgeKind::from_str(text, true).map_err(|_| "--forge-kind is github, gitea or forgejo")
+            ForgeKind::from_str(text, true)
+                .map_err(|_| "--forge-kind is github, gitlab, gitea or forgejo")
         })
     }
 

@@ -41,7 +41,8 @@ impl<'a> RecordedJob<'a> {
             .unwrap()
             .add(kind, Some(&scene.id))
             .unwrap();
-        let assignment = json!({ "folders": folders, "job": job, "task": task });
+        let actor = json!({ "via": "skep" });
+        let assignment = json!({ "folders": folders, "actor": actor, "job": job, "task": task });
         scene.write("assignment.json", &assignment.to_string());
         Self { scene }
     }
@@ -152,6 +153,29 @@ fn status_says_why_a_job_failed_until_a_later_one_succeeds() {
 
     scene.does("publish ID").ok();
     assert_eq!(jobs(&scene), json!([]));
+}
+
+#[test]
+fn a_push_that_ssh_refuses_says_that_there_is_no_agent() {
+    let scene = Scene::new("");
+    let refusal = "echo 'git@forge.test: Permission denied (publickey).' >&2; exit 128";
+    let path = scene.path_with_git("push", refusal);
+    let said = scene.does_with(&[&path], "publish ID").stderr;
+    assert!(said.contains("has no SSH agent"), "{said}");
+}
+
+#[test]
+fn each_signer_is_a_confined_process_of_its_own() {
+    let scene = Scene::new("");
+    let list_siblings = r#"for pid in $(cat /proc/$PPID/task/*/children); do
+            echo $(tr '\0' ' ' < /proc/$pid/cmdline) $(grep Seccomp: /proc/$pid/status) >&2
+        done; exit 1"#;
+    let path = scene.path_with_git("push", list_siblings);
+    let said = scene.does_with(&[&path], "publish ID").stderr;
+    for role in ["proposer", "executor"] {
+        let confined = format!("signer {role} Seccomp: 2");
+        assert!(said.contains(&confined), "{said}");
+    }
 }
 
 #[test]

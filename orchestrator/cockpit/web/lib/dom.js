@@ -71,7 +71,8 @@ function dress(element, attributes, children) {
 }
 
 /**
- * An element. `attributes` is its classes, or its attributes and `on…` listeners.
+ * An element. `attributes` is its classes, or its attributes and `on…` listeners. An attribute that is `true` is set
+ * with an empty value.
  * @template {keyof HTMLElementTagNameMap} K @param {K} tag @param {Attributes} attributes @param {Child[]} children
  */
 export function h(tag, attributes = "", ...children) {

@@ -57,7 +57,7 @@ export function notice(tone, ...children) {
  * @param {string} text @param {Child[]} children
  */
 export function porch(text, ...children) {
-  return h("div", "porch", h("img", { src: "/icon.svg", alt: "", width: 48, height: 48 }), title(text), children);
+  return h("div", "porch", h("img", { src: "/icon.svg", alt: true, width: 48, height: 48 }), title(text), children);
 }
 
 export function loading() {

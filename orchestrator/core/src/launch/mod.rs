@@ -70,7 +70,6 @@ impl Skep {
         let mut below = None;
         request.options = publishing::checked(request.options)?;
         if let Some(id) = &request.after {
-            self.check_ready()?;
             let start = self.start_after(id, progress)?;
             source = Some(start.source);
             subject = start.subject;

@@ -65,6 +65,8 @@ impl Skep {
         let mut last_said = String::new();
         while let Some(why) = self.waits_for(&record)? {
             if why != last_said {
+                // The wait may be long, and should not end in an error that was there all along.
+                self.check_ready()?;
                 progress.say(format_args!(
                     "waiting for colony {} to be published; {why}",
                     record.id
