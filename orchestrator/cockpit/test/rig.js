@@ -11,7 +11,7 @@ const { chromium } = require("playwright-core");
 const axe = require("axe-core");
 
 /** Only a hang takes this long, on however slow a machine. */
-const PATIENCE_MS = 60_000; /*TEMP*/
+const PATIENCE_MS = 600_000;
 const DESK = { width: 1280, height: 800 };
 const PHONE = { width: 390, height: 800 };
 
@@ -94,6 +94,7 @@ async function findings(page) {
 
 /** Checks the page as it stands, at both sizes and in both themes. If the folder for screenshots exists, it gets them. */
 async function inspectPage(page, name) {
+  await page.locator("h1").waitFor();
   for (const [size, viewport, colorScheme] of [
     ["phone", PHONE, "dark"],
     ["desk", DESK, "light"],

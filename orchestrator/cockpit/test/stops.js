@@ -37,6 +37,7 @@ await run({
     await press("Create passkey");
     await see("ada can now approve");
     await page.goto(await link("skep open --print"));
+    await page.waitForURL(/colonies$/);
     await visit("Access");
     await see(/operator.*An SSH key/s, "tr");
   },
@@ -153,18 +154,12 @@ await run({
   async "a base that has moved is taken in, and red CI holds the merge up until it is green"() {
     await forge("POST", `/repos/${PARENT}/contents/theirs.txt`, { content: btoa("theirs") });
     await attempt("Update from base");
-    // The base is another, so the release and the pull request are asked for again.
-    for (const headline of ["A gate holds this work", "This work needs approval"]) {
-      await page.locator(".decision h2").waitFor();
-      if (await page.getByRole("heading", { name: headline }).isVisible()) await approve("Review and approve");
-      await page.reload();
-    }
-    await see(/The (pull request is open|merge needs approval)/);
+    await see("The merge needs approval");
     await reportCi(person, PARENT, "failure");
     await attempt("Merge");
     await see("its CI is red", ".decision");
     await reportCi(person, PARENT, "success");
-    if (await page.getByRole("button", { name: "Review and approve" }).isVisible()) await approve("Review and approve");
+    await approve("Review and approve");
     await merge(person);
   },
 

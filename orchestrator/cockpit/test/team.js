@@ -58,6 +58,7 @@ await run({
     await host("serve");
     excuse(/status of 40[19]/);
     await operator.page.goto(await link("skep open --print"));
+    await operator.see("No colonies yet");
     await operator.visit("Access");
     await operator.page.getByText("Add or change a person").click();
     await addPerson("ada");
@@ -80,7 +81,7 @@ await run({
 
     await addPerson("grace", "Grace@example.com");
     await grace.press("Sign in with 127.0.0.1");
-    await grace.see("grace, approver", ".who");
+    await grace.page.getByText("grace, approver").waitFor();
     await grace.see("by OpenID Connect", "td");
     await enrol(grace, "grace");
   },
@@ -118,6 +119,9 @@ await run({
 
   async "the other person has the agent mend the failed check, and both pull requests open in the parent"() {
     await publishTab(grace, first);
+    await grace.page.getByRole("link", { name: "See what failed" }).click();
+    await grace.see("$ test ! -e broken");
+    await grace.page.goBack();
     await grace.press("Tell the agent");
     assert.match(await grace.page.getByLabel("Follow-up").inputValue(), /test ! -e broken/);
     await grace.page.getByLabel("Follow-up").fill("rm broken; say Mended");
@@ -138,8 +142,9 @@ await run({
 
   async "the first is merged, the second moves to the base by itself, and is merged"() {
     await approveAndMerge(first);
-    await ada.page.goto(`${origin}/#/ledger`);
-    await host(`until skep ledger show ${second} | grep -c 'pull request' | grep -qvx 1; do sleep 1; done`);
+    await publishTab(ada, second);
+    const opened = ada.page.locator(".chain li").filter({ hasText: /pull request http/i });
+    await opened.nth(1).waitFor();
     await approveAndMerge(second);
   },
 
@@ -154,6 +159,7 @@ await run({
 
   async "an issue's own repository takes the place of the last one"() {
     await ada.page.goto(`${origin}/#/launch`);
+    await ada.page.getByLabel("Task").waitFor();
     assert.equal(await ada.page.getByLabel("Repository").inputValue(), FORK_URL);
     await ada.page.getByLabel("Issue").fill(`${settings.forge}/ada/other/issues/1`);
     assert.equal(await ada.page.getByLabel("Repository").inputValue(), "");

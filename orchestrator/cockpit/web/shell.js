@@ -110,7 +110,7 @@ export function build() {
     const { overview } = standing;
     fill(waiting, overview?.counts.needs_person || "");
     fill(version, overview?.version);
-    fill(who, overview && `${overview.caller.person}, ${overview.caller.role ?? "operator"}`);
+    fill(who, overview && [...new Set([overview.caller.person, overview.caller.role ?? "operator"])].join(", "));
     links[PLACES.indexOf("doctor")].hidden = !standing.may("operator");
     paintFreeze({ isFrozen: Boolean(overview?.frozen), mayThaw: standing.may("operator") });
   });

@@ -54,7 +54,9 @@ impl ChildGates<'_> {
         let record = self.run(spec)?;
         if record.status != Status::Done {
             // The child colony is kept, for `skep logs`.
-            return Ok(Some(failed("checks", &record)));
+            let mut failed = failed("checks", &record);
+            failed.notes.push(format!("it ran: {}", lines.join("; ")));
+            return Ok(Some(failed));
         }
         self.options.children.discard(&record)?;
         Ok(Some(passed))

@@ -55,6 +55,10 @@ impl Server {
             return;
         }
         if self.api_path == "/api/v1" {
+            // Gitea takes a push in some time after it, and a fork from before that counts as empty.
+            while self.api("GET", &repository, Value::Null)["empty"] == true {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+            }
             // It may be there from another test.
             self.try_api("POST", "/orgs", json!({"username": organisation}));
         }

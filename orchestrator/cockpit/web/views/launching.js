@@ -57,7 +57,9 @@ export async function launching(signal, job) {
     if (signal.aborted) return;
     if (launch.colony) {
       drafts.discard(`launching ${job}`);
-      if (launch.messages.length) toast("warn", prose(launch.messages.join("\n")));
+      // Whatever it waited for has come.
+      const warnings = launch.messages.filter((message) => !message.startsWith("waiting for"));
+      if (warnings.length) toast("warn", prose(warnings.join("\n")));
       return location.replace(`#/colonies/${launch.colony}`);
     }
     paint(launch);

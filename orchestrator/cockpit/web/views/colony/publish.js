@@ -62,7 +62,9 @@ function gateSteps(watched) {
     addToFollowUp(watched.path, `Publishing has stopped. Fix this:\n${stage_note}`);
     location.hash = `#/colonies/${id}/conversation`;
   };
+  const child = stage === "check-failed" && stage_note?.match(/colony (\w+) .*see its logs/)?.[1];
   return [
+    child && h("a", { class: "button", href: `#/colonies/${child}/output` }, "See what failed"),
     stage === "denied" && button("Publish without them", () => publishWithoutDenied(watched), "button primary"),
     conversation && ["denied", "held", "check-failed"].includes(stage) && button("Tell the agent", tell),
   ];
