@@ -57,6 +57,7 @@ work() {
     choose "The total drops fractions of a cent, so 21% of 0.99 comes to 0.20. How should it round?" \
         "Keep rounding down" "No total changes but for the new rate." "Round half up" "Some totals rise by one cent."
     say "Understood: $reply."
+    # shellcheck disable=SC2016
     say '```c++\nint rate;\n```'
     sed -i 's|cents \* TAX_PERCENT //|(cents * TAX_PERCENT + 50) //|' shop.py
     mkdir docs && mv notes.txt docs/prices.txt

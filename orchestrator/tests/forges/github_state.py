@@ -63,7 +63,8 @@ class Repository(Bare):
     def __init__(self, state, owner, name, parent=None):
         super().__init__(f"{owner}/{name}.git", parent)
         self.state, self.owner, self.name, self.parent, self.id = state, owner, name, parent, next(state.ids)
-        self.switches = dict.fromkeys("has_issues allow_squash_merge allow_merge_commit allow_rebase_merge".split(), True)
+        switches = "has_issues allow_squash_merge allow_merge_commit allow_rebase_merge"
+        self.switches = dict.fromkeys(switches.split(), True)
         self.issues, self.pulls, self.statuses, self.runs = {}, {}, {}, {}
         self.comments, self.reviews, self.line_comments, self.events = {}, {}, {}, {}
         # The repository that has each pull request's branch, and the numbers of those in the merge queue.
