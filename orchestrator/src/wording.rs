@@ -86,6 +86,9 @@ pub(crate) fn word_fix(fix: &Fix) -> String {
         Fix::Reopen(id) => {
             format!("reopen it, or start a new one with a follow-up: `skep ask {id} TEXT`")
         }
+        Fix::EndPullRequest(id) => format!(
+            "merge or close its pull request on the forge, and `skep publish {id}` opens a new one"
+        ),
         Fix::LookAtForge(id) => {
             format!(
                 "put that right on the forge and run `skep merge {id}`, or merge or close it there"

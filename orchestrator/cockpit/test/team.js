@@ -64,6 +64,10 @@ await run({
     await addPerson("ada");
     await enrol(ada, "ada");
     await operator.inspect("people");
+    await operator.page.getByLabel("Person", { exact: true }).fill("Ada");
+    await operator.press("Save person");
+    await operator.see("ada is there already", "dialog");
+    await operator.press("Cancel");
   },
 
   async "the provider signs in only someone who has been added"() {

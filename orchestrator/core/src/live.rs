@@ -125,13 +125,9 @@ impl Skep {
                 command.join(" ".as_ref()).to_string_lossy(),
             ),
             Call::Ask(text) => self.record_for(record, Action::Ask, text),
-            Call::Answer(text) | Call::AnswerTo { text, .. } => {
-                self.record_for(record, Action::Answer, text)
-            }
-            Call::Choose { choices, words, .. } => {
-                let options = choices.iter().map(|number| format!("option {number}"));
-                let parts: Vec<_> = options.chain([words.clone()]).collect();
-                self.record_for(record, Action::Answer, parts.join("; "))
+            // An answer may be a bare password, which only its question shows to be one.
+            Call::Answer(_) | Call::AnswerTo { .. } | Call::Choose { .. } => {
+                self.record_for(record, Action::Answer, "")
             }
             Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => {}
         }

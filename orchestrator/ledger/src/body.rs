@@ -219,6 +219,8 @@ pub enum Done {
         reviewers: Vec<String>,
         labels: Vec<String>,
         assignees: Vec<String>,
+        /// A line for each that the forge did not take.
+        unmet: Vec<String>,
     },
     MarkedReady,
     /// The pull request was put in the forge's merge queue.
@@ -369,9 +371,19 @@ fn summarise_execution(execution: &Execution, f: &mut fmt::Formatter<'_>) -> fmt
             reviewers,
             labels,
             assignees,
+            unmet,
         } => {
-            let names = [&reviewers[..], labels, assignees].concat();
-            write!(f, "gave the pull request {}", names.join(", "))?
+            let asked = [
+                ("reviewers", reviewers),
+                ("labels", labels),
+                ("assignees", assignees),
+            ];
+            let parts = asked
+                .iter()
+                .filter(|(_, names)| !names.is_empty())
+                .map(|(kind, names)| format!("{kind} {}", names.join(", ")))
+                .chain(unmet.iter().map(|line| format!("but {line}")));
+            write!(f, "asked for {}", Vec::from_iter(parts).join("; "))?
         }
         Done::Queued => f.write_str("put the pull request in the merge queue")?,
         Done::MarkedReady => f.write_str("marked the pull request as ready")?,

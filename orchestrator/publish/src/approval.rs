@@ -404,7 +404,7 @@ fn changed(id: &str) -> Error {
 
 fn lapsed() -> Error {
     Error::usage(
-        "that request is unknown, answered, expired or for an earlier candidate or verdict",
+        "that request is not open: it was answered or has expired, or the work has changed since",
     )
     .with_fix(Fix::RequestAgain)
 }

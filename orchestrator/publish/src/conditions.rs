@@ -25,6 +25,8 @@ pub(super) struct Facts {
     pub(super) base: String,
     /// Whether the history of `tip` has the tip of that branch.
     pub(super) is_up_to_date: bool,
+    /// The candidate's title.
+    pub(super) granted_title: String,
     /// The candidate's hash in the ledger.
     pub(super) granted_hash: String,
     /// The same hash, computed from what is on the forge.
@@ -111,7 +113,11 @@ pub(super) fn judge(facts: &Facts) -> Result<(), Block> {
         return wait("it is marked HOLD, do-not-merge or WIP");
     }
     if facts.live_hash != facts.granted_hash {
-        return escalate("its base, files, title or text are not those that were granted");
+        let mut why = "its base, files, title or text are not those that were granted".to_owned();
+        if pull.title != facts.granted_title {
+            why += &format!(" (the title was {:?})", facts.granted_title);
+        }
+        return escalate(why);
     }
     if !is_among(&pull.author, &facts.allowed_authors) {
         return escalate(format!("{} is not in `train.authors`", pull.author));

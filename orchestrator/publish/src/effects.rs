@@ -128,6 +128,9 @@ impl Publisher<'_> {
         let commit = match self.history()?.pushed() {
             Some((_, commit)) if tip.is_some() => commit.to_owned(),
             _ => {
+                if let Some(tip) = &tip {
+                    self.check_still_own(destination, &branch, tip)?;
+                }
                 let pushed = self.commit_and_push(work, destination)?;
                 if self.connection.is_none() {
                     remote_output = pushed.remote_said;
@@ -144,6 +147,23 @@ impl Publisher<'_> {
             commit,
             pull_request: None,
         })
+    }
+
+    /// Escalates if someone else has pushed to the branch of the colony's pull request, since the
+    /// remote would then refuse every push of skep's.
+    fn check_still_own(&self, destination: &Destination, branch: &str, tip: &str) -> Result<()> {
+        let history = self.history()?;
+        let is_own = destination.last_pushed()?.as_deref() == Some(tip)
+            || history
+                .ever_done()
+                .any(|(_, done)| matches!(done, Done::Pushed { commit, .. } if commit == tip));
+        if is_own || history.pull_request().is_none() {
+            return Ok(());
+        }
+        Err(self.escalate_with(Message::with_fix(
+            format_args!("someone else has pushed to {branch}, so the newer work cannot go there"),
+            Fix::EndPullRequest(self.spec.id.clone()),
+        )))
     }
 
     fn commit_and_push(&self, work: &Work, destination: &Destination) -> Result<Pushed> {

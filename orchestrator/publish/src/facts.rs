@@ -69,6 +69,7 @@ impl Publisher<'_> {
         };
         let quiet_seconds = train.quiet.0.as_secs() as i64;
         let mut facts = Facts {
+            granted_title: proposal.title.clone(),
             granted_hash: proposed.candidate.clone(),
             head_checks: if pull.head == pushed {
                 forge.checks(&pull)?

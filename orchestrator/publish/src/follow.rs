@@ -41,8 +41,10 @@ enum NextBase {
     Own(String),
     /// That of the colony below it.
     Below(String),
-    /// This one, in place of that of the colony below it.
+    /// The one that the colony below it was merged into.
     OffTheStack(String),
+    /// The one that the stack started from, without the work of the colony below it.
+    Alone(String),
 }
 
 impl Publisher<'_> {
@@ -66,11 +68,13 @@ impl Publisher<'_> {
         let next = self.next_base(&history)?;
         let (branch, remote) = match &next {
             NextBase::Below(branch) => (branch, self.destination()?),
-            NextBase::Own(branch) | NextBase::OffTheStack(branch) => (branch, self.target()?),
+            NextBase::Own(branch) | NextBase::OffTheStack(branch) | NextBase::Alone(branch) => {
+                (branch, self.target()?)
+            }
         };
         let tip = remote.fetch(branch)?;
         // The commit below is not in the history of a base that it was squashed into.
-        if !matches!(next, NextBase::OffTheStack(_)) {
+        if !matches!(next, NextBase::OffTheStack(_) | NextBase::Alone(_)) {
             let base = match self.spec.checkout()?.base() {
                 Some(base) if !remote.reaches(base, &tip)? => base,
                 _ => {
@@ -89,6 +93,10 @@ impl Publisher<'_> {
         let amend = |spec: &mut StoredSpec| match (&next, &mut spec.publishing.after) {
             (NextBase::Below(_), Some(below)) => below.commit = tip.clone(),
             (NextBase::OffTheStack(branch), _) => spec.publishing.base = Some(branch.clone()),
+            (NextBase::Alone(branch), after) => {
+                *after = None;
+                spec.publishing.base = Some(branch.clone());
+            }
             _ => {}
         };
         let to = Move {
@@ -112,7 +120,7 @@ impl Publisher<'_> {
             }
             Some((_, Footing::Merged(into))) => NextBase::OffTheStack(into),
             Some((_, Footing::Closed | Footing::Gone)) => {
-                NextBase::OffTheStack(self.own_base(&self.target()?)?)
+                NextBase::Alone(self.own_base(&self.target()?)?)
             }
         })
     }

@@ -160,6 +160,7 @@ impl Publisher<'_> {
                 reviewers,
                 labels,
                 assignees,
+                ..
             } = done
             {
                 new.reviewers.retain(|name| !reviewers.contains(name));
@@ -173,13 +174,15 @@ impl Publisher<'_> {
 
         let (_, pull) = self.pull_request(&history)?;
         self.effect(Permit::PullRequest, |_| {
-            for unmet in forge.request(&pull, &new)? {
-                progress.say(unmet);
+            let unmet = forge.request(&pull, &new)?;
+            for line in &unmet {
+                progress.say(line);
             }
             Ok(Done::Requested {
                 reviewers: new.reviewers,
                 labels: new.labels,
                 assignees: new.assignees,
+                unmet,
             })
         })
     }

@@ -114,7 +114,10 @@ impl Publisher<'_> {
             if asker != Asker::Train {
                 return Err(Error::from_message(Fault::Usage, note));
             }
-            self.set_stage(self.open_stage()?, &note.to_string(), None)?;
+            // An escalation may say why that work cannot be published.
+            if record.stage != Some(Stage::Escalated) {
+                self.set_stage(self.open_stage()?, &note.to_string(), None)?;
+            }
             return Ok(Merging::Stuck);
         }
         let stack_note = match self.footing()? {

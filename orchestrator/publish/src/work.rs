@@ -190,7 +190,7 @@ fn title_from_task(spec: &StoredSpec) -> String {
     let title = match &spec.agent {
         None => format!("Run {}", spec.task()),
         Some(_) if spec.publishing.earlier.is_empty() => spec.task(),
-        Some(_) => format!("Follow up: {}", spec.task()),
+        Some(_) => format!("Follow-up to: {}", spec.task()),
     };
     skep_model::text::shortened(&Redactor::new().redact_str(&title), TITLE_LENGTH)
 }

@@ -72,6 +72,9 @@ pub(super) fn word_fix(fix: &Fix) -> String {
         Fix::RenameBranch(_) => "publish it under another branch name",
         Fix::Update(_) => r#""Update from base" moves the work there"#,
         Fix::LeaveStack(_) => r#"reopen that, or go on without it with "Update from base""#,
+        Fix::EndPullRequest(_) => {
+            r#"merge or close its pull request on the forge, and "Publish again" opens a new one"#
+        }
         Fix::LookAtForge(_) => {
             r#"put that right on the forge and press "Merge", or merge or close it there"#
         }

@@ -47,6 +47,29 @@ fn new_work_for_a_closed_pull_request_takes_the_old_along_to_a_new_one() {
 }
 
 #[test]
+fn newer_work_gets_past_a_branch_that_someone_else_has_pushed_to() {
+    let github = GitHub::start();
+    let hosted = Hosted::new(&github, "github", "app", "");
+    let scene = &hosted.scene;
+    scene.does("publish ID").ok();
+    scene.sh(&hosted.others_commit(&format!("skep/{}", scene.id), "theirs.txt"));
+    scene.sh(&hosted.others_commit("main", "later.txt"));
+    scene.as_guest("echo more > more.txt");
+    for command in ["publish ID", "update ID"] {
+        scene
+            .does(command)
+            .ends(3, "merge or close its pull request");
+    }
+    scene.does("train");
+    let note = hosted.record(&scene.id)["stage_note"].to_string();
+    assert!(note.contains("someone else has pushed"), "{note}");
+
+    hosted.call("PATCH", "/pulls/1", json!({ "state": "closed" }));
+    scene.does("publish ID").ends(0, "/pull/2");
+    assert_eq!(hosted.record(&scene.id)["jobs"], json!([]));
+}
+
+#[test]
 fn a_reopened_pull_request_is_open_again() {
     let github = GitHub::start();
     let hosted = Hosted::new(&github, "github", "app", "");

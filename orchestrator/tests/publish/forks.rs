@@ -68,6 +68,8 @@ fn a_pull_request_gets_its_branch_reviewers_labels_and_assignees() {
         .scene
         .does("publish ID --branch fix/tax --reviewer grace --reviewer nobody --label tax --assignee ada")
         .ends(0, "nobody was not asked to review");
+    let ledger = hosted.scene.does("ledger show").ok().stdout;
+    assert!(ledger.contains("but nobody was not asked"), "{ledger}");
     let pull = hosted.pull();
     let names = |list: &str, field: &str| {
         json!(Vec::from_iter(

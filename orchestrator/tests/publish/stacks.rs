@@ -86,6 +86,8 @@ fn the_top_of_a_stack_says_when_the_bottom_changes_or_closes_and_can_go_on_alone
     });
     scene.does(&format!("update {above}")).ok();
     assert_eq!(base_of_second(&hosted), "main");
+    let text = hosted.call("GET", "/pulls/2", json!(null))["body"].to_string();
+    assert!(!text.contains("Builds on"), "{text}");
     assert_eq!(
         hosted.files_on(&format!("skep/{above}")),
         "CODEOWNERS README.md above.txt"

@@ -7,16 +7,22 @@ import { explain, failure, loading, notice, prose } from "./layout.js";
 
 const TOAST_MS = 8000;
 
+/** A toast that is younger than this when the page changes was meant for the new page. */
+const HAND_OVER_MS = 1000;
+
 export const toasts = h("div", { class: "toasts", "aria-live": "polite" });
+let lastToast = 0;
+addEventListener("hashchange", () => performance.now() - lastToast > HAND_OVER_MS && fill(toasts));
 
 /**
- * Bad news stays until it is dismissed or the next comes.
+ * Bad news stays until it is dismissed, the next comes, or the page is left.
  * @param {"good" | "warn" | "bad"} tone @param {Child} message
  */
 export function toast(tone, message) {
   const shown = notice(tone, message);
   shown.append(h("button", { class: "quiet", "aria-label": "Dismiss", onclick: () => shown.remove() }, icon("bad")));
   fill(toasts, shown);
+  lastToast = performance.now();
   if (tone === "good") setTimeout(() => shown.remove(), TOAST_MS);
 }
 

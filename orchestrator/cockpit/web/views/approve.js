@@ -19,6 +19,9 @@ const PERMITS = {
   release: "Release what a gate holds back",
 };
 
+const ENROL_YOURSELF =
+  'To approve as yourself, add yourself on the Access page as an operator, and open your "Passkey link".';
+
 /** @param {string} [colony] */
 function wayBack(colony) {
   const [href, label] = colony
@@ -58,7 +61,7 @@ function obstacle({ is_barred, approvers }) {
   const { role, person } = standing.overview?.caller ?? {};
   return role
     ? `You have no passkey for this host that may sign this. An operator's Access page has a "Passkey link" for ${person}.`
-    : "Nobody who may approve this has a passkey for this host. Run `skep approver add NAME`, open its link, and load this page again.";
+    : `Nobody who may approve this has a passkey for this host. ${ENROL_YOURSELF}`;
 }
 
 /** @param {string} nonce @param {Approval} approval */
@@ -75,7 +78,9 @@ function signing(nonce, { colony, approvers, workflows }) {
     workflows.map(({ path, reasons }) => h("p", "text", h("span", "mono", path), ` ${reasons.join("; ")}`)),
     h("div", "actions", button("Accept these workflows", signer("workflows"))),
   ];
-  return [form("Approve with passkey", field("Approver", who), signer("candidate")), accepting];
+  // The host's operator is offered every approver's passkey, and may hold none of them.
+  const hint = standing.overview?.caller.role ? "" : `This needs that approver's own passkey. ${ENROL_YOURSELF}`;
+  return [form("Approve with passkey", field("Approver", who, hint), signer("candidate")), accepting];
 }
 
 /** @param {AbortSignal} _ @param {string} nonce @param {string} [from] The colony whose page made the link. */
@@ -106,6 +111,9 @@ export async function approve(_, nonce, from) {
     "div",
     "card padded stack decision",
     about,
+    approval.permits.includes("release") &&
+      notice("warn", 'This publishes what the gates mark "Hold" as it is, even a secret.'),
+    approval.permits.includes("merge") && h("p", "muted", "skep merges only once the forge's CI has passed."),
     why ? notice("warn", prose(why)) : signing(nonce, approval),
     wayBack(approval.colony),
   );

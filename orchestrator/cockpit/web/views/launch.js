@@ -4,7 +4,7 @@ import { get, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import * as drafts from "../lib/drafts.js";
 import { firstLine } from "../lib/format.js";
-import { may } from "../lib/standing.js";
+import { changes, may, overview } from "../lib/standing.js";
 import { field, form, input, select } from "../parts/controls.js";
 import { colonyLink, empty, heading, notice } from "../parts/layout.js";
 import { branchField, pullFields, pullOptions } from "../parts/pull-options.js";
@@ -71,6 +71,7 @@ export async function launch(signal, after) {
   agent.value = agents.find((name) => name === localStorage.getItem("agent")) ?? agents[0];
   const checked = !frozen && localStorage.getItem("publish") === "true";
   const publish = h("input", { type: "checkbox", name: "publish", checked, disabled: frozen });
+  changes.addEventListener("change", () => (publish.disabled &&= Boolean(overview?.frozen)), { signal });
   const docker = h("input", { type: "checkbox", name: "docker" });
   const fields = [
     after && (await below(after)),

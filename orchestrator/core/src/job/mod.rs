@@ -101,10 +101,18 @@ impl Skep {
             newest.insert(job.kind, job);
         }
 
+        let is_publishing = |kind| matches!(kind, JobKind::Publish | JobKind::Update);
+        let last_published = newest
+            .values()
+            .filter(|job| is_publishing(job.kind) && matches!(job.state, JobState::Done(_)))
+            .map(|job| job.id)
+            .max();
+
         let mut reports = Vec::new();
         for job in newest.into_values() {
-            let is_overtaken = record.stage == Some(Stage::Merged)
-                && matches!(job.kind, JobKind::Update | JobKind::Fix);
+            let is_merged = record.stage == Some(Stage::Merged);
+            let is_overtaken = (is_merged && matches!(job.kind, JobKind::Update | JobKind::Fix))
+                || (is_publishing(job.kind) && last_published > Some(job.id));
             let is_current = !record.status.is_live()
                 && record.ended.is_none_or(|ended| ended <= job.created)
                 && !is_overtaken;

@@ -1,7 +1,7 @@
 // Who may sign in, use the API and approve.
 
 import { get } from "../../lib/api.js";
-import { h } from "../../lib/dom.js";
+import { fill, h } from "../../lib/dom.js";
 import { may } from "../../lib/standing.js";
 import { paged } from "../../parts/controls.js";
 import { heading, later, prose, section, table } from "../../parts/layout.js";
@@ -29,10 +29,14 @@ function approvers() {
 export function access() {
   if (!may("operator"))
     return [heading("Access", "Your tokens can do no more than you can."), section("Tokens", tokens())];
+  const whoApproves = h("div", "stack", approvers());
   return [
     heading("Access", "Who may sign in, use the API and approve."),
-    section("People", people()),
+    section(
+      "People",
+      people(() => fill(whoApproves, approvers())),
+    ),
     section("Tokens", tokens()),
-    section("Approvers", approvers()),
+    section("Approvers", whoApproves),
   ];
 }

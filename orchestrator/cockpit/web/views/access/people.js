@@ -28,8 +28,16 @@ function waysIn({ passkeys, email, subject }) {
   return ways.filter(Boolean).join(", ") || "Not yet";
 }
 
-/** @param {(saved: Person) => unknown} saved */
-function editor(saved) {
+/** @param {Person} person */
+function mayReplace(person) {
+  const present = `They have the role ${person.role}. Limits: ${described(person)}. This form takes the place of both.`;
+  return confirmed(`${person.name} is there already`, present, "Replace");
+}
+
+/** @param {(name: string) => Person | undefined} find @param {() => unknown} saved */
+function editor(find, saved) {
+  /** Whose values the form was filled with. */
+  let editing = "";
   const fields = [
     field("Person", input("name", { required: true }), "A name or an address, as the log and the ledger will show it."),
     field("Role", select("role", ROLES)),
@@ -39,11 +47,14 @@ function editor(saved) {
   ];
   /** @param {Record<string, string | undefined>} values */
   const submit = async (values) => {
+    const present = find(values.name ?? "");
+    if (present && present.name !== editing && !(await mayReplace(present))) return;
     const person = await send("POST", "/people", withLimits(values));
+    editing = "";
     drafts.discard(DRAFT);
     element.reset();
     toast("good", `${person.name} has the role ${person.role}.`);
-    await saved(person);
+    await saved();
   };
   const element = form("Save person", h("div", "pair", fields), submit, DRAFT);
   const details = h("details", "card padded", h("summary", "", "Add or change a person"), h("div", "stack", element));
@@ -54,13 +65,15 @@ function editor(saved) {
       const control = /** @type {HTMLInputElement | null} */ (element.elements.namedItem(name));
       if (control) control.value = [value ?? ""].flat().join(", ");
     }
+    editing = person.name;
     details.open = true;
     element.querySelector("select")?.focus();
   };
   return { details, edit };
 }
 
-export function people() {
+/** @param {() => unknown} changed */
+export function people(changed) {
   const invitation = h("div", "stack");
   /** @param {string} name */
   const invite = async (name) => {
@@ -70,7 +83,10 @@ export function people() {
   };
   /** @type {() => unknown} */
   let reload;
-  const { details, edit } = editor(() => reload());
+  /** @type {Person[]} */
+  let listed = [];
+  const find = (/** @type {string} */ name) => listed.find((one) => one.name.toLowerCase() === name.toLowerCase());
+  const { details, edit } = editor(find, () => reload());
 
   /** @param {Person} person */
   const row = (person) => {
@@ -90,10 +106,13 @@ export function people() {
   };
   const none = empty("No people yet", "Add someone, and send them a link to enrol a passkey.");
   const list = later((again) => {
-    reload = again;
+    reload = () => Promise.all([again(), changed()]);
     return paged(
       (after) => get("/people", { after }),
-      (items) => (items.length ? table(["Person", "Role", "Limits", "Signs in by", ""], items.map(row)) : none),
+      (items) => {
+        listed = items;
+        return items.length ? table(["Person", "Role", "Limits", "Signs in by", ""], items.map(row)) : none;
+      },
     );
   });
   return [list, invitation, details];

@@ -34,8 +34,11 @@ function rescueUnsentAnswer(path, question) {
 /** @param {Watched} watched @param {Question} question */
 function answerer({ path, refresh }, { id, text, options, multiple }) {
   const draft = `answer ${path}`;
+  const ticked = String(drafts.read(draft).ticked).split(",");
   const choices = options.map(([label, about], at) => {
-    const box = h("input", { type: multiple ? "checkbox" : "radio", name: "choice", value: at + 1 });
+    const value = String(at + 1);
+    const type = multiple ? "checkbox" : "radio";
+    const box = h("input", { type, name: "choice", value, checked: ticked.includes(value) });
     return h("label", "choice", box, h("span", "", h("strong", "", label), about && h("small", "muted", about)));
   });
   const fieldset = h(
@@ -48,9 +51,11 @@ function answerer({ path, refresh }, { id, text, options, multiple }) {
 
   const placeholder = options.length ? "Your own words, with or without an option" : "Your answer";
   const own = input("words", { "aria-label": "Answer in words", placeholder });
-  const keep = () => drafts.write(draft, { words: own.value, question: String(id) });
+  const keep = () => {
+    const ticked = new FormData(element).getAll("choice").join(",");
+    drafts.write(draft, { words: own.value, ticked, question: String(id) });
+  };
   own.value = String(drafts.read(draft).words ?? "");
-  own.addEventListener("input", keep);
   const element = form("Answer", [fieldset, own], async ({ words }, data) => {
     const chosen = data.getAll("choice").map(Number);
     if (!words && !chosen.length) throw new Error("pick an option, or answer in words");
@@ -70,6 +75,7 @@ function answerer({ path, refresh }, { id, text, options, multiple }) {
     }
     await refresh();
   });
+  element.addEventListener("input", keep);
   return h("div", "composer asking", element);
 }
 
@@ -92,7 +98,7 @@ function followUp(watched) {
     box.value = box.value.startsWith(sent) ? box.value.slice(sent.length).trimStart() : box.value;
     drafts.write(draft, { text: box.value });
     if (question)
-      toast("warn", "The agent gets that when this turn ends. It still waits for an answer to its question.");
+      toast("good", "The agent gets that when this turn ends. It still waits for an answer to its question.");
     else if (live) toast("good", "The agent gets that when this turn ends.");
     await refresh();
   };

@@ -27,7 +27,7 @@ export async function otherFiles({ path: route, colony }, name) {
     unreadable && notice("warn", `Not all of the colony could be read: ${unreadable}`),
     rows.length > 0 && table(["File or folder", ""], rows),
     unlisted > 0 && h("p", "muted", `${counted(unlisted, "more is", "more are")} not listed.`),
-    h("div", "actions", saver("Download the whole workspace", "", colony.id)),
+    h("div", "actions", saver("Download the whole workspace", "", `${colony.id}-workspace`)),
   );
 }
 

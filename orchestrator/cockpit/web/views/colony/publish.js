@@ -6,7 +6,7 @@ import * as drafts from "../../lib/drafts.js";
 import { may } from "../../lib/standing.js";
 import { button, confirmed, form, toast } from "../../parts/controls.js";
 import { chain, proposal, verification } from "../../parts/evidence.js";
-import { empty, facts, later, prose, section } from "../../parts/layout.js";
+import { empty, facts, explain, later, section } from "../../parts/layout.js";
 import { pullFields, pullOptions } from "../../parts/pull-options.js";
 import { addToFollowUp } from "./composer.js";
 import { publishWork, take } from "./steps.js";
@@ -29,6 +29,11 @@ const HEADLINES = {
 /** @param {Detail} colony */
 function isOpen({ stage, publication }) {
   return Boolean(publication?.pull_request) && ["open", "open-for-approval", "escalated"].includes(stage ?? "");
+}
+
+/** @param {Detail} colony */
+function isPublishing({ jobs }) {
+  return jobs.some((job) => job.kind === "publish" && !job.error);
 }
 
 /** @param {Watched} watched @param {string[]} awaits */
@@ -59,7 +64,8 @@ function gateSteps(watched) {
   const { id, stage = "", stage_note, conversation, has_newer_work } = watched.colony;
   if (has_newer_work) return [];
   const tell = () => {
-    addToFollowUp(watched.path, `Publishing has stopped. Fix this:\n${stage_note}`);
+    const withoutAdvice = stage_note?.replace(/\nThe work is kept.*$/, "");
+    addToFollowUp(watched.path, `Publishing has stopped. Fix this:\n${withoutAdvice}`);
     location.hash = `#/colonies/${id}/conversation`;
   };
   const child = stage === "check-failed" && stage_note?.match(/colony (\w+) .*see its logs/)?.[1];
@@ -114,12 +120,15 @@ function steps(watched, { awaits, gates }) {
 }
 
 /** What the buttons do not say. @param {Detail} colony @param {Findings} findings */
-function hints({ stage, note, publication, has_newer_work, conversation }, { awaits }) {
+function hints({ status, stage, note, publication, has_newer_work, conversation }, { awaits }) {
   const isOver = ["merged", "closed"].includes(stage ?? "");
   const isApproved = stage === "needs-approval" && !awaits.length;
   const isNew = stage && has_newer_work;
   return [
     !stage && "The gates look at the change before anything leaves this host.",
+    stage &&
+      !["done", "stopped"].includes(status) &&
+      `Its last run did not finish (${status}). The ${conversation ? "Conversation" : "Output"} tab shows what it was asked, and how far it came.`,
     isNew &&
       `The colony has run again since. What it did then is not published${isOver ? ", and would be a new pull request" : ""}.`,
     !isNew && !isApproved && note?.text,
@@ -150,11 +159,12 @@ function decision(watched, findings) {
   const { colony } = watched;
   const isApproved = colony.stage === "needs-approval" && !findings.awaits.length && !colony.has_newer_work;
   const { without } = colony.publishing;
+  const unpublished = isPublishing(colony) ? "It is being published" : "Not published";
   return h(
     "div",
     "card padded stack decision",
-    h("h2", "", isApproved ? "This work is approved" : (HEADLINES[colony.stage ?? ""] ?? "Not published")),
-    hints(colony, findings).map((hint) => hint && h("p", "muted text", prose(hint))),
+    h("h2", "", isApproved ? "This work is approved" : (HEADLINES[colony.stage ?? ""] ?? unpublished)),
+    hints(colony, findings).map((hint) => hint && h("p", "muted text", explain(hint))),
     facts([
       ["Goes to", findings.repository],
       ...published(colony),
@@ -196,9 +206,19 @@ function atWork(colony) {
 /** @param {Watched} watched */
 export function publish(watched) {
   return watched.bind(
-    ({ live, stage, note, publication, publishing, stacked, has_newer_work, jobs }) => {
-      const isPublishing = jobs.some((job) => job.kind === "publish" && !job.error);
-      return { live, stage, note, publication, publishing, stacked, has_newer_work, isPublishing };
+    (colony) => {
+      const { live, status, stage, note, publication, publishing, stacked, has_newer_work } = colony;
+      return {
+        live,
+        status,
+        stage,
+        note,
+        publication,
+        publishing,
+        stacked,
+        has_newer_work,
+        busy: isPublishing(colony),
+      };
     },
     ({ live }) => (live ? atWork(watched.colony) : ended(watched)),
   );

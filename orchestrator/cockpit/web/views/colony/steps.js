@@ -7,8 +7,18 @@ import { confirmed, report } from "../../parts/controls.js";
  * The page is drawn again however it ends, as a failure is kept with the colony.
  * @param {Watched} watched @param {string} verb @param {object} [fields]
  */
-export function take({ path, refresh }, verb, fields) {
-  return send("POST", `${path}/${verb}`, fields).then(report).finally(refresh);
+export async function take({ path, colony, refresh }, verb, fields) {
+  // By the time of the answer, the person may be looking at another colony.
+  const about = () => (location.hash.includes(colony.id) ? [] : [`Colony ${colony.id}:`]);
+  try {
+    const progress = await send("POST", `${path}/${verb}`, fields);
+    report({ ...progress, messages: [...about(), ...progress.messages] });
+  } catch (error) {
+    if (error instanceof Error) error.message = [...about(), error.message].join(" ");
+    throw error;
+  } finally {
+    await refresh();
+  }
 }
 
 /** @param {Watched} watched @param {object} [fields] */

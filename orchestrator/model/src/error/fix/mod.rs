@@ -113,6 +113,8 @@ pub enum Fix {
     Reopen(String),
     /// Put right on the forge what differs there, and try the merge again.
     LookAtForge(String),
+    /// Merge or close the pull request on the forge, and publish the newer work as another.
+    EndPullRequest(String),
     /// Have the agent fix what a check or the review found, or run those again.
     PassChecks(String),
 

@@ -66,6 +66,9 @@ impl Fix {
             Self::Update(_) => "updating moves the work there",
             Self::LeaveStack(_) => "reopen that, or update this one to go on without it",
             Self::Reopen(_) => "reopen it, or give the colony a follow-up, which starts a new one",
+            Self::EndPullRequest(_) => {
+                "merge or close its pull request on the forge, and publish again to open a new one"
+            }
             Self::LookAtForge(_) => {
                 "put that right on the forge and merge again, or merge or close it there"
             }
