@@ -156,7 +156,7 @@ await run({
     await ada.visit("Activity");
     await ada.page.getByLabel("Colony").fill(first);
     await ada.see(/ada.*Launch.*touch first broken/s, "tr");
-    await ada.see(/grace.*Ask.*rm broken/s, "tr");
+    await ada.see(/grace.*Ask/s, "tr");
     await ada.see(/grace.*Approve.*merge: First/s, "tr");
     await ada.inspect("activity");
   },

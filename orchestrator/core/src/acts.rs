@@ -1,14 +1,17 @@
 //! Records who asked for what, and reads that back.
+//!
+//! No task, follow-up, answer or command goes into the log. One may hold a secret that only the
+//! colony's broker can recognise, and the log outlasts the colony.
 
 use skep_config::Config;
-use skep_model::passwords::{Passwords, in_words};
 use skep_model::{Result, text};
+use skep_redact::Redactor;
 use skep_store::activity::{self, Act, Action, Actor};
 use skep_store::{Record, now};
 
 use crate::Skep;
 
-/// A detail is cut to this many characters. A colony's own log has a prompt in full.
+/// A detail is cut to this many characters.
 const DETAIL_WIDTH: usize = 300;
 
 impl Skep {
@@ -40,31 +43,25 @@ impl Skep {
 
     /// Records something that concerns no single colony.
     pub fn record(&self, action: Action, detail: impl std::fmt::Display) {
-        self.write_act(action, None, &Passwords::default(), &detail.to_string());
+        self.write_act(action, None, &detail.to_string());
     }
 
     /// Records something that was done to a colony.
     pub fn record_for(&self, colony: &Record, action: Action, detail: impl std::fmt::Display) {
-        let spec = self.spec_to_read(&colony.id);
-        let passwords = spec.map(|spec| spec.passwords().clone());
-        let passwords = passwords.unwrap_or_default();
-        self.write_act(action, Some(colony), &passwords, &detail.to_string());
+        self.write_act(action, Some(colony), &detail.to_string());
     }
 
     /// A log that cannot be written must not keep anyone from stopping or removing a colony.
-    pub(crate) fn write_act(
-        &self,
-        action: Action,
-        colony: Option<&Record>,
-        passwords: &Passwords,
-        detail: &str,
-    ) {
+    fn write_act(&self, action: Action, colony: Option<&Record>, detail: &str) {
         // A child colony is part of what was asked for its parent.
         if colony.is_some_and(|colony| colony.parent.is_some()) {
             return;
         }
-        let detail = text::visible(detail);
-        passwords.add(in_words(&detail));
+        // Most acts have no detail, and a launch should not wait for a redactor to be built.
+        let detail = match detail {
+            "" => String::new(),
+            _ => Redactor::new().redact_str(&text::visible(detail)),
+        };
         let act = Act {
             time: now(),
             actor: self.actor(),
@@ -72,7 +69,7 @@ impl Skep {
             colony: colony.map(|colony| colony.id.clone()),
             repository: colony.and_then(|colony| colony.origin.clone()),
             source: colony.and_then(|colony| colony.repository.clone()),
-            detail: text::shortened(&passwords.redactor().redact_str(&detail), DETAIL_WIDTH),
+            detail: text::shortened(&detail, DETAIL_WIDTH),
         };
         if let Err(error) = activity::add(&self.folders, &act) {
             tracing::debug!("{error}");
@@ -80,14 +77,23 @@ impl Skep {
     }
 
     /// The newest acts that are `wanted`, up to `most` and the newest first, each with its number.
-    /// With `before`, only those with a lower number count.
+    /// With `before`, only those with a lower number count. A launch is given its colony's task,
+    /// for as long as the colony is kept.
     pub fn acts(
         &self,
         wanted: impl Fn(&Act) -> bool,
         before: Option<u64>,
         most: usize,
     ) -> Result<Vec<(u64, Act)>> {
-        activity::newest(&self.folders, wanted, before, most)
+        let mut acts = activity::newest(&self.folders, wanted, before, most)?;
+        for (_, act) in &mut acts {
+            if let (Action::Launch, Some(id)) = (act.action, &act.colony)
+                && let Ok(record) = self.find(id)
+            {
+                act.detail = text::shortened(&text::visible(&record.task), DETAIL_WIDTH);
+            }
+        }
+        Ok(acts)
     }
 }
 

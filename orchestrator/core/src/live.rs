@@ -118,19 +118,13 @@ impl Skep {
     }
 
     fn record_call(&self, record: &Record, call: &Call) {
-        match call {
-            Call::Exec { command, .. } => self.record_for(
-                record,
-                Action::Exec,
-                command.join(" ".as_ref()).to_string_lossy(),
-            ),
-            Call::Ask(text) => self.record_for(record, Action::Ask, text),
-            // An answer may be a bare password, which only its question shows to be one.
-            Call::Answer(_) | Call::AnswerTo { .. } | Call::Choose { .. } => {
-                self.record_for(record, Action::Answer, "")
-            }
-            Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => {}
-        }
+        let action = match call {
+            Call::Exec { .. } => Action::Exec,
+            Call::Ask(_) => Action::Ask,
+            Call::Answer(_) | Call::AnswerTo { .. } | Call::Choose { .. } => Action::Answer,
+            Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => return,
+        };
+        self.record_for(record, action, "");
     }
 
     /// Refuses `text` if it holds a token that skep publishes with. A colony's broker must never

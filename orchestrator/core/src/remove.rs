@@ -57,7 +57,7 @@ impl Skep {
             }
         };
         if matches!(removal, Removal::Removed) {
-            self.record_for(&record, Action::Remove, &record.task);
+            self.record_for(&record, Action::Remove, "");
         }
         Ok(removal)
     }

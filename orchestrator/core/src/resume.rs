@@ -50,9 +50,9 @@ pub struct ResumeRequest {
 impl ResumeRequest {
     /// What the activity log says of it.
     fn describe(&self) -> String {
-        let mut parts = Vec::from_iter(self.follow_up.clone());
-        if let Some(command) = &self.command {
-            parts.push(command.join(" ".as_ref()).to_string_lossy().into_owned());
+        let mut parts = Vec::new();
+        if self.command.is_some() {
+            parts.push("another command".to_owned());
         }
         if self.review {
             parts.push("the review's comments".to_owned());
@@ -137,7 +137,7 @@ impl Skep {
         } else {
             Action::Resume
         };
-        self.write_act(action, Some(&record), spec.passwords(), &detail);
+        self.record_for(&record, action, detail);
         Ok(Prepared::new(
             self.clone(),
             store,

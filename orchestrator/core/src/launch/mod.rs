@@ -217,12 +217,7 @@ impl Plan {
         spec.save()?;
         self.store.insert(&spec)?;
         let record = self.store.find(&spec.id)?;
-        self.skep.write_act(
-            Action::Launch,
-            Some(&record),
-            spec.passwords(),
-            &record.task,
-        );
+        self.skep.record_for(&record, Action::Launch, "");
         Ok(spec)
     }
 }
