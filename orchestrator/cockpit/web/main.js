@@ -45,6 +45,10 @@ function place() {
 async function show(view, ...words) {
   current.abort();
   const { signal } = (current = new AbortController());
+  const wasOnTab = document.activeElement?.closest(".tabs");
+  // The old page's buttons would act on what the address no longer names.
+  for (const part of main.children) if (part !== frozen) part.setAttribute("inert", "");
+  document.querySelector("dialog")?.close();
   const slow = setTimeout(() => signal.aborted || fill(main, loading()), PATIENCE_MS);
   let page;
   try {
@@ -56,7 +60,6 @@ async function show(view, ...words) {
   }
   clearTimeout(slow);
   if (signal.aborted) return;
-  const wasOnTab = document.activeElement?.closest(".tabs");
   fill(main, frozen, page).scrollTo(0, 0);
   const tab = main.querySelector(".tabs [aria-current]");
   tab?.scrollIntoView({ block: "nearest", inline: "center" });

@@ -121,7 +121,8 @@ pub trait Forge: Send + Sync {
     fn edit_pull(&self, pull: &Pull, title: &str, body: &str) -> Result<()>;
     /// Changes the branch that it goes into.
     fn retarget(&self, pull: &Pull, base: &str) -> Result<()>;
-    /// Adds reviewers, labels and assignees. Returns a line for each that the forge did not take.
+    /// Adds reviewers, labels and assignees. Returns a line for each that the forge did not take,
+    /// which starts with the account's name if it is about one.
     fn request(&self, pull: &Pull, requests: &Requests) -> Result<Vec<String>>;
     /// Turns a draft into a pull request that is ready for review.
     fn mark_ready(&self, pull: &Pull) -> Result<()>;

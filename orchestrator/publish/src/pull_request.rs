@@ -160,12 +160,17 @@ impl Publisher<'_> {
                 reviewers,
                 labels,
                 assignees,
-                ..
+                unmet,
             } = done
             {
-                new.reviewers.retain(|name| !reviewers.contains(name));
-                new.labels.retain(|name| !labels.contains(name));
-                new.assignees.retain(|name| !assignees.contains(name));
+                // One that the forge refused by name is asked for again.
+                let is_new = |name: &String, asked: &[String]| {
+                    let start = format!("{name} ");
+                    !asked.contains(name) || unmet.iter().any(|line| line.starts_with(&start))
+                };
+                new.reviewers.retain(|name| is_new(name, reviewers));
+                new.labels.retain(|name| is_new(name, labels));
+                new.assignees.retain(|name| is_new(name, assignees));
             }
         }
         if new == Requests::default() {

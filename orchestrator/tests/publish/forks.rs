@@ -82,6 +82,10 @@ fn a_pull_request_gets_its_branch_reviewers_labels_and_assignees() {
     assert_eq!(names("assignees", "login"), json!(["ada"]));
     hosted
         .scene
+        .does("publish ID")
+        .ends(0, "nobody was not asked to review");
+    hosted
+        .scene
         .does("publish ID --branch other")
         .ends(2, "keeps that name");
 }

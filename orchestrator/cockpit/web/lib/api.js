@@ -40,7 +40,14 @@ async function fetchSignedIn(url, options = {}) {
 
 /** @param {string} url @param {RequestInit} options @returns {Promise<any>} */
 async function request(url, options) {
-  return replyOf(await fetchSignedIn(url, options).catch(() => null));
+  try {
+    return await replyOf(await fetchSignedIn(url, options).catch(() => null));
+  } catch (error) {
+    const isWrite = (options.method ?? "GET") !== "GET";
+    if (isWrite && error instanceof Problem && !error.status)
+      error.message += ". It may have done this all the same, so look before you try again";
+    throw error;
+  }
 }
 
 /** The JSON of a response, or else its problem is thrown. @param {Response | null} response @returns {Promise<any>} */

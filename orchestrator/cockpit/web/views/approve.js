@@ -50,7 +50,8 @@ async function signFor(nonce, colony, approver, subject) {
     if (error.step?.kind !== "approved") throw new Error(`nothing is approved: ${why}`, { cause: error });
     toast("warn", explain(error));
   }
-  location.replace(`#/colonies/${colony}/publish`);
+  // Publishing takes a while, and the person may have gone on to another page.
+  if (location.hash.includes(nonce)) location.replace(`#/colonies/${colony}/publish`);
 }
 
 /** Why the person cannot sign here, if they cannot. @param {Approval} approval */

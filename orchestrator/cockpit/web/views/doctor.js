@@ -20,5 +20,8 @@ export function doctor() {
     );
     return [verdict, checklist(list), button("Check again", again, "button more")];
   });
-  return [heading("Doctor", "What skep needs of this host."), findings];
+  return [
+    heading("Doctor", "What skep needs of this host. It starts a colony to see, which can take a minute."),
+    findings,
+  ];
 }

@@ -39,7 +39,7 @@ function card(note) {
 
 /** @param {AbortSignal} _ @param {string} review */
 export async function memory(_, review = "pending") {
-  const none = empty(`No ${review} notes`, "A colony proposes a note by writing it under `/harness/out/memory`.");
+  const none = empty(`No ${review} notes`, "A colony proposes a note by writing `/harness/out/memory/repo/NAME.md`.");
   const notes = await paged(
     (after) => get("/memory", { review, after }),
     (items) => (items.length ? items.map(card) : none),

@@ -127,7 +127,7 @@ function hints({ status, stage, note, publication, has_newer_work, conversation 
   return [
     !stage && "The gates look at the change before anything leaves this host.",
     stage &&
-      !["done", "stopped"].includes(status) &&
+      !["done", "stopped", "denied", "needs-human"].includes(status) &&
       `Its last run did not finish (${status}). The ${conversation ? "Conversation" : "Output"} tab shows what it was asked, and how far it came.`,
     isNew &&
       `The colony has run again since. What it did then is not published${isOver ? ", and would be a new pull request" : ""}.`,
