@@ -137,7 +137,11 @@ export async function newPerson() {
     context,
     page,
     press: (name, within = page) => within.getByRole("button", { name, exact: true }).click(),
-    visit: (name) => page.getByRole("navigation").getByRole("link", { name }).click(),
+    /** Follows a link of the navigation, and waits until the old page has gone. */
+    async visit(name) {
+      await page.getByRole("navigation").getByRole("link", { name }).click();
+      await page.locator("main > [inert]").first().waitFor({ state: "detached" });
+    },
     inspect: (name) => inspectPage(page, name),
     /** Waits until a visible element that `selector` matches holds `text`. Fails early if the page reports an error instead. */
     async see(text, selector = "main") {

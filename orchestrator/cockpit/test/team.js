@@ -154,7 +154,7 @@ await run({
 
   async "the log says who did what"() {
     await ada.visit("Activity");
-    await ada.page.getByLabel("Colony").fill(first);
+    await ada.page.getByRole("form", { name: "Filters" }).getByLabel("Colony").fill(first);
     await ada.see(/ada.*Launch.*touch first broken/s, "tr");
     await ada.see(/grace.*Ask/s, "tr");
     await ada.see(/grace.*Approve.*merge: First/s, "tr");

@@ -106,7 +106,7 @@ fn an_approval_needs_the_right_persons_signature_in_time_for_the_current_candida
     scene.does("publish ID").ends(3, "the commit waits");
     scene
         .does(&format!("approve --yes {earlier}"))
-        .ends(2, "earlier candidate");
+        .ends(2, "the work has changed");
     scene.add_config("approval.answer-within = '1ms'");
     scene
         .does(&format!("approve --yes {}", request("")))
