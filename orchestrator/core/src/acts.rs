@@ -86,9 +86,13 @@ impl Skep {
         most: usize,
     ) -> Result<Vec<(u64, Act)>> {
         let mut acts = activity::newest(&self.folders, wanted, before, most)?;
+        let Ok(store) = self.store() else {
+            return Ok(acts);
+        };
         for (_, act) in &mut acts {
-            if let (Action::Launch, Some(id)) = (act.action, &act.colony)
-                && let Ok(record) = self.find(id)
+            if act.action == Action::Launch
+                && let Some(id) = &act.colony
+                && let Ok(record) = store.find(id)
             {
                 act.detail = text::shortened(&text::visible(&record.task), DETAIL_WIDTH);
             }

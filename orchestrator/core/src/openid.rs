@@ -154,9 +154,11 @@ impl Provider {
                 return Err(refused("has described another person"));
             }
         }
-        let email = claims["email"]
-            .as_str()
-            .filter(|_| claims["email_verified"] == true);
+        let email = if claims["email_verified"] == true {
+            claims["email"].as_str()
+        } else {
+            None
+        };
         Ok(Identity {
             issuer: self.metadata.issuer.clone(),
             subject,

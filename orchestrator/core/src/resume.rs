@@ -288,7 +288,8 @@ fn next_prompt(agent: &mut Agent, colony: &Colony, follow_up: Option<String>) ->
 
 /// Whether `follow_up` is the whole of `prompt`, or of the paragraphs at its start or its end.
 fn is_repeat(prompt: &str, follow_up: &str) -> bool {
-    let (prompt, follow_up) = (prompt.trim(), follow_up.trim());
+    let prompt = prompt.trim();
+    let follow_up = follow_up.trim();
     prompt == follow_up
         || prompt.starts_with(&format!("{follow_up}\n\n"))
         || prompt.ends_with(&format!("\n\n{follow_up}"))

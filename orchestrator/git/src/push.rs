@@ -111,7 +111,8 @@ impl Checkout {
             ..
         } = &destination;
         let cannot_push = |why: String| {
-            let (url, advice) = (remote.url(), advice_on_ssh(&why));
+            let url = remote.url();
+            let advice = advice_on_ssh(&why);
             ErrorKind::Setup.because(format!("cannot push to {url}: {why}{advice}"))
         };
 
@@ -233,7 +234,8 @@ impl Destination {
         let remote = &self.remote;
         let rejected = |why: String| {
             let url = remote.url();
-            let (why, advice) = (why.trim(), advice_on_ssh(&why));
+            let why = why.trim();
+            let advice = advice_on_ssh(why);
             ErrorKind::Rejected.because(format!("cannot push {branch} to {url}:\n{why}{advice}"))
         };
 

@@ -64,7 +64,10 @@ pub struct EndedPull {
 impl Publishing {
     /// The colony below, for as long as the work still builds on that one's branch.
     pub fn below(&self) -> Option<&Below> {
-        self.after.as_ref().filter(|_| self.base.is_none())
+        if self.base.is_some() {
+            return None;
+        }
+        self.after.as_ref()
     }
 }
 

@@ -153,10 +153,8 @@ impl Publisher<'_> {
     /// remote would then refuse every push of skep's.
     fn check_still_own(&self, destination: &Destination, branch: &str, tip: &str) -> Result<()> {
         let history = self.history()?;
-        let is_own = destination.last_pushed()?.as_deref() == Some(tip)
-            || history
-                .ever_done()
-                .any(|(_, done)| matches!(done, Done::Pushed { commit, .. } if commit == tip));
+        let is_own =
+            destination.last_pushed()?.as_deref() == Some(tip) || history.has_ever_pushed(tip);
         if is_own || history.pull_request().is_none() {
             return Ok(());
         }

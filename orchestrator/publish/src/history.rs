@@ -60,6 +60,12 @@ impl History {
         self.entries.iter().rev().filter_map(done)
     }
 
+    /// Whether skep has pushed the commit `id`, for any candidate.
+    pub(super) fn has_ever_pushed(&self, id: &str) -> bool {
+        self.ever_done()
+            .any(|(_, done)| matches!(done, Done::Pushed { commit, .. } if commit == id))
+    }
+
     /// What was done for the current candidate, the newest first.
     pub(super) fn done(&self) -> impl Iterator<Item = (&Entry, &Done)> {
         self.current().filter_map(done)

@@ -59,10 +59,7 @@ impl Publisher<'_> {
         let Some(tip) = destination.tip(&branch)? else {
             return Ok(());
         };
-        let is_own = history
-            .ever_done()
-            .any(|(_, done)| matches!(done, Done::Pushed { commit, .. } if *commit == tip));
-        if !is_own {
+        if !history.has_ever_pushed(&tip) {
             return Err(self.escalate(&format!(
                 "{branch} has commits that skep did not merge, so the branch is kept"
             )));

@@ -60,7 +60,11 @@ impl Policy {
             own_file: source.base_file(skep_config::REPOSITORY_FILE)?,
         };
         let config = Layers::load(&spec.folders, &Default::default())?.for_repository(&subject)?;
-        let barred = spec.person.clone().filter(|_| !config.approval.by_launcher);
+        let barred = if config.approval.by_launcher {
+            None
+        } else {
+            spec.person.clone()
+        };
         Ok(Self {
             barred,
             ..Self::new(config)?

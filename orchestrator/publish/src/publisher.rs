@@ -154,7 +154,10 @@ impl<'a> Publisher<'a> {
 
     /// The remote that the pull request goes to, and that has its base.
     pub(super) fn target(&self) -> Result<Destination> {
-        let (Some(fork), Some(connection)) = (&self.fork, &self.connection) else {
+        let Some(fork) = &self.fork else {
+            return self.destination();
+        };
+        let Some(connection) = &self.connection else {
             return self.destination();
         };
         let forges = &self.policy.forges;

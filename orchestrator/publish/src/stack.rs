@@ -42,8 +42,10 @@ impl Publisher<'_> {
     }
 
     fn pull_below(&self, below: &Below) -> Result<Option<Pull>> {
-        let reference = below.pull_request.as_deref().and_then(split_reference);
-        let (Some(connection), Some((_, number))) = (&self.connection, reference) else {
+        let Some(connection) = &self.connection else {
+            return Ok(None);
+        };
+        let Some((_, number)) = below.pull_request.as_deref().and_then(split_reference) else {
             return Ok(None);
         };
         let pull = connection.forge.pull(number)?;

@@ -36,10 +36,13 @@ impl Skep {
                     .map(Path::new)
                     .contains(&&*share.guest)
         });
-        let (true, Some(name)) = (is_own, source.file_name()) else {
-            return Err(Error::usage(
-                "only what is in /workspace or /harness/out can be downloaded; `skep cp` on the host takes the rest",
-            ));
+        let name = match source.file_name() {
+            Some(name) if is_own => name,
+            _ => {
+                return Err(Error::usage(
+                    "only what is in /workspace or /harness/out can be downloaded; `skep cp` on the host takes the rest",
+                ));
+            }
         };
 
         // In the colony's folder, so that even what a kill leaves goes with the colony.

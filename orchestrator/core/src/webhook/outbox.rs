@@ -197,7 +197,9 @@ fn send(folders: &Folders, url: &str, message: &Waiting) -> Result<Result<(), Fa
     let time = now().to_string();
     let signature = signature::sign(folders, &message.id, &time, &message.body)?;
     let client = skep_http::Client::new(None).cannot("make an HTTP client")?;
-    let (url, id, body) = (url.to_owned(), message.id.clone(), message.body.clone());
+    let url = url.to_owned();
+    let id = message.id.clone();
+    let body = message.body.clone();
 
     // The post has its own thread, so that the wait for it can be given up.
     let (sender, receiver) = mpsc::channel();

@@ -153,7 +153,11 @@ impl From<MergeRequest> for Pull {
             labels: request.labels,
             state,
             mergeable: mergeable(request.detailed_merge_status.as_deref()),
-            merge_commit: landed.filter(|_| state == PullState::Merged),
+            merge_commit: if state == PullState::Merged {
+                landed
+            } else {
+                None
+            },
             merged_by: request.merge_user.map(|user| user.username),
             ..Self::default()
         }

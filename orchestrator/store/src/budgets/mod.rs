@@ -392,29 +392,45 @@ mod tests {
             .count()
     }
 
-    #[test]
-    fn the_colonies_of_a_person_or_a_repository_share_its_day_and_bind_no_other() {
+    /// How many of six requests each colony is granted, in turn. A colony is its person and its
+    /// repository, and all stay alive to the end.
+    fn granted_under(
+        person_tokens: u64,
+        repository_tokens: u64,
+        colonies: [(&str, &str); 4],
+    ) -> Vec<usize> {
         let state = tempfile::tempdir().unwrap();
-        let run = |id: &str, person: &str, repository: &str| {
-            let (budgets, log) = keeper(&state, id, [u64::MAX; 2]);
+        let mut granted = Vec::new();
+        let mut logs = Vec::new();
+        for (number, (person, repository)) in colonies.into_iter().enumerate() {
+            let (budgets, log) = keeper(&state, &number.to_string(), [u64::MAX; 2]);
             let owners = Owners {
                 person: Some(person.into()),
-                person_budget: Budget::Tokens(200),
+                person_budget: Budget::Tokens(person_tokens),
                 repository: Some(repository.into()),
-                repository_budget: Budget::Tokens(300),
+                repository_budget: Budget::Tokens(repository_tokens),
             };
-            (
-                granted_of_six(&mut budgets.owned_by(owners).unwrap(), 7),
-                log,
-            )
-        };
-        let runs = [
-            run("a", "ada", "one"),
-            run("b", "ada", "two"),
-            run("c", "grace", "one"),
-            run("d", "mo", "two"),
+            granted.push(granted_of_six(&mut budgets.owned_by(owners).unwrap(), 7));
+            logs.push(log);
+        }
+        granted
+    }
+
+    #[test]
+    fn the_colonies_of_a_person_or_a_repository_share_its_day_and_bind_no_other() {
+        let colonies = [
+            ("ada", "one"),
+            ("ada", "two"),
+            ("grace", "one"),
+            ("mo", "two"),
         ];
-        assert_eq!(runs.map(|(granted, _)| granted), [2, 0, 1, 2]);
+        assert_eq!(granted_under(200, 300, colonies), [2, 0, 1, 2]);
+    }
+
+    #[test]
+    fn a_persons_day_is_shared_whatever_the_letter_case_of_their_name() {
+        let colonies = [("ada", "a"), ("Ada", "b"), ("bo", "a"), ("cy", "c")];
+        assert_eq!(granted_under(750, 850, colonies), [6, 1, 2, 6]);
     }
 
     #[test]
@@ -454,31 +470,6 @@ mod tests {
         });
         assert_eq!(ended.iter().map(|(granted, _)| granted).sum::<usize>(), 7);
         assert_eq!([run(4, "token:b", 7).0, run(5, "token:a", 8).0], [6, 6]);
-    }
-
-    #[test]
-    fn a_person_and_a_repository_each_share_a_day_and_bind_no_other() {
-        let state = tempfile::tempdir().unwrap();
-        let run = |id: &str, person: &str, repository: &str| {
-            let (budgets, log) = keeper(&state, id, [u64::MAX; 2]);
-            let owners = Owners {
-                person: Some(person.into()),
-                person_budget: Budget::Tokens(750),
-                repository: Some(repository.into()),
-                repository_budget: Budget::Tokens(850),
-            };
-            (
-                granted_of_six(&mut budgets.owned_by(owners).unwrap(), 7),
-                log,
-            )
-        };
-        let ended = [
-            run("1", "ada", "a"),
-            run("2", "Ada", "b"),
-            run("3", "bo", "a"),
-            run("4", "cy", "c"),
-        ];
-        assert_eq!(ended.each_ref().map(|(granted, _)| *granted), [6, 1, 2, 6]);
     }
 
     #[test]
