@@ -15,7 +15,9 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use skep_model::{Context, Result};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower::ServiceExt;
 
@@ -31,22 +33,45 @@ const STALL_MS: u32 = 60_000;
 /// With no descriptors left, `accept` fails at once, and without a pause its loop would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// The way by which a connection reached the server.
+#[derive(Clone)]
+pub(super) enum Entrance {
+    /// The server's own socket, at this address.
+    Direct { local: IpAddr },
+    /// A relay, with TLS for this name.
+    Tunnel { host: String },
+}
+
 /// The connection that a request came on. Every request has it as an extension, and it counts
-/// against [`MAX_CONNECTIONS`] until its last clone is dropped.
+/// against its entrance's limit until its last clone is dropped.
 #[derive(Clone)]
 pub(super) struct Connection {
     pub(super) peer: IpAddr,
-    pub(super) local: IpAddr,
+    pub(super) entrance: Entrance,
     _permit: Arc<OwnedSemaphorePermit>,
+}
+
+impl Connection {
+    pub(super) fn new(peer: IpAddr, entrance: Entrance, permit: Arc<OwnedSemaphorePermit>) -> Self {
+        Self {
+            peer,
+            entrance,
+            _permit: permit,
+        }
+    }
 }
 
 /// Accepts connections for ever. Returns only if it fails.
 pub(super) fn serve(listeners: Vec<std::net::TcpListener>, router: Router) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
+    runtime()?.block_on(accept_all(listeners, router))
+}
+
+/// A runtime whose connections share one thread.
+pub(super) fn runtime() -> Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .cannot("start the server")?;
-    runtime.block_on(accept_all(listeners, router))
+        .cannot("start the server")
 }
 
 async fn accept_all(listeners: Vec<std::net::TcpListener>, router: Router) -> Result<u8> {
@@ -83,17 +108,23 @@ async fn accept(
             .unwrap_or(Poll::Pending)
     })
     .await?;
-    let connection = Connection {
-        peer: peer.ip(),
-        local: stream.local_addr()?.ip(),
-        _permit: Arc::new(permit),
-    };
+    let local = stream.local_addr()?.ip();
+    let connection = Connection::new(peer.ip(), Entrance::Direct { local }, Arc::new(permit));
     Ok((stream, connection))
 }
 
 async fn serve_one(stream: TcpStream, connection: Connection, router: Router) {
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_MS);
+    serve_http(stream, connection, router).await;
+}
+
+/// Answers the requests on `stream` until it ends.
+pub(super) async fn serve_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    connection: Connection,
+    router: Router,
+) {
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(connection.clone());
         router.clone().oneshot(request)

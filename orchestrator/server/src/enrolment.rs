@@ -86,7 +86,7 @@ fn enrollee(request: &Request, code: &str) -> Outcome<Enrollee> {
     let is_localhost = request.origin.split(':').nth(1) == Some("//localhost");
     if !is_https && !is_localhost {
         return Err(Code::BadRequest
-            .because("a passkey needs localhost, or an HTTPS name from `serve.hosts`"));
+            .because("a passkey needs localhost, or an HTTPS name from `serve.hosts` or `skep remote enable`"));
     }
     Ok(match holder.strip_prefix("person:") {
         Some(name) => Enrollee {

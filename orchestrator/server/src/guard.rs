@@ -77,19 +77,14 @@ impl Credential {
         }
     }
 
-    /// Refuses a request that a page of another origin made. Only the cockpit's own pages sign in
-    /// and use a session, and a page cannot forge the `Origin` that its browser sends.
-    pub(super) fn check_origin(&self, headers: &HeaderMap, own: &str) -> Outcome<()> {
-        let is_allowed = match (self, headers.get(ORIGIN)) {
-            (Self::Bearer(_), _) | (Self::None, None) => true,
-            (_, origin) => origin.is_some_and(|origin| origin == own),
-        };
-        if !is_allowed {
-            return Err(
-                Code::Forbidden.because(format_args!("this needs the header `Origin: {own}`"))
-            );
+    /// Whether a page of another origin could have made a request with these headers. Only the
+    /// cockpit's own pages sign in and use a session, and every browser sends an `Origin`.
+    pub(super) fn may_be_a_page(&self, headers: &HeaderMap) -> bool {
+        match self {
+            Self::Bearer(_) => false,
+            Self::None => headers.contains_key(ORIGIN),
+            Self::Session(_) => true,
         }
-        Ok(())
     }
 }
 

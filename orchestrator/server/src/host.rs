@@ -66,7 +66,7 @@ pub(super) struct Overview {
 }
 
 pub(super) fn overview(request: &Request, _: Nothing) -> Outcome<Overview> {
-    let mut health = status(request, Nothing {})?;
+    let mut health = health(request)?;
     if request.caller.has_limits() {
         health.counts = Counts::from(
             request
@@ -100,7 +100,15 @@ impl From<Census> for Counts {
 }
 
 pub(super) fn status(request: &Request, _: Nothing) -> Outcome<Health> {
-    // Anyone may call this route, so the error's own text is left out: it names the operator's
+    // What the local network may know is not for the whole internet.
+    if request.is_tunnelled() {
+        request.clone().authenticated()?;
+    }
+    health(request)
+}
+
+fn health(request: &Request) -> Outcome<Health> {
+    // Anyone may ask for this, so the error's own text is left out: it names the operator's
     // files.
     let census = request.store().and_then(|store| store.census(&|_| true));
     let counts = Counts::from(census.map_err(|_| Code::Failed.because("cannot read the store"))?);

@@ -11,9 +11,9 @@ use axum::middleware::Next;
 use axum::response::Response;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use skep_model::Message;
-use skep_store::access::Scope;
+use skep_store::access::{RemoteSwitch, Scope};
 
-use crate::connection::{Connection, READ_TIME};
+use crate::connection::{Connection, Entrance, READ_TIME};
 use crate::extract::{ColonyId, VisibleColony};
 use crate::guard::Credential;
 use crate::problem::{Code, Outcome, Problem};
@@ -116,13 +116,31 @@ pub(super) async fn check_host(
 ) -> Outcome<Response> {
     let host = http.headers().get(HOST).and_then(|host| host.to_str().ok());
     let host = host.unwrap_or_default();
-    let Some(origin) = server.address.origin_of(host, connection.local) else {
-        return Err(Code::WrongHost.because(
-            "this server does not go by that name; list it in the setting `serve.hosts`",
-        ));
+    let origin = match &connection.entrance {
+        Entrance::Direct { local } => server.address.origin_of(host, *local).ok_or_else(|| {
+            Code::WrongHost.because(
+                "this server does not go by that name; list it in the setting `serve.hosts`",
+            )
+        })?,
+        Entrance::Tunnel { host: name } => tunnel_origin(&server, name, host)?,
     };
     http.extensions_mut().insert(OwnOrigin(origin));
     Ok(next.run(http).await)
+}
+
+/// The origin of a request for `host` on a tunnelled connection to `name`. The switch is read for
+/// each request, as the tunnel takes a moment to close.
+fn tunnel_origin(server: &Server, name: &str, host: &str) -> Outcome<String> {
+    if RemoteSwitch::of(server.skep.folders()).host().as_deref() != Some(name) {
+        return Err(Code::Forbidden.because("remote access is off"));
+    }
+    let host = host.strip_suffix(":443").unwrap_or(host);
+    if !host.eq_ignore_ascii_case(name) {
+        return Err(Code::WrongHost.because(format_args!(
+            "through the relay, this server goes only by {name}"
+        )));
+    }
+    Ok(format!("https://{name}"))
 }
 
 /// Checks that the caller has the route's scope, and that a write comes from no foreign page. Adds
@@ -135,15 +153,13 @@ pub(super) async fn authorize(
     next: Next,
 ) -> Outcome<Response> {
     let credential = Credential::of(http.headers());
-    let mut request = Request::new(server, credential, connection.peer, origin);
+    let mut request = Request::new(server, credential, &connection, origin);
     if let Some(scope) = scope {
         request = blocking(move || request.authenticated()).await?;
         request.caller.check_scope(scope)?;
     }
     if is_write(&http) {
-        request
-            .credential
-            .check_origin(http.headers(), &request.origin)?;
+        request.check_origin(http.headers())?;
     }
     http.extensions_mut().insert(request);
     Ok(next.run(http).await)

@@ -2,10 +2,10 @@
 //!
 //! The server holds no state that a colony needs, so it can be stopped at any time.
 //!
-//! A request arrives on a `connection`. The `router` finds its entry in the table in `routes`,
-//! takes it through the `layers` that check it, and runs the handler on a blocking thread. Handlers
-//! are grouped by subject, one module each. Those that start a colony or write to a remote do so
-//! through a `job`.
+//! A request arrives on a `connection`, directly or through the `tunnel`. The `router` finds its
+//! entry in the table in `routes`, takes it through the `layers` that check it, and runs the handler
+//! on a blocking thread. Handlers are grouped by subject, one module each. Those that start a colony
+//! or write to a remote do so through a `job`.
 
 mod accounts;
 mod approvals;
@@ -19,6 +19,7 @@ mod files;
 mod fork;
 mod guard;
 mod host;
+mod installs;
 mod job;
 mod launch;
 mod launches;
@@ -45,6 +46,7 @@ mod step;
 mod stream;
 mod terminal;
 mod tokens;
+mod tunnel;
 mod turns;
 mod wording;
 mod work;
@@ -84,6 +86,9 @@ struct Server {
     log: Log,
     address: ServerAddress,
     failures: guard::Failures,
+    /// Those that came through the tunnel. They are apart, so that strangers cannot lock out the
+    /// local users, whatever addresses the relay gives them.
+    tunnel_failures: guard::Failures,
     /// Has [`MAX_STREAMS`] permits.
     streams: Arc<Semaphore>,
     /// Has [`MAX_JOBS`] permits.
@@ -96,6 +101,7 @@ struct Server {
     /// passkeys.
     enrolment_lock: Mutex<()>,
     network_tallies: network::Tallies,
+    installs: installs::Receiver,
     /// How many replies had each HTTP status, for the metrics.
     replies: Mutex<BTreeMap<u16, u64>>,
 }
@@ -136,20 +142,27 @@ pub fn run(skep: Skep, listen: Option<SocketAddr>, mut log: Log) -> Result<u8> {
     thread::spawn(move || run_train(&for_train, log));
     let for_issues = skep.clone();
     thread::spawn(move || watch_issues(&for_issues, log));
+    let for_telemetry = skep.clone();
+    thread::spawn(move || skep_core::telemetry::report_periodically(&for_telemetry, log));
+    skep.start_fleet_hub(log);
     let server = Server {
         skep,
         log,
         address: own,
         failures: Default::default(),
+        tunnel_failures: Default::default(),
         streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         jobs: Arc::new(Semaphore::new(MAX_JOBS)),
         turns: Default::default(),
         export_lock: Default::default(),
         enrolment_lock: Default::default(),
         network_tallies: Default::default(),
+        installs: Default::default(),
         replies: Default::default(),
     };
-    connection::serve(listeners, router::build(Arc::new(server)))
+    let router = router::build(Arc::new(server));
+    tunnel::start(folders, router.clone(), log)?;
+    connection::serve(listeners, router)
 }
 
 /// Runs the merge train again and again. A merge is a job, so one that is under way when the server

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::header::{HeaderMap, ORIGIN};
 use skep_core::Skep;
 use skep_model::{Folders, Result};
 use skep_store::Store;
@@ -12,7 +13,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Server;
 use crate::caller::Caller;
-use crate::guard::{Credential, SecretKind};
+use crate::connection::{Connection, Entrance};
+use crate::guard::{Credential, Failures, SecretKind};
 use crate::problem::{Code, Outcome};
 
 /// How often an open stream or terminal checks [`Request::is_still_allowed`], even while it is
@@ -25,7 +27,9 @@ pub(super) struct Request {
     pub(super) server: Arc<Server>,
     pub(super) caller: Caller,
     pub(super) credential: Credential,
+    /// For a tunnelled request this is the relay's word, so it must grant nothing.
     pub(super) peer: IpAddr,
+    entrance: Entrance,
     /// The server's own origin, as this caller reaches it.
     pub(super) origin: String,
     skep: Skep,
@@ -36,7 +40,7 @@ impl Request {
     pub(super) fn new(
         server: Arc<Server>,
         credential: Credential,
-        peer: IpAddr,
+        connection: &Connection,
         origin: String,
     ) -> Self {
         let caller = Caller::nobody();
@@ -45,7 +49,8 @@ impl Request {
             server,
             caller,
             credential,
-            peer,
+            peer: connection.peer,
+            entrance: connection.entrance.clone(),
             origin,
         }
     }
@@ -70,6 +75,33 @@ impl Request {
         Access::open(self.folders())
     }
 
+    /// Whether it came through a relay, where anyone on the internet can ask.
+    pub(super) fn is_tunnelled(&self) -> bool {
+        matches!(self.entrance, Entrance::Tunnel { .. })
+    }
+
+    /// The table in which this caller's wrong secrets are counted.
+    pub(super) fn failures(&self) -> &Failures {
+        if self.is_tunnelled() {
+            &self.server.tunnel_failures
+        } else {
+            &self.server.failures
+        }
+    }
+
+    /// Refuses a write that a page of another origin made, since a page cannot forge the `Origin`
+    /// that its browser sends. Through a relay, every caller must send the right one.
+    pub(super) fn check_origin(&self, headers: &HeaderMap) -> Outcome<()> {
+        let own = &self.origin;
+        let is_needed = self.is_tunnelled() || self.credential.may_be_a_page(headers);
+        if is_needed && headers.get(ORIGIN).is_none_or(|origin| origin != own) {
+            return Err(
+                Code::Forbidden.because(format_args!("this needs the header `Origin: {own}`"))
+            );
+        }
+        Ok(())
+    }
+
     /// This request with the caller that its credential proves. A wrong token counts against the
     /// peer's address.
     pub(super) fn authenticated(self) -> Outcome<Self> {
@@ -80,8 +112,7 @@ impl Request {
                 ..self
             }),
             Err(problem) if matches!(self.credential, Credential::Bearer(_)) => {
-                let failures = &self.server.failures;
-                Err(failures.count(self.peer, SecretKind::Token, problem))
+                Err(self.failures().count(self.peer, SecretKind::Token, problem))
             }
             Err(problem) => Err(problem),
         }

@@ -65,10 +65,7 @@ pub(super) struct SignedIn {
 
 /// Returns the name that a one-time code was issued for, and leaves the code unspent.
 pub(super) fn holder(request: &Request, pass: Pass, code: &str) -> Outcome<String> {
-    request
-        .server
-        .failures
-        .check(request.peer, SecretKind::Code)?;
+    request.failures().check(request.peer, SecretKind::Code)?;
     match request.access()?.look_up(pass, code)? {
         Some((name, _)) => Ok(name),
         None => Err(reject_code(request, pass)),
@@ -102,8 +99,7 @@ fn reject_code(request: &Request, pass: Pass) -> Problem {
 fn reject(request: &Request, message: impl std::fmt::Display) -> Problem {
     let problem = Code::Unauthorized.because(message);
     request
-        .server
-        .failures
+        .failures()
         .count(request.peer, SecretKind::Code, problem)
 }
 
@@ -149,7 +145,7 @@ pub(super) fn ways(request: &Request, _: Nothing) -> Outcome<Ways> {
 
 /// Issues the secret for one sign-in.
 fn new_attempt(request: &Request) -> Outcome<String> {
-    let failures = &request.server.failures;
+    let failures = request.failures();
     failures.check(request.peer, SecretKind::Challenge)?;
     failures.add(request.peer, SecretKind::Challenge);
     Ok(request.access()?.issue(Pass::Challenge, "")?)

@@ -28,6 +28,9 @@ pub(super) struct Open {
     /// Make the link for this name from the setting serve.hosts [default: localhost]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
+    /// Make the link for the name from `skep remote enable`
+    #[arg(long, conflicts_with = "host")]
+    remote: bool,
 }
 
 pub(super) fn serve(args: Serve) -> Result<u8> {
@@ -41,8 +44,11 @@ pub(super) fn open(args: Open) -> Result<u8> {
         Some(host) => server
             .origin_of(host, Ipv4Addr::LOCALHOST.into())
             .ok_or_else(|| {
-                Error::usage("--host: list it in `serve.hosts`, and restart `skep serve`")
+                Error::usage("--host: list it in `serve.hosts`, and restart `skep serve`; for the name at a relay, use --remote")
             })?,
+        None if args.remote => server.remote_origin().map(str::to_owned).ok_or_else(|| {
+            Error::usage("remote access is off; turn it on with `skep remote enable`")
+        })?,
         None => server.local_origin(),
     };
     let name = Skep::at(folders.clone()).actor().person.unwrap_or_default();

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use skep_model::server::{LOOPBACK_NAMES, Listed, split_port};
 use skep_model::{Context, Error, Fix, Folders, Result};
 
+use crate::access::RemoteSwitch;
 use crate::{Colony, Store, StoredSpec, create_private};
 
 /// The version of the format of `serve.json`.
@@ -25,6 +26,9 @@ pub struct ServerAddress {
     pub address: SocketAddr,
     /// The names in the setting `serve.hosts`.
     hosts: Vec<Listed>,
+    /// Its origin at a relay, if remote access was on when this was read.
+    #[serde(skip)]
+    remote_origin: Option<String>,
 }
 
 impl ServerAddress {
@@ -34,6 +38,7 @@ impl ServerAddress {
             version: VERSION,
             address,
             hosts,
+            remote_origin: None,
         }
     }
 
@@ -44,7 +49,10 @@ impl ServerAddress {
         if server.version != VERSION {
             return None;
         }
-        Some(server)
+        Some(Self {
+            remote_origin: RemoteSwitch::of(folders).origin(),
+            ..server
+        })
     }
 
     /// Like [`Self::last`], but fails unless something accepts a connection there.
@@ -111,8 +119,17 @@ impl ServerAddress {
         }
     }
 
-    /// The origin of the links that skep gives to people: the first listed name, if there is one.
+    /// The origin at which the server is reached through a relay, if remote access is on.
+    pub fn remote_origin(&self) -> Option<&str> {
+        self.remote_origin.as_deref()
+    }
+
+    /// The origin of the links that skep gives to people: the remote one, or else the first listed
+    /// name, if there is one.
     pub fn public_origin(&self) -> String {
+        if let Some(origin) = &self.remote_origin {
+            return origin.clone();
+        }
         match self.hosts.first() {
             Some(listed) => listed.origin(),
             None => self.local_origin(),
@@ -147,11 +164,7 @@ mod tests {
         let hosts = ["Skep.Example.com:443", "localhost:9000"]
             .map(|host| host.parse().unwrap())
             .into();
-        let server = ServerAddress {
-            version: VERSION,
-            address: "0.0.0.0:7420".parse().unwrap(),
-            hosts,
-        };
+        let server = ServerAddress::new("0.0.0.0:7420".parse().unwrap(), hosts);
         for (host, local, origin) in [
             ("LOCALHOST:7420", "127.0.0.1", Some("http://localhost:7420")),
             ("[::1]:7420", "::1", Some("http://[::1]:7420")),
@@ -189,14 +202,7 @@ mod tests {
 
     #[test]
     fn a_link_says_localhost_only_where_that_name_leads_to_the_server() {
-        let origin = |at: &str| {
-            ServerAddress {
-                version: VERSION,
-                address: at.parse().unwrap(),
-                hosts: Vec::new(),
-            }
-            .local_origin()
-        };
+        let origin = |at: &str| ServerAddress::new(at.parse().unwrap(), Vec::new()).local_origin();
         assert_eq!(
             ["127.0.0.1:1", "[::1]:1", "0.0.0.0:1"].map(origin),
             ["http://localhost:1"; 3]

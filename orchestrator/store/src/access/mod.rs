@@ -7,6 +7,7 @@
 
 mod people;
 mod places;
+mod remote_switch;
 mod token;
 
 use std::io::Write;
@@ -18,6 +19,7 @@ use skep_model::{Context, Error, Folders, Result, Spec, text};
 
 pub use self::people::{NewPerson, People, Person, Role};
 pub use self::places::{RepositoryLimits, name_of};
+pub use self::remote_switch::RemoteSwitch;
 pub use self::token::{Minted, NewToken, Scope, Token};
 use crate::server_address::ServerAddress;
 use crate::{create_private, database, now};
