@@ -156,6 +156,19 @@ interface Token extends Limits {
   max_colonies?: number;
 }
 
+interface Install { id: string; version: string; platform: string; colonies: number; seen: number }
+
+interface InstallMap {
+  receiving: boolean;
+  running: number;
+  colonies: number;
+  versions: { version: string; installs: number }[];
+  installs: Install[];
+  days: number;
+  batches: number;
+  usage: Record<string, number>;
+}
+
 interface Examination { ok: boolean; checks: { name: string; status: string; detail: string; fix?: string }[] }
 
 /** What may stand inside an element. */

@@ -15,6 +15,7 @@ import { enrol } from "./views/enrol.js";
 import { launch } from "./views/launch.js";
 import { launching } from "./views/launching.js";
 import { ledger } from "./views/ledger.js";
+import { map } from "./views/map.js";
 import { memory } from "./views/memory.js";
 import { RETURN_PATH, backFromProvider, signIn, signedOut } from "./views/sign-in.js";
 import { spend } from "./views/spend.js";
@@ -25,7 +26,9 @@ const PATIENCE_MS = 200;
 /** @type {Map<string, View>} Pages that a one-time code opens, with no session. */
 const PUBLIC = new Map(Object.entries({ enrol, "sign-in": signIn }));
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ access, activity, approve, doctor, launch, launching, ledger, memory, spend }));
+const VIEWS = new Map(
+  Object.entries({ access, activity, approve, doctor, launch, launching, ledger, map, memory, spend }),
+);
 VIEWS.set("colonies", (signal, id, tab) => (id ? colony(signal, id, tab) : colonies(signal)));
 
 /** @type {View} */

@@ -1,6 +1,6 @@
 // What surrounds every page: navigation, the theme, keys, and the state of the connection.
 
-import { connection, poll, send } from "./lib/api.js";
+import { Problem, connection, get, poll, send } from "./lib/api.js";
 import { fill, h, painter } from "./lib/dom.js";
 import * as drafts from "./lib/drafts.js";
 import { words } from "./lib/format.js";
@@ -11,7 +11,7 @@ import { icon } from "./parts/icons.js";
 import { notice, prose } from "./parts/layout.js";
 
 /** @type {import("./parts/icons.js").Icon[]} */
-const PLACES = ["colonies", "activity", "spend", "ledger", "memory", "access", "doctor"];
+const PLACES = ["colonies", "activity", "spend", "ledger", "memory", "map", "access", "doctor"];
 const THEMES = ["system", "light", "dark"];
 
 export const main = h("main", { tabindex: -1 });
@@ -25,6 +25,19 @@ const links = PLACES.map((name) =>
 /** @param {string} place */
 export function mark(place) {
   links.forEach((link, at) => (link.ariaCurrent = PLACES[at] === place ? "page" : null));
+}
+
+/** Few installs are a receiver, so only those link to the map. @param {boolean} isReceiver */
+export function offerMap(isReceiver) {
+  links[PLACES.indexOf("map")].hidden = !isReceiver;
+}
+
+async function askWhetherReceiver() {
+  try {
+    offerMap((await get("/installs")).receiving);
+  } catch (error) {
+    if (!(error instanceof Problem)) throw error;
+  }
 }
 
 function themeSwitch() {
@@ -106,8 +119,12 @@ export function build() {
   connection.addEventListener("reached", () => (offline.hidden = true));
   document.addEventListener("keydown", shortcut);
   const paintFreeze = painter(frozen, freezeNotice);
+  let wasSignedIn = false;
+  offerMap(false);
   standing.changes.addEventListener("change", () => {
     const { overview } = standing;
+    if (overview && !wasSignedIn) askWhetherReceiver();
+    wasSignedIn = Boolean(overview);
     fill(waiting, overview?.counts.needs_person || "");
     fill(version, overview?.version);
     fill(who, overview && [...new Set([overview.caller.person, overview.caller.role ?? "operator"])].join(", "));

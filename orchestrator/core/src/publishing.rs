@@ -259,6 +259,8 @@ impl Skep {
                 "lifted the freeze"
             },
         );
+        // If this fails, the end of the next run tries again.
+        let _ = self.send_waiting_telemetry();
         Ok(())
     }
 

@@ -38,6 +38,7 @@ fn needs(method: &str, path: &str) -> Level {
     let last = path.rsplit('/').next().unwrap();
     match (method, last) {
         _ if path.starts_with("/api/sign-in") => Anyone,
+        _ if path.starts_with("/api/telemetry/") => Anyone,
         _ if path.starts_with("/api/people") => Operator,
         _ if path.starts_with("/api/launches") => Launch,
         _ if path.starts_with("/api/tokens") => Read,
@@ -147,6 +148,7 @@ fn callers(user: &User, server: &Server) -> Vec<(&'static str, Level, Client)> {
 fn every_route_lets_in_only_the_callers_that_it_should() {
     let user = User::with(&[]);
     user.write("else/.keep", "");
+    user.skep(&["telemetry", "on", "receiver"]).ok();
     let server = serve_with_row(&user);
     let callers = callers(&user, &server);
     let all = operations(&server);

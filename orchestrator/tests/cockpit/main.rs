@@ -3,6 +3,8 @@
 
 #[path = "../browser/mod.rs"]
 mod browser;
+#[path = "../api/client.rs"]
+mod client;
 #[path = "../forges/mod.rs"]
 mod forges;
 mod host;
@@ -12,6 +14,7 @@ mod user;
 use serde_json::json;
 
 use crate::browser::drive;
+use crate::client::Server;
 use crate::forges::{Gitea, Options};
 use crate::host::{Host, free_ports};
 use crate::user::User;
@@ -105,4 +108,14 @@ fn two_people_take_a_stack_from_a_fork_to_its_merges_in_a_browser() {
         merged,
         "Second (#2)\nFirst (#1)\nStart\nREADME.md\nfirst\nsecond\nshop.py\n"
     );
+}
+
+#[test]
+fn a_receiver_shows_the_running_installs_in_a_browser() {
+    let user = User::with(&[]);
+    let server = Server::start(&user, |command| command);
+    let skep = env!("CARGO_BIN_EXE_skep");
+    drive(&user, "map.js", json!({ "port": server.port }), |script| {
+        user.sh(&format!("skep() {{ {skep} \"$@\"; }}; {script}"))
+    });
 }

@@ -4,6 +4,8 @@
 mod browser;
 #[path = "../api/client.rs"]
 mod client;
+#[path = "../telemetry/collector.rs"]
+mod collector;
 #[path = "../forges/mod.rs"]
 mod forges;
 #[path = "../user/mod.rs"]
@@ -35,6 +37,7 @@ mod secrets;
 mod shown;
 mod stacks;
 mod stops;
+mod traced;
 mod webhook;
 mod whole;
 mod workflows;

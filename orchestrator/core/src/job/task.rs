@@ -61,7 +61,7 @@ pub(crate) enum Task {
 }
 
 impl Task {
-    pub(super) fn kind(&self) -> JobKind {
+    pub(crate) fn kind(&self) -> JobKind {
         match self {
             Self::Launch(_) => JobKind::Launch,
             Self::Resume { .. } => JobKind::Resume,
@@ -77,7 +77,7 @@ impl Task {
     }
 
     /// The colony that it works on. A launch has none yet.
-    pub(super) fn colony(&self) -> Option<&str> {
+    pub(crate) fn colony(&self) -> Option<&str> {
         match self {
             Self::Launch(_) => None,
             Self::Resume { id, .. }

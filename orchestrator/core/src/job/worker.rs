@@ -13,6 +13,7 @@ use skep_store::activity::Actor;
 use skep_store::{Holder, Jobs, Lease};
 
 use super::Task;
+use crate::telemetry::JobWatch;
 use crate::{JobOutcome, Skep};
 
 /// What a worker reads on its standard input. Other users could see an argument, and a task may
@@ -96,7 +97,9 @@ pub(crate) fn run() -> Result<()> {
         // The work matters more than its progress, which a full disk may not take.
         let _ = jobs.add_message(job, &message);
     };
+    let mut watch = JobWatch::begin(&task);
     let result = task.run(&skep, &mut record);
+    watch.note(&result);
 
     if let Ok(JobOutcome::Started(colony)) = &result {
         jobs.set_colony(job, colony)?;
@@ -104,5 +107,7 @@ pub(crate) fn run() -> Result<()> {
     let result = result
         .and_then(|outcome| StoredOutcome::new(outcome, &skep.folders))
         .map_err(|error| error.map_cause(|cause| redactor.redact_str(cause)));
-    jobs.finish(job, &result)
+    let finished = jobs.finish(job, &result);
+    watch.report(&skep);
+    finished
 }

@@ -8,8 +8,12 @@ use std::sync::{LazyLock, mpsc};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use self::collector::{Collector, attribute, named, settle};
 use super::provider::provider;
 use crate::user::{Ran, User};
+
+#[path = "../../telemetry/collector.rs"]
+mod collector;
 
 /// `ask URL TOKEN MODEL` prints the status, and leaves the answer in /tmp/answer. Reading the
 /// system's whole bundle of roots would take most of the test's time in the lab.
@@ -44,6 +48,10 @@ struct Observed {
     /// The stored files that hold the key, and then the number of saved environments among all that
     /// were searched.
     search_for_key: String,
+    /// What a collector was sent of the plain run.
+    spans: Vec<Value>,
+    metrics: Vec<Value>,
+    collector_has_key: bool,
 }
 
 fn key() -> String {
@@ -81,6 +89,9 @@ fn story() -> Observed {
          grep -rl SKEP_GATEWAY_TOKEN= --include=environment . | wc -l"
     );
     let finish = |flags| Ran::from(run(&user, flags).output().unwrap());
+    let collector = Collector::answering(200);
+    let otlp = ["telemetry", "on", "otlp", "--to", &collector.url];
+    user.skep(&otlp).ok();
     Observed {
         run_without_key: user.run(&["--provider", "anthropic"], "true"),
         colonies_without_key: user.colonies(),
@@ -89,6 +100,12 @@ fn story() -> Observed {
         plain_run: finish("--provider anthropic --allow * --budget $1 -- sh -e plain"),
         plain_status: user.newest("status"),
         plain_gateway_log: fs::read_to_string(user.colony_folder().join("gateway.jsonl")).unwrap(),
+        spans: {
+            settle(&user);
+            collector.spans()
+        },
+        metrics: collector.metrics(),
+        collector_has_key: collector.has_seen(&key),
         search_for_key: user.sh(&search),
     }
 }
@@ -233,4 +250,51 @@ fn the_gateways_log_says_which_request_failed_and_why() {
 #[test]
 fn no_key_is_in_a_colonys_variables_or_its_folder() {
     assert_eq!(STORY.search_for_key, "1\n");
+}
+
+fn nanos(span: &Value, field: &str) -> u64 {
+    span[field].as_str().unwrap().parse().unwrap()
+}
+
+/// The spans of the plain run. A run that failed to start comes before it.
+fn plain_spans() -> Vec<Value> {
+    let trace = &STORY.spans.last().unwrap()["traceId"];
+    let spans = STORY.spans.iter().filter(|span| span["traceId"] == *trace);
+    spans.cloned().collect()
+}
+
+#[test]
+fn a_runs_trace_has_its_queue_its_boot_and_its_model_calls_in_order() {
+    let spans = plain_spans();
+    let run = named(&spans, "run");
+    let mut reached = nanos(run, "startTimeUnixNano");
+    for name in ["queue", "boot", "chat claude-haiku-4-5"] {
+        let span = named(&spans, name);
+        assert_eq!(span["parentSpanId"], run["spanId"]);
+        assert!(reached <= nanos(span, "startTimeUnixNano"), "{span}");
+        reached = nanos(span, "endTimeUnixNano");
+    }
+    assert!(reached <= nanos(run, "endTimeUnixNano"));
+}
+
+#[test]
+fn a_call_that_the_budget_refuses_is_a_failed_span() {
+    let mut calls = plain_spans();
+    calls.retain(|span| span["name"] == "chat claude-haiku-4-5");
+    let errors = calls.iter().map(|call| attribute(call, "error.type"));
+    assert_eq!(Vec::from_iter(errors), ["", "", "budget-spent"]);
+    assert_eq!(calls[2]["status"]["code"], "STATUS_CODE_ERROR");
+}
+
+#[test]
+fn the_metrics_have_the_tokens_that_the_provider_counted() {
+    let usage = named(&STORY.metrics, "gen_ai.client.token.usage");
+    let points = usage["histogram"]["dataPoints"].as_array().unwrap();
+    let sums = points.iter().map(|point| point["sum"].as_f64().unwrap());
+    assert_eq!(Vec::from_iter(sums), [200.0, 2000.0]);
+}
+
+#[test]
+fn the_collector_never_gets_the_key() {
+    assert!(!STORY.spans.is_empty() && !STORY.collector_has_key);
 }
