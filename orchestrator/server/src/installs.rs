@@ -28,9 +28,16 @@ const MAX_LISTED: usize = 200;
 /// How much of an id the map shows. With the whole, a reader could speak for that install.
 const SHOWN_DIGITS: usize = 8;
 
-/// The tables, with the id of the switch under which they were filled.
+/// What the server keeps in memory of other installs.
 #[derive(Default)]
-pub(super) struct Receiver(Mutex<(Option<InstallId>, Installs)>);
+pub(super) struct Receiver(Mutex<Tables>);
+
+#[derive(Default)]
+struct Tables {
+    /// The id of the switch under which they were filled.
+    switch: Option<InstallId>,
+    installs: Installs,
+}
 
 /// Calls `work` with the tables. `None` while the receiver is off.
 fn with_tables<T>(request: &Request, work: impl FnOnce(&mut Installs) -> T) -> Option<T> {
@@ -39,11 +46,14 @@ fn with_tables<T>(request: &Request, work: impl FnOnce(&mut Installs) -> T) -> O
         .unwrap_or_default()
         .receiver;
     let mut tables = lock(&request.server.installs.0);
-    if tables.0 != switch {
-        *tables = (switch, Installs::default());
+    if tables.switch != switch {
+        *tables = Tables {
+            switch,
+            installs: Installs::default(),
+        };
     }
-    tables.0.as_ref()?;
-    Some(work(&mut tables.1))
+    tables.switch.as_ref()?;
+    Some(work(&mut tables.installs))
 }
 
 fn receive(
@@ -167,7 +177,7 @@ pub(super) fn map(request: &Request, _: Nothing) -> Outcome<Map> {
         return Ok(Map::default());
     };
 
-    let (batches, usage) = Installs::usage(&Folder::of(request.folders()), now());
+    let sums = Installs::usage(&Folder::of(request.folders()), now());
     let running = installs.len();
     let colonies = installs.iter().map(|one| u64::from(one.colonies)).sum();
     let versions = versions(&installs);
@@ -180,8 +190,8 @@ pub(super) fn map(request: &Request, _: Nothing) -> Outcome<Map> {
         versions,
         installs,
         days: DAYS_KEPT,
-        batches,
-        usage,
+        batches: sums.batches,
+        usage: sums.counts,
     })
 }
 

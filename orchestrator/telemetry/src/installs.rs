@@ -85,11 +85,13 @@ impl<T> Table<T> {
     }
 }
 
-/// The usage that came in on one day.
+/// The usage that came in on some days.
 #[derive(Default, Serialize, Deserialize)]
-struct Day {
-    batches: u64,
-    counts: Counts,
+pub struct Sums {
+    /// How many batches there were.
+    pub batches: u64,
+    /// Their counts, added up.
+    pub counts: Counts,
 }
 
 /// All that a receiver knows.
@@ -171,14 +173,14 @@ impl Installs {
         turn.write(SUMS_FILE, &days)
     }
 
-    /// How many batches came in the last [`DAYS_KEPT`] days, and their sums.
-    pub fn usage(folder: &Folder, now: i64) -> (u64, Counts) {
-        let mut total = Day::default();
+    /// The usage of the last [`DAYS_KEPT`] days.
+    pub fn usage(folder: &Folder, now: i64) -> Sums {
+        let mut total = Sums::default();
         for day in recent_days(folder, now).into_values() {
             total.batches += day.batches;
             total.counts.add(day.counts);
         }
-        (total.batches, total.counts)
+        total
     }
 
     /// Removes the stored sums.
@@ -187,8 +189,8 @@ impl Installs {
     }
 }
 
-fn recent_days(folder: &Folder, now: i64) -> BTreeMap<i64, Day> {
-    let mut days: BTreeMap<i64, Day> = folder.read(SUMS_FILE).unwrap_or_default();
+fn recent_days(folder: &Folder, now: i64) -> BTreeMap<i64, Sums> {
+    let mut days: BTreeMap<i64, Sums> = folder.read(SUMS_FILE).unwrap_or_default();
     days.retain(|day, _| *day > now / DAY - DAYS_KEPT);
     days
 }

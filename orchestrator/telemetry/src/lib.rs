@@ -23,7 +23,7 @@ mod switches;
 
 pub use self::collector::{Collector, Signal, Variables};
 pub use self::folder::{Folder, Turn};
-pub use self::installs::{DAYS_KEPT, Installs, RUNNING_SECONDS, Refusal, Running};
+pub use self::installs::{DAYS_KEPT, Installs, RUNNING_SECONDS, Refusal, Running, Sums};
 pub use self::otlp::Batch;
 pub use self::outbox::{Outbox, Waiting};
 pub use self::post::{Failure, Post, Shown};

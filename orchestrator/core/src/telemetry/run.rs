@@ -138,28 +138,33 @@ fn add_events(colony: &mut Traced, run: SpanId, since: SystemTime) {
         if time < since {
             continue;
         }
-        let attributes = colony.attributes();
-        let (name, attributes) = match &line.event {
-            // A run ends at its first defeat, so no limit is needed, and none may hide it.
-            LogEvent::Defeated(_) => {
-                let name = "skep.control.defeated";
-                colony.log(run, time, Severity::Error, name, attributes);
-                continue;
-            }
-            _ if refusals == MAX_EVENTS => continue,
-            LogEvent::Network(event @ skep_proxy::Event::Refused { origin, .. }) => {
-                let attributes = attributes
-                    .maybe("skep.origin", origin.as_ref())
-                    .maybe("skep.reason", json!(event)["reason"].as_str());
-                ("skep.network.refused", attributes)
-            }
-            LogEvent::Share(event) => {
-                let attributes = attributes.maybe("skep.reason", json!(event)["kind"].as_str());
-                ("skep.file.refused", attributes)
-            }
-            _ => continue,
-        };
-        refusals += 1;
-        colony.log(run, time, Severity::Warn, name, attributes);
+        // A run ends at its first defeat, so that needs no limit, and no flood may hide it.
+        if let LogEvent::Defeated(_) = line.event {
+            let name = "skep.control.defeated";
+            colony.log(run, time, Severity::Error, name, colony.attributes());
+        }
+        if refusals < MAX_EVENTS
+            && let Some((name, attributes)) = refusal(&line.event, colony.attributes())
+        {
+            refusals += 1;
+            colony.log(run, time, Severity::Warn, name, attributes);
+        }
+    }
+}
+
+/// The name and the attributes of the event's log record, if it is a refusal.
+fn refusal(event: &LogEvent, attributes: Attributes) -> Option<(&'static str, Attributes)> {
+    match event {
+        LogEvent::Network(event @ skep_proxy::Event::Refused { origin, .. }) => {
+            let attributes = attributes
+                .maybe("skep.origin", origin.as_ref())
+                .maybe("skep.reason", json!(event)["reason"].as_str());
+            Some(("skep.network.refused", attributes))
+        }
+        LogEvent::Share(event) => {
+            let attributes = attributes.maybe("skep.reason", json!(event)["kind"].as_str());
+            Some(("skep.file.refused", attributes))
+        }
+        _ => None,
     }
 }
