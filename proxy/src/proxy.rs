@@ -166,6 +166,17 @@ impl Proxy {
         relay::serve_proxy_client(&self.0, wire).await;
     }
 
+    /// Serves HTTP/1 requests to `origin` that another proxy has decrypted and passed on. The
+    /// connection is closed unless the [`Service`] claims that origin.
+    pub async fn serve_relayed(
+        &self,
+        origin: Origin,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) {
+        let wire = Wire::new(Box::new(stream), self.0.limits.idle);
+        relay::serve_relayed(&self.0, origin, wire).await;
+    }
+
     /// The origins that were reached and refused so far.
     pub fn summary(&self) -> Summary {
         self.0.journal.summary()

@@ -95,6 +95,15 @@ impl Assets {
         }
     }
 
+    /// The same assets, without those of a package.
+    #[must_use]
+    pub fn cached_only(&self) -> Self {
+        Self {
+            root: self.root.clone(),
+            packaged: None,
+        }
+    }
+
     /// The guest kernel: an ELF file with a PVH entry. Its size and time are checked, and it is
     /// hashed only if the time has changed since it was built.
     pub fn kernel(&self) -> Result<PathBuf, Error> {
@@ -145,7 +154,7 @@ impl Assets {
     }
 
     /// The asset's folder, after a quick check.
-    fn find(&self, recipe: &Recipe) -> Result<PathBuf, Error> {
+    pub fn find(&self, recipe: &Recipe) -> Result<PathBuf, Error> {
         let (folder, _) = self.check(recipe, Depth::Quick)?;
         Ok(folder)
     }
@@ -174,7 +183,7 @@ impl Assets {
 
     /// The cache's copy or the package's, whichever was built later: either may bring a security
     /// update. If neither exists, this is where the cache's would be.
-    fn folder(&self, recipe: &Recipe) -> PathBuf {
+    pub fn folder(&self, recipe: &Recipe) -> PathBuf {
         let name = recipe.folder();
         let cached = self.root.join(&name);
         let Some(package_root) = &self.packaged else {

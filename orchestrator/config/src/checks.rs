@@ -60,6 +60,15 @@ pub(super) fn time_or_zero(text: &str) -> Result<TimeSpan, String> {
     text.parse()
 }
 
+/// A member reports every two seconds, and takes half of its grace to find that the hub is gone.
+pub(super) fn grace(text: &str) -> Result<TimeSpan, String> {
+    let grace: TimeSpan = text.parse()?;
+    if grace.0 < Duration::from_secs(10) {
+        return Err("it is at least `10s`".to_owned());
+    }
+    Ok(grace)
+}
+
 /// Parses a port, or `FIRST-LAST`.
 pub(super) fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));

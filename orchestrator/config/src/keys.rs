@@ -24,7 +24,7 @@ use skep_model::port::Port;
 use skep_model::server::Listed;
 use skep_model::settings::{Mount, Variable};
 use skep_model::units::{Size, TimeSpan};
-use skep_model::{Folders, Mode, Result};
+use skep_model::{Folders, Mode, Place, Result};
 use skep_secrets::Source as SecretSource;
 use skep_vmm::Layer;
 
@@ -93,6 +93,8 @@ config! {
     memory: MemorySection = Section,
     /// How many colonies run at once.
     queue: QueueSection = Section,
+    /// The hub of a fleet.
+    fleet: FleetSection = Section,
     /// How long colonies are kept.
     retention: RetentionSection = Section,
     /// The API's server.
@@ -118,6 +120,8 @@ sections! {
     ColonySection {
         /// the agent for `--issue`
         agent: String = one("claude", any),
+        /// where it runs: `local`, `fleet`, or a member's name
+        on: Place = one("local", valid).flag("--on"),
         /// the root image
         image: Sourced<String> = one(BASE_IMAGE, checked::<ImageName>)
             .flag("--image")
@@ -451,6 +455,12 @@ sections! {
         memory: Size = one("auto", queue_memory),
         /// whether a colony that ends leaves a started one for the next
         spare: bool = one("true", valid),
+    }
+
+    /// `[fleet]`
+    FleetSection {
+        /// how long a member may be silent before its colonies go to another
+        grace: TimeSpan = one("1m", grace),
     }
 
     /// `[retention]`

@@ -17,6 +17,8 @@ use crate::source::Source;
 pub struct Overrides {
     /// How messages name these fields.
     pub spelling: Spelling,
+    /// Sets `colony.on`.
+    pub on: Option<String>,
     /// Sets `colony.image`.
     pub image: Option<String>,
     /// Turns `colony.docker` on.
@@ -89,10 +91,11 @@ impl Overrides {
         Ok(checked)
     }
 
-    fn by_flag(&self) -> [(&'static str, Vec<String>); 18] {
+    fn by_flag(&self) -> [(&'static str, Vec<String>); 19] {
         let single = |text: &Option<String>| text.as_slice().to_vec();
         let switch = |is_on: bool| single(&is_on.then(|| "true".to_owned()));
         [
+            ("--on", single(&self.on)),
             ("--image", single(&self.image)),
             ("--docker", switch(self.docker)),
             ("--no-setup", switch(self.no_setup)),

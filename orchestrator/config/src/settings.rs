@@ -35,6 +35,7 @@ impl Config {
             ));
         }
         Ok(Settings {
+            on: self.colony.on.clone(),
             image: self.image_name(),
             docker: self.colony.docker,
             image_digest: None,

@@ -55,6 +55,15 @@ impl Skep {
         if record.status == Status::Flagged {
             progress.say("this colony defeated a control; treat its work as hostile");
         }
+        if record.status.is_live()
+            && let Some(lease) = &record.lease
+            && let Err(error) = self.node_of(lease).fetch_work(&record.id, lease)
+        {
+            let cause = error.cause();
+            progress.say(format_args!(
+                "this is the work as the hub last had it: {cause}"
+            ));
+        }
         skep_publish::candidate(&self.spec_to_read(&record.id)?, progress)
     }
 

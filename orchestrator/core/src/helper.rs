@@ -34,6 +34,8 @@ fn run(role: Role) -> Result<()> {
             crate::logging::init_helper(Role::Keeper);
             LocalHub::open(spec)
         }),
+        Role::MemberKeeper => skep_fleet::member::run(),
+        Role::Reporter => crate::telemetry::run_reporter(),
         Role::Broker => broker::run(),
         Role::Resolver => broker::resolver::run(&Vec::from_iter(std::env::args().skip(2))),
         Role::Worker => worker::run(),

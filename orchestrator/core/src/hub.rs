@@ -1,20 +1,19 @@
-//! The hub of a colony that runs on this machine. It is part of the keeper's process, and uses the
-//! store directly.
+//! The [`Hub`] that uses the store directly. It is part of the keeper's process for a colony on this
+//! machine, and of `skep serve` for one on a fleet.
 
 use std::cell::Cell;
 
 use skep_config::Config;
 use skep_model::network::Amendments;
 use skep_model::{Ending, Fix, JobId, Message, Progress, Result, Spec, Status, text};
-use skep_node::{Booted, Hub, LocalSpec};
+use skep_node::{Booted, Hub, LocalSpec, Provisions, Root};
 use skep_publish::forge;
-use skep_secrets::Secret;
 use skep_store::activity::Actor;
 use skep_store::{Digests, Store, StoredSpec, access, side_work};
 
 use crate::job::Task;
 use crate::webhook::{Event, News, Run};
-use crate::{Skep, memory, queue, retention, webhook};
+use crate::{Skep, memory, queue, retention, telemetry, webhook};
 
 const SIDE_WORK: &str = "the colony says that it has work only in git, which is not published";
 
@@ -30,8 +29,12 @@ pub(crate) struct LocalHub {
 impl LocalHub {
     pub(crate) fn open(colony: &LocalSpec) -> Result<Self> {
         let skep = Skep::at(colony.folders.clone()).acting_as(Actor::skep());
+        Self::of(skep, &colony.id)
+    }
+
+    pub(crate) fn of(skep: Skep, id: &str) -> Result<Self> {
         Ok(Self {
-            spec: skep.spec(&colony.id)?,
+            spec: skep.spec(id)?,
             store: skep.store()?,
             skep,
             has_handed_over: Cell::new(false),
@@ -81,8 +84,10 @@ impl Hub for LocalHub {
         memory::share(&self.spec, &self.store)
     }
 
-    fn publishing_credentials(&self, quick: bool) -> Result<Vec<(String, Secret)>> {
-        forge::credentials(&self.spec.settings.forges, &self.skep.folders, quick)
+    fn provide(&self, spec: &LocalSpec, root: &Root) -> Result<Provisions> {
+        let forges = &self.spec.settings.forges;
+        let publishing = |quick| forge::credentials(forges, &self.skep.folders, quick);
+        Provisions::gather(spec, root, &publishing)
     }
 
     fn set_booted(&self, booted: Booted) -> Result<Option<String>> {
@@ -108,6 +113,11 @@ impl Hub for LocalHub {
         };
         std::thread::spawn(move || webhook::notify(&spec, &record, news, &mut log));
         Ok(())
+    }
+
+    /// The turn's work is in the colony's folder already.
+    fn after_turn(&self, go_on: Box<dyn FnOnce() + Send>) {
+        go_on();
     }
 
     fn set_ended(&self, ending: &Ending, synced: bool) -> Result<()> {
@@ -143,6 +153,7 @@ impl Hub for LocalHub {
     }
 
     fn close(&self) {
+        telemetry::run_ended(&self.skep, &self.spec);
         if !self.has_handed_over.get() {
             webhook::ended(&self.spec, &self.store, &mut log);
         }

@@ -93,24 +93,10 @@ impl Skep {
         if !record.status.is_live() {
             return Ok(None);
         }
-        match call {
-            Call::Exec { command, .. } => {
-                let line = command.join(" ".as_ref());
-                self.check_for_publishing_token(
-                    record,
-                    "the command line",
-                    line.as_encoded_bytes(),
-                )?;
-            }
-            Call::Ask(text) => {
-                self.check_for_publishing_token(record, "the follow-up", text.as_bytes())?
-            }
-            Call::Answer(text) | Call::AnswerTo { text, .. } | Call::Choose { words: text, .. } => {
-                self.check_for_publishing_token(record, "the answer", text.as_bytes())?
-            }
-            Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => {}
+        if let Some((place, text)) = call.text() {
+            self.check_for_publishing_token(record, place, &text)?;
         }
-        let connection = self.node.call(lease, call)?;
+        let connection = self.node_of(lease).call(&record.id, lease, call)?;
         if connection.is_some() {
             self.record_call(record, call);
         }
@@ -154,9 +140,9 @@ impl Skep {
             record = store.find(id)?;
         }
         if let Some(lease) = &record.lease
-            && lease.holder == Holder::Keeper
+            && matches!(lease.holder, Holder::Keeper | Holder::Fleet)
         {
-            self.node.stop(lease)?;
+            self.node_of(lease).stop(&record.id, lease)?;
         }
 
         // The keeper may have passed the colony to a worker on its way out. That one fails once its

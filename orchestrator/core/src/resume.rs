@@ -7,18 +7,16 @@ use serde::{Deserialize, Serialize};
 use skep_config::Config;
 use skep_gateway::Budget;
 use skep_model::agent::Agent;
+use skep_model::agent::prompt::GO_ON;
 use skep_model::network::{Amendment, SecretSetting};
 use skep_model::units::{Size, TimeSpan};
-use skep_model::{Error, Fault, LogEvent, Progress, Result, Stage, Status, Terminal};
+use skep_model::{Error, Fault, LogEvent, Place, Progress, Result, Stage, Status, Terminal};
 use skep_node::egress::Supply;
 use skep_store::activity::Action;
 use skep_store::{Colony, EventLog, Lock, Record, Store, StoredSpec};
 
 use crate::run::Undo;
-use crate::{Prepared, RuleChange, Run, Skep, agent, amend, image};
-
-/// The prompt of an agent that is resumed without a follow-up.
-const GO_ON: &str = "You were interrupted, and the machine was restarted. Your files are as you left them. Go on with the task.";
+use crate::{Prepared, RuleChange, Run, Skep, agent, amend, fleet, image};
 
 /// What is to be different in a colony's next run. All else stays as it was.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +29,8 @@ pub struct ResumeRequest {
     pub review: bool,
     /// Publishes the work if the command succeeds, even if the launch did not ask for that.
     pub publish: bool,
+    /// Another place to run, for this run and all later ones.
+    pub on: Option<Place>,
     /// A new limit on the wall time.
     pub timeout: Option<TimeSpan>,
     /// A new size for the guest's memory.
@@ -113,7 +113,8 @@ impl Skep {
         {
             return Err(error);
         }
-        self.check_ready()?;
+        fleet::make_portable(&mut spec.settings, spec.terminal)?;
+        self.node_for(&spec.settings.on).check_ready()?;
         image::keep(&spec.settings, &self.folders, progress)?;
         if let Some(agent) = &spec.agent {
             agent::install(agent, &self.folders, progress)?;
@@ -206,6 +207,9 @@ fn apply_request(
         }
         spec.command = command;
     }
+    if let Some(place) = request.on {
+        spec.settings.on = place;
+    }
     if let Some(timeout) = request.timeout {
         spec.settings.timeout = timeout;
     }
@@ -242,6 +246,7 @@ fn log_secrets(spec: &StoredSpec, secrets: &[SecretSetting]) -> Result<()> {
 fn check_may_run_again(record: &Record) -> Result<()> {
     let id = &record.id;
     let status = record.status;
+    record.check_not_imported()?;
     if status == Status::Flagged {
         return Err(Error::new(
             Fault::Policy,

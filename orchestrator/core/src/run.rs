@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use skep_model::{Context, Error, Fault, Progress, Result, Status};
+use skep_model::{Context, Error, Fault, Place, Progress, Result, Status};
 use skep_node::link::{self, Request};
 use skep_node::{Notice, Started};
 use skep_store::{Holder, Store, StoredSpec};
@@ -52,7 +52,7 @@ impl Prepared {
         let started = self
             .upgrade_checkout()
             .and_then(|()| self.spec.for_node())
-            .and_then(|spec| self.skep.node.start(&spec));
+            .and_then(|spec| self.skep.node_for(&self.spec.settings.on).start(&spec));
         match started {
             Ok(Started { link, attachment }) => Ok(Run {
                 colony: self,
@@ -134,7 +134,7 @@ impl Run {
         loop {
             match self.next_notice() {
                 Notice::Queued(ahead) => {
-                    progress.say(Self::describe_queue(ahead));
+                    progress.say(self.describe_queue(ahead));
                     break;
                 }
                 Notice::Running(_) => {
@@ -159,7 +159,7 @@ impl Run {
         let mut publishing = None;
         let code = loop {
             match self.next_notice() {
-                Notice::Queued(ahead) => progress.say(Self::describe_queue(ahead)),
+                Notice::Queued(ahead) => progress.say(self.describe_queue(ahead)),
                 Notice::Say(message) => progress(message),
                 Notice::HandedTo(job) => publishing = Some(job),
                 Notice::Running(_) | Notice::Ended => {}
@@ -212,7 +212,10 @@ impl Run {
     }
 
     /// What to say of [`Notice::Queued`].
-    pub fn describe_queue(ahead: usize) -> String {
+    pub fn describe_queue(&self, ahead: usize) -> String {
+        if self.spec().settings.on != Place::Local {
+            return "queued until a member has room; see `skep fleet status`".to_owned();
+        }
         format!("queued behind {ahead}; `queue.colonies` and `queue.memory` set how many run")
     }
 

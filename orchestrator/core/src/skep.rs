@@ -1,13 +1,12 @@
 //! The handle that every use case is a method of. Each sibling module adds its own.
 
-use std::sync::Arc;
-
 use skep_config::Config;
+use skep_fleet::FleetNode;
 use skep_model::image::Name;
-use skep_model::{Folders, Progress, Result};
+use skep_model::{Folders, Place, Progress, Result};
 use skep_node::{LocalNode, LocalSpec, Node};
 use skep_store::activity::Actor;
-use skep_store::{Colony, Store, StoredSpec, vault};
+use skep_store::{Colony, Holder, Lease, Store, StoredSpec, vault};
 
 /// One install of skep: its config, its colonies and its cache.
 ///
@@ -17,7 +16,6 @@ use skep_store::{Colony, Store, StoredSpec, vault};
 #[derive(Clone)]
 pub struct Skep {
     pub(crate) folders: Folders,
-    pub(crate) node: Arc<dyn Node>,
     /// `None` for the user at this host's command line.
     pub(crate) actor: Option<Actor>,
 }
@@ -28,12 +26,10 @@ impl Skep {
         Ok(Self::at(Folders::from_env()?))
     }
 
-    /// The install in `folders`, whose colonies run on this machine.
+    /// The install in `folders`.
     pub fn at(folders: Folders) -> Self {
-        let node = Arc::new(LocalNode::new(folders.clone()));
         Self {
             folders,
-            node,
             actor: None,
         }
     }
@@ -43,9 +39,30 @@ impl Skep {
         &self.folders
     }
 
-    /// Fails, with the cause, if no colony could boot.
+    /// Fails, with the cause, if no colony could boot, neither here nor on a fleet.
     pub fn check_ready(&self) -> Result<()> {
-        self.node.check_ready()
+        let here = self.node_for(&Place::Local).check_ready();
+        here.or_else(|error| {
+            self.node_for(&Place::Fleet)
+                .check_ready()
+                .map_err(|_| error)
+        })
+    }
+
+    /// The node that runs colonies at `place`.
+    pub(crate) fn node_for(&self, place: &Place) -> Box<dyn Node> {
+        match place {
+            Place::Local => Box::new(LocalNode::new(self.folders.clone())),
+            Place::Fleet | Place::Member(_) => Box::new(FleetNode::new(self.folders.clone())),
+        }
+    }
+
+    /// The node that runs the colony which has `lease`.
+    pub(crate) fn node_of(&self, lease: &Lease) -> Box<dyn Node> {
+        match lease.holder {
+            Holder::Fleet => self.node_for(&Place::Fleet),
+            Holder::Keeper | Holder::Worker | Holder::Caller => self.node_for(&Place::Local),
+        }
     }
 
     /// Makes the template that a colony with the default settings starts from, unless it exists.

@@ -217,7 +217,7 @@ impl Provider {
 
     /// Whether a client that connects to `origin` means this provider. It may use the provider's
     /// URL, its [`Self::gateway_host`], or the usual host of a built-in provider.
-    pub(crate) fn is_at(&self, origin: &Origin) -> bool {
+    pub fn is_at(&self, origin: &Origin) -> bool {
         let own = &self.url.origin;
         let same_host =
             own.host == origin.host || (is_loopback(&own.host) && is_loopback(&origin.host));

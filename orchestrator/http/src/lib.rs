@@ -25,7 +25,7 @@ use std::{env, fs};
 
 pub use error::{Error, Result};
 pub use response::Response;
-use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, http};
 pub use url::Url;
 
@@ -44,9 +44,21 @@ pub struct Client(Agent);
 impl Client {
     /// Trusts the system's roots, those in `SSL_CERT_FILE`, and `extra_roots_pem`.
     pub fn new(extra_roots_pem: Option<&[u8]>) -> Result<Self> {
-        let roots = trusted_roots(extra_roots_pem)?;
+        Ok(Self::with_tls(trusted_roots(extra_roots_pem)?, None))
+    }
+
+    /// Trusts only `roots_pem`, and shows the certificate and the key in `identity_pem`.
+    pub fn private(roots_pem: &[u8], identity_pem: &[u8]) -> Result<Self> {
+        let key = PrivateKey::from_pem(identity_pem)
+            .map_err(|cause| Error::Invalid(format!("cannot use the client's key: {cause}")))?;
+        let identity = ClientCert::new_with_certs(&certificates(identity_pem), key);
+        Ok(Self::with_tls(certificates(roots_pem), Some(identity)))
+    }
+
+    fn with_tls(roots: Vec<Certificate<'static>>, identity: Option<ClientCert>) -> Self {
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(crypto())
+            .client_cert(identity)
             .root_certs(RootCerts::Specific(Arc::new(roots)));
         let config = Agent::config_builder()
             .tls_config(tls.build())
@@ -61,7 +73,7 @@ impl Client {
             .timeout_recv_response(Some(SILENCE))
             .timeout_per_read(Some(SILENCE))
             .timeout_per_write(Some(SILENCE));
-        Ok(Self(config.build().into()))
+        Self(config.build().into())
     }
 
     /// Makes one request, and follows no redirect.
@@ -138,7 +150,7 @@ impl Client {
 /// The TLS provider. rustls deprecates ring, which is used for the reasons that skep-proxy's
 /// `authority.rs` gives.
 #[allow(deprecated)]
-fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

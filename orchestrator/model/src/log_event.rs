@@ -75,6 +75,10 @@ pub struct LogLine {
     pub time: u64,
     /// What happened.
     pub event: LogEvent,
+    /// For an event from a member of a fleet, its number in that member's own log. A hub that
+    /// restarts goes on from the last one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
 }
 
 impl LogLine {
@@ -84,6 +88,7 @@ impl LogLine {
             version: VERSION,
             time,
             event,
+            sequence: None,
         }
     }
 

@@ -7,13 +7,16 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use skep_vmm::Layer;
 
-use crate::Error;
 use crate::image::ImageId;
 use crate::units::{Size, TimeSpan};
+use crate::{Error, Place};
 
 /// How one colony is to run. It is made from the config and the flags, and stored in its spec.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// Where it runs. Its child colonies run there too.
+    #[serde(default)]
+    pub on: Place,
     /// The name of the guest's root image.
     pub image: String,
     /// What that name was resolved to. It is `None` for one of skep's own images.

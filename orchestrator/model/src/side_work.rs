@@ -57,6 +57,16 @@ impl SideWork {
         }
     }
 
+    /// A listing from another machine, held to the same rules as a guest's.
+    #[must_use]
+    pub fn checked(self) -> Self {
+        let parsed = Self::parse(self.items.join("\n").as_bytes(), &Redactor::new());
+        Self {
+            complete: self.complete && parsed.complete,
+            ..parsed
+        }
+    }
+
     /// Whether the colony is known to have none.
     pub fn is_empty(&self) -> bool {
         self.complete && self.items.is_empty()

@@ -81,8 +81,9 @@ impl Status {
         match (self, next) {
             (Queued, Starting) | (Starting | Waiting, Running) | (Running, Waiting) => true,
             (Flagged, _) => false,
-            // Any other colony that has ended can be resumed.
-            (_, Queued) => !self.is_live(),
+            // A colony that has ended can be resumed, and one whose member has died waits for
+            // another.
+            (_, Queued) => self != Queued,
             // A live colony can end in any way.
             _ => self.is_live() && !next.is_live(),
         }

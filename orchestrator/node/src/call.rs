@@ -62,6 +62,23 @@ pub enum Call {
     },
 }
 
+impl Call {
+    /// What it hands to the colony: a name for that, such as "the answer", and its text.
+    pub fn text(&self) -> Option<(&'static str, Vec<u8>)> {
+        match self {
+            Self::Exec { command, .. } => Some((
+                "the command line",
+                command.join(" ".as_ref()).into_encoded_bytes(),
+            )),
+            Self::Ask(text) => Some(("the follow-up", text.clone().into_bytes())),
+            Self::Answer(text) | Self::AnswerTo { text, .. } | Self::Choose { words: text, .. } => {
+                Some(("the answer", text.clone().into_bytes()))
+            }
+            Self::Amend(_) | Self::Attach | Self::Files | Self::Dial(_) => None,
+        }
+    }
+}
+
 /// The command to run when the user names none: bash if the guest has it, and otherwise sh.
 pub fn shell() -> Vec<OsString> {
     ["sh", "-c", "exec $(command -v bash || echo sh)"]
@@ -117,7 +134,7 @@ struct Refusal {
 }
 
 /// Tells the caller whether its call was taken. `Ok(false)` means that it came too late.
-pub(crate) fn reply(caller: &UnixStream, taken: Result<bool>) -> io::Result<()> {
+pub fn reply(caller: &UnixStream, taken: Result<bool>) -> io::Result<()> {
     let taken = taken.map_err(|error| Refusal {
         fault: error.fault(),
         message: error.cause(),
@@ -129,9 +146,14 @@ pub(crate) fn reply(caller: &UnixStream, taken: Result<bool>) -> io::Result<()> 
 /// Calls a colony, and returns the connection once the colony has taken the call. Returns `None` if
 /// the colony has ended or the call came too late.
 pub(crate) fn make(lease: &Lease, call: &Call) -> Result<Option<UnixStream>> {
-    let Some(stream) = connect(lease) else {
-        return Ok(None);
-    };
+    match connect(lease) {
+        Some(stream) => make_on(stream, call),
+        None => Ok(None),
+    }
+}
+
+/// The same on a connection that leads to the colony already.
+pub fn make_on(stream: UnixStream, call: &Call) -> Result<Option<UnixStream>> {
     if link::send(&stream, &(VERSION, call)).is_err() {
         return Ok(None);
     }
@@ -147,7 +169,7 @@ pub(crate) fn make(lease: &Lease, call: &Call) -> Result<Option<UnixStream>> {
 }
 
 /// Connects to a colony's socket, if it is still the one that the holder of `lease` opened.
-fn connect(lease: &Lease) -> Option<UnixStream> {
+pub fn connect(lease: &Lease) -> Option<UnixStream> {
     let name = lease.socket.as_deref()?;
     let address = SocketAddr::from_abstract_name(name).ok()?;
     let stream = UnixStream::connect_addr(&address).ok()?;

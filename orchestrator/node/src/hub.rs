@@ -1,8 +1,10 @@
 //! What a keeper needs from whoever keeps the records.
 
+use serde::{Deserialize, Serialize};
 use skep_model::network::Amendments;
 use skep_model::{Ending, JobId, Progress, Result, Spec, Status};
-use skep_secrets::Secret;
+
+use crate::{LocalSpec, Provisions, Root};
 
 /// The keeper's view of the store, the queue and all that follows a run. One is made for each
 /// colony, and concerns only that one.
@@ -24,9 +26,8 @@ pub trait Hub {
     /// Puts the notes that the colony is to read into its folder.
     fn share_notes(&self) -> Result<()>;
 
-    /// The credentials with which skep publishes, by name, so that they can be kept out of the
-    /// guest. A `quick` look asks no other program for one.
-    fn publishing_credentials(&self, quick: bool) -> Result<Vec<(String, Secret)>>;
+    /// The colony's secrets, its variables and its way to the model providers.
+    fn provide(&self, spec: &LocalSpec, root: &Root) -> Result<Provisions>;
 
     /// Records what the colony boots. Returns a warning if that has changed since its last run.
     fn set_booted(&self, booted: Booted) -> Result<Option<String>>;
@@ -39,6 +40,10 @@ pub trait Hub {
 
     /// The agent has asked a question, which is in the event log. This must not block.
     fn on_question(&self) -> Result<()>;
+
+    /// A turn is over, and a follow-up waits. The next turn begins once `go_on` is called. This
+    /// must not block.
+    fn after_turn(&self, go_on: Box<dyn FnOnce() + Send>);
 
     /// Records how the colony ended. `synced` says whether the guest confirmed that it had written
     /// all its files.
@@ -57,6 +62,7 @@ pub trait Hub {
 }
 
 /// The SHA-256 of each thing that a colony boots, as `sha256:…`.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Booted {
     /// The guest's kernel.
     pub kernel: String,

@@ -24,7 +24,7 @@ const MAX_FRAME: usize = 16 << 20;
 const MAX_DESCRIPTORS: usize = 12;
 
 /// The tag of a frame that holds JSON. All frames do, except those with a tag below.
-const MESSAGE: u8 = 0;
+pub const MESSAGE: u8 = 0;
 /// The tag of a frame with raw bytes of the command's standard output.
 pub const STDOUT: u8 = 1;
 /// The tag of a frame with raw bytes of the command's standard error.
@@ -33,6 +33,8 @@ pub const STDERR: u8 = 2;
 pub const STDIN: u8 = 3;
 /// The tag of the frame with the variables that a spare is claimed with.
 pub(crate) const ENVIRONMENT: u8 = 4;
+/// The tag of a frame with any other raw bytes.
+pub const BYTES: u8 = 5;
 
 /// What the CLI asks of a keeper, and a keeper of its broker.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -43,6 +45,10 @@ pub enum Request {
     Signal(i32),
     /// Give the command's terminal this size.
     Resize(Terminal),
+    /// Give the VM no CPU, and hold the colony's time limits.
+    Pause,
+    /// End such a pause.
+    GoOn,
 }
 
 /// Takes over a socket that this process got as standard input or output.
@@ -70,12 +76,20 @@ pub fn send_frame(mut socket: impl Write, tag: u8, bytes: &[u8]) -> io::Result<(
 }
 
 /// Reads the next frame into `bytes`, and returns its tag.
-pub fn receive_frame(mut socket: impl Read, bytes: &mut Vec<u8>) -> io::Result<u8> {
+pub fn receive_frame(socket: impl Read, bytes: &mut Vec<u8>) -> io::Result<u8> {
+    receive_frame_at_most(socket, bytes, MAX_FRAME)
+}
+
+fn receive_frame_at_most(
+    mut socket: impl Read,
+    bytes: &mut Vec<u8>,
+    limit: usize,
+) -> io::Result<u8> {
     let mut head = [0; 5];
     socket.read_exact(&mut head)?;
     let [tag, length @ ..] = head;
     let length = u32::from_le_bytes(length) as usize;
-    if length > MAX_FRAME {
+    if length > limit {
         return Err(io::Error::new(
             io::ErrorKind::InvalidData,
             "a frame is too large",
@@ -93,8 +107,13 @@ pub fn send(socket: impl Write, message: &impl Serialize) -> io::Result<()> {
 
 /// Reads the next frame, and parses it as JSON.
 pub fn receive<T: DeserializeOwned>(socket: impl Read) -> io::Result<T> {
+    receive_at_most(socket, MAX_FRAME)
+}
+
+/// The same for a message that has no need of more than `limit` bytes.
+pub fn receive_at_most<T: DeserializeOwned>(socket: impl Read, limit: usize) -> io::Result<T> {
     let mut bytes = Vec::new();
-    receive_frame(socket, &mut bytes)?;
+    receive_frame_at_most(socket, &mut bytes, limit)?;
     serde_json::from_slice(&bytes)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }

@@ -69,11 +69,16 @@ impl Node for LocalNode {
         Ok(Started { link, attachment })
     }
 
-    fn call(&self, lease: &Lease, call: &Call) -> Result<Option<UnixStream>> {
+    fn call(&self, _: &str, lease: &Lease, call: &Call) -> Result<Option<UnixStream>> {
         call::make(lease, call)
     }
 
-    fn stop(&self, lease: &Lease) -> Result<()> {
+    /// The guest writes to that very folder.
+    fn fetch_work(&self, _: &str, _: &Lease) -> Result<()> {
+        Ok(())
+    }
+
+    fn stop(&self, _: &str, lease: &Lease) -> Result<()> {
         if let Some(pidfd) = lease.process.open() {
             // This fails only if the keeper has just ended by itself.
             let _ = pidfd_send_signal(pidfd, Signal::TERM);

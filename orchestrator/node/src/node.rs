@@ -18,12 +18,15 @@ pub trait Node: Send + Sync {
     /// outlives the caller.
     fn start(&self, spec: &Spec) -> Result<Started>;
 
-    /// Calls the colony that holds `lease`, and returns the connection once it has taken the call.
-    /// Returns `None` if the colony has ended, or the call came too late.
-    fn call(&self, lease: &Lease, call: &Call) -> Result<Option<UnixStream>>;
+    /// Calls the colony `id`, which has `lease`, and returns the connection once it has taken the
+    /// call. Returns `None` if the colony has ended, or the call came too late.
+    fn call(&self, id: &str, lease: &Lease, call: &Call) -> Result<Option<UnixStream>>;
 
-    /// Asks the keeper that holds `lease` to stop its colony, and returns once it has exited.
-    fn stop(&self, lease: &Lease) -> Result<()>;
+    /// Brings the folder of a colony that runs up to date with its work.
+    fn fetch_work(&self, id: &str, lease: &Lease) -> Result<()>;
+
+    /// Stops the colony, and returns once the holder of `lease` is done with it.
+    fn stop(&self, id: &str, lease: &Lease) -> Result<()>;
 }
 
 /// The sockets to a keeper that has just started. The colony does not need either to stay open,

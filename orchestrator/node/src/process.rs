@@ -32,6 +32,8 @@ pub enum Role {
     Keeper,
     /// Waits with a started VM, to become the keeper of the next colony.
     Spare,
+    /// A keeper that Nomad has started on a member of a fleet.
+    MemberKeeper,
     /// Speaks to that colony's guest.
     Broker,
     /// Looks up one name for a broker.
@@ -42,6 +44,8 @@ pub enum Role {
     Signer,
     /// Tries the webhook again.
     Courier,
+    /// Sends telemetry.
+    Reporter,
 }
 
 impl Role {
@@ -55,25 +59,30 @@ impl Role {
         [
             Self::Keeper,
             Self::Spare,
+            Self::MemberKeeper,
             Self::Broker,
             Self::Resolver,
             Self::Worker,
             Self::Signer,
             Self::Courier,
+            Self::Reporter,
         ]
         .into_iter()
         .find(|role| word == role.word())
     }
 
-    fn word(self) -> &'static OsStr {
+    /// The first argument of a process in this role.
+    pub fn word(self) -> &'static OsStr {
         OsStr::new(match self {
             Self::Keeper => "keeper",
             Self::Spare => "spare",
+            Self::MemberKeeper => "member-keeper",
             Self::Broker => "broker",
             Self::Resolver => "resolver",
             Self::Worker => "worker",
             Self::Signer => "signer",
             Self::Courier => "courier",
+            Self::Reporter => "reporter",
         })
     }
 }

@@ -15,9 +15,14 @@ pub(crate) fn write(colony: &Colony, summary: &Summary, passwords: &Passwords) {
     let json = serde_json::json!(origins).to_string();
     // A guest chooses the names, and may put a password in one.
     if summary.unlisted == 0 && passwords.hide(&json) == json {
-        // Without the file, the reader assumes that every rule was used.
-        let _ = fs::write(colony.folder.join(FILE), json);
+        save(colony, &Vec::from_iter(origins.into_iter().cloned()));
     }
+}
+
+/// Notes that these are all the origins that the child colony reached.
+pub fn save(colony: &Colony, origins: &[Origin]) {
+    // Without the file, the reader assumes that every rule was used.
+    let _ = fs::write(colony.folder.join(FILE), skep_model::text::json(&origins));
 }
 
 /// Every origin that the child colony reached. `None` if they are not all known.

@@ -57,6 +57,8 @@ pub(super) struct Launch {
     timeout: Option<String>,
     /// The name or id of the user that runs commands. Only an operator sets it.
     user: Option<String>,
+    /// Where it runs: `local`, `fleet`, or a member's name. Only an operator sets it.
+    on: Option<String>,
 }
 
 impl Launch {
@@ -69,6 +71,7 @@ impl Launch {
             budget: self.budget.clone(),
             timeout: self.timeout.clone(),
             user: self.user.clone(),
+            on: self.on.clone(),
             ..Overrides::default()
         }
     }
@@ -185,6 +188,9 @@ impl Launch {
         }
         if self.user.is_some() {
             return refusal("`user`; leave it out");
+        }
+        if self.on.is_some() {
+            return refusal("`colony.on`; leave `on` out");
         }
         publishing::check_options(request, &self.options)?;
 

@@ -214,6 +214,9 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
     if !record.synced && !record.status.is_live() {
         status += " (not stopped cleanly)";
     }
+    if record.imported {
+        status += " (imported)";
+    }
     let question = question.map(|question| view::with_hint(&question, &colony));
     let publication = record.publication.as_ref();
     let pull_request = publication.and_then(|done| done.pull_request.clone());
@@ -245,6 +248,7 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
     output::print(aligned(&[
         ("colony", Some(record.id)),
         ("status", Some(status)),
+        ("member", record.member),
         ("waits on", waits_on),
         ("exit code", record.exit_code.map(|code| code.to_string())),
         ("reason", reason),

@@ -108,6 +108,9 @@ struct NextRun {
     /// Give it a placeholder for one more secret, from now on; the same form as in `skep run`
     #[arg(long, value_name = "NAME@HOST")]
     secret: Vec<String>,
+    /// Run somewhere else from now on: local, fleet, or a member's name
+    #[arg(long, value_name = "fleet|MEMBER")]
+    on: Option<skep_model::Place>,
 }
 
 impl NextRun {
@@ -265,6 +268,7 @@ pub(super) fn resume(args: Resume) -> Result<u8> {
 /// Adds the flags to `request`, and starts the colony again.
 fn resume_with(chosen: &Chosen, mut args: NextRun, mut request: ResumeRequest) -> Result<u8> {
     request.rules = args.take_rules()?;
+    request.on = args.on.take();
     for text in &args.secret {
         let secret = text
             .parse()

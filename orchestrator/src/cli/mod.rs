@@ -14,6 +14,8 @@ mod config;
 mod cp;
 mod demo;
 mod doctor;
+mod export;
+mod fleet;
 mod fork;
 mod gc;
 mod image;
@@ -30,6 +32,7 @@ mod network;
 mod person;
 mod proxy;
 mod redact;
+mod remote;
 mod run;
 mod secret;
 mod serve;
@@ -37,6 +40,7 @@ mod setup;
 mod spend;
 mod ssh;
 mod target;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -143,7 +147,9 @@ enum Command {
     /// Remove old colonies that hold no unpublished work
     Gc(gc::Gc),
     /// Write a colony's record, logs and patch to a tar archive, redacted
-    Export(work::Export),
+    Export(export::Export),
+    /// Add the colonies of such an archive to this install, to be read
+    Import(export::Import),
     /// Review the notes that agents propose for later colonies
     #[command(subcommand)]
     Memory(memory::Args),
@@ -153,6 +159,15 @@ enum Command {
     Serve(serve::Serve),
     /// Open the cockpit in a browser, signed in
     Open(serve::Open),
+    /// Run colonies on other machines, which Nomad picks
+    #[command(subcommand)]
+    Fleet(fleet::Args),
+    /// Reach the cockpit and the API from anywhere, through a relay of your own
+    #[command(subcommand)]
+    Remote(remote::Args),
+    /// Show what telemetry would be sent, and turn each kind on or off
+    #[command(subcommand)]
+    Telemetry(telemetry::Args),
     /// Add, list and remove the people who may sign in to the cockpit
     #[command(subcommand)]
     Person(person::Args),
@@ -240,11 +255,15 @@ impl Command {
             Self::Stop { colony, format } => colonies::stop(&colony, format),
             Self::Rm(args) => gc::remove(args),
             Self::Gc(args) => gc::collect(args),
-            Self::Export(args) => work::export(args),
+            Self::Export(args) => export::export(args),
+            Self::Import(args) => export::import(args),
+            Self::Fleet(args) => fleet::run(args),
             Self::Memory(args) => memory::run(args),
             Self::Init(args) => init::run(args),
             Self::Serve(args) => serve::serve(args),
             Self::Open(args) => serve::open(args),
+            Self::Remote(args) => remote::run(args),
+            Self::Telemetry(args) => telemetry::run(args),
             Self::Person(args) => person::run(args),
             Self::Activity(args) => activity::run(args),
             Self::Spend(args) => spend::run(args),

@@ -14,6 +14,7 @@ use skep_config::NetworkFlags;
 use skep_model::text::escape_controls;
 use skep_model::{Context, Error, Folders, Result};
 use skep_node::egress;
+use skep_node::egress::Renewal;
 use skep_node::egress::Supply;
 use skep_proxy::{Event, Limits, Proxy, SYSTEM_ROOTS};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};

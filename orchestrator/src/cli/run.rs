@@ -75,6 +75,9 @@ pub(super) struct ColonyFlags {
     /// The branch, tag or commit to start from [default: HEAD]
     #[arg(long, value_name = "BRANCH")]
     pub(super) base: Option<String>,
+    /// Where to run: local, fleet, or a member's name [default: local]
+    #[arg(long, value_name = "fleet|MEMBER")]
+    on: Option<String>,
     /// The model that the agent asks for [default: the agent's own choice]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -127,6 +130,7 @@ impl ColonyFlags {
     fn overrides(&self) -> Overrides {
         Overrides {
             spelling: Spelling::Flag,
+            on: self.on.clone(),
             docker: self.docker,
             no_setup: self.no_setup,
             image: self.image.clone(),

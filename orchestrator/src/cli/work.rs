@@ -1,15 +1,14 @@
-//! The commands that take a colony's work somewhere: `diff`, `apply`, `publish` and `export`.
+//! The commands that take a colony's work somewhere: `diff`, `apply` and `publish`.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
-use skep_core::{ApplyRequest, PublishRequest, export};
+use skep_core::{ApplyRequest, PublishRequest};
 use skep_model::publishing::PullOptions;
-use skep_model::{Context, Error, Result, text};
+use skep_model::{Context, Result, text};
 
 use super::colonies::{Chosen, Format, Which};
 use crate::foreground::{Foreground, Style};
@@ -99,19 +98,13 @@ impl From<PullFlags> for PullOptions {
     }
 }
 
-#[derive(clap::Args)]
-pub(super) struct Export {
-    #[command(flatten)]
-    which: Which,
-    /// The file to write; - is stdout [default: skep-<colony>.tar]
-    #[arg(long, short, value_name = "FILE")]
-    output: Option<PathBuf>,
-    #[command(flatten)]
-    format: Format,
-}
-
 pub(super) fn diff(args: Diff) -> Result<u8> {
     let chosen = args.which.find()?;
+    let wants_whole_patch =
+        !args.format.json && !args.stat && !args.name_status && args.paths.is_empty();
+    if chosen.record.imported && wants_whole_patch {
+        return super::export::print_imported_patch(&chosen.colony);
+    }
     let candidate = chosen.skep.diff(chosen.id(), &mut output::tell)?;
     let tree = candidate.tree().to_owned();
 
@@ -212,46 +205,6 @@ pub(super) fn publish(args: Publish) -> Result<u8> {
     Foreground::new(&chosen.skep, Style::default())?
         .wait_for_job(|| chosen.skep.publish(chosen.id(), request))?;
     chosen.report_if_json(args.format)
-}
-
-pub(super) fn export(args: Export) -> Result<u8> {
-    let chosen = args.which.find()?;
-    let spec = chosen.skep.spec(chosen.id())?;
-    let path = args
-        .output
-        .unwrap_or_else(|| format!("skep-{}.tar", chosen.record.id).into());
-    let archive = create_archive(&path, &args.format)?;
-    let omissions = export::write(&spec, &chosen.record, archive)?;
-
-    if args.format.json {
-        return output::print(text::json(&json!({
-            "file": path.to_string_lossy(),
-            "left_out": omissions.left_out_names(),
-            "redacted": omissions.redacted,
-        })));
-    }
-    if !omissions.left_out.is_empty() {
-        output::say(text::listed("left out", &omissions.left_out));
-    }
-    if !omissions.redacted.is_empty() {
-        output::say(text::listed("redacted", &omissions.redacted));
-    }
-    output::say(format_args!("wrote {}", path.display()));
-    Ok(0)
-}
-
-/// Opens what an export is written to. `-` is stdout, which is refused if it is a terminal or is
-/// needed for the JSON report.
-fn create_archive(path: &Path, format: &Format) -> Result<Box<dyn Write>> {
-    if path == Path::new("-") {
-        if io::stdout().is_terminal() || format.json {
-            return Err(Error::usage("name a file with --output"));
-        }
-        return Ok(Box::new(io::stdout()));
-    }
-    let file = File::create(path)
-        .map_err(|cause| Error::usage(format_args!("cannot create {}: {cause}", path.display())))?;
-    Ok(Box::new(file))
 }
 
 fn strings(items: &[impl ToString]) -> Vec<String> {

@@ -209,7 +209,7 @@ impl Foreground {
 
             match notice {
                 Notice::Queued(ahead) => {
-                    self.say(Run::describe_queue(ahead));
+                    self.say(run.describe_queue(ahead));
                     if self.style.detach {
                         return Ok(0);
                     }

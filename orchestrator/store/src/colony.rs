@@ -20,6 +20,9 @@ pub struct Colony {
 }
 
 impl Colony {
+    /// The name of the [scratch disk](Self::scratch_disk).
+    pub const SCRATCH_DISK: &str = "scratch.ext4";
+
     /// The colony with this id. Its folder need not exist.
     pub fn at(folders: &Folders, id: &str) -> Self {
         Self {
@@ -93,7 +96,7 @@ impl Colony {
 
     /// The disk that keeps all that the guest writes outside its shares.
     pub fn scratch_disk(&self) -> PathBuf {
-        self.folder.join("scratch.ext4")
+        self.folder.join(Self::SCRATCH_DISK)
     }
 
     /// The command's standard output and error, in the order in which they arrived.
@@ -110,6 +113,12 @@ impl Colony {
     /// column of the store, so that keepers of skep 0.1 can go on using that.
     pub(crate) fn newer_work_marker(&self) -> PathBuf {
         self.folder.join("newer-work")
+    }
+
+    /// The work of a colony that was imported, as a patch. Every such colony has this file, and no
+    /// other does.
+    pub fn imported_patch(&self) -> PathBuf {
+        self.folder.join("work.patch")
     }
 
     /// The forge's replies, with which a poll is made conditional.

@@ -4,12 +4,11 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
-use std::time::SystemTime;
 
 use skep_model::passwords::Passwords;
 use skep_model::{Context, LogEvent, LogLine, Result};
 
-use crate::Colony;
+use crate::{Colony, now_ms};
 
 /// The most that one run adds to the log, which is about 300,000 entries. The proxy and the share
 /// server each limit their rate, but not their total.
@@ -48,28 +47,29 @@ impl EventLog {
         }
     }
 
-    /// Appends an event. Once the log is full it records that, and drops all events but defeats.
+    /// Appends an event that has just happened.
     pub fn add(&mut self, event: LogEvent) -> Result<()> {
+        self.add_line(LogLine::new(now_ms(), event))
+    }
+
+    /// Appends a line. Once the log is full it records that, and drops all events but defeats.
+    pub fn add_line(&mut self, line: LogLine) -> Result<()> {
         let was_full = self.room == 0;
-        if was_full && !matches!(event, LogEvent::Defeated(_)) {
+        if was_full && !matches!(line.event, LogEvent::Defeated(_)) {
             return Ok(());
         }
 
-        let written = self.write(event)?;
+        let written = self.write(line)?;
         self.room = self.room.saturating_sub(written);
         if !was_full && self.room == 0 {
-            self.write(LogEvent::Full)?;
+            self.write(LogLine::new(now_ms(), LogEvent::Full))?;
         }
         Ok(())
     }
 
     /// Redacts and appends one line, and returns its length.
-    fn write(&mut self, event: LogEvent) -> Result<u64> {
-        let time = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_millis() as u64;
-        let line = LogLine::new(time, event).redacted(&self.passwords.redactor());
+    fn write(&mut self, line: LogLine) -> Result<u64> {
+        let line = line.redacted(&self.passwords.redactor());
         let line = format!("{}\n", serde_json::json!(line));
         self.file
             .write_all(line.as_bytes())

@@ -23,3 +23,11 @@ pub fn now() -> i64 {
         .unwrap_or_default()
         .as_secs() as i64
 }
+
+/// Milliseconds since the Unix epoch.
+pub fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64
+}

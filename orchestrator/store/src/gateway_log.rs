@@ -113,6 +113,15 @@ pub fn totals(colony: &Colony) -> Result<Totals> {
     })
 }
 
+/// The line that tells the user what the colony has spent, if it has made a request.
+pub fn summary(colony: &Colony) -> Option<String> {
+    let totals = totals(colony).ok()?;
+    if totals.requests == 0 {
+        return None;
+    }
+    Some(format!("models: {totals}"))
+}
+
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let requests = skep_model::text::counted(self.requests, "request", "requests");

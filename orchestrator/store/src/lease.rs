@@ -26,6 +26,9 @@ pub enum Holder {
     /// The program that is starting or removing the colony. It may be a server or an embedder that
     /// lives on, so nobody may signal it or wait for it to exit.
     Caller,
+    /// The hub of a fleet, for a colony on one of its members. The colony outlives that process,
+    /// and only the next one can tell what became of it.
+    Fleet,
 }
 
 /// The process that is responsible for a colony or a job, as the store records it.
@@ -40,6 +43,9 @@ pub struct Lease {
     lab: Option<Process>,
     /// The name at which a running colony takes calls.
     pub socket: Option<String>,
+    /// The member that runs the colony, once a fleet has placed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
 }
 
 impl Lease {
@@ -61,13 +67,14 @@ impl Lease {
             process,
             lab,
             socket: None,
+            member: None,
         })
     }
 
     /// Whether its holder may still be running. The host cannot see a process inside a lab, so that
     /// one counts for as long as its lab runs.
     pub fn may_be_held(&self) -> bool {
-        self.process.open().is_some() || self.is_in_running_lab()
+        self.holder == Holder::Fleet || self.process.open().is_some() || self.is_in_running_lab()
     }
 
     /// Whether this is the host of a running lab, and the holder was started in that.

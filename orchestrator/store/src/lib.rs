@@ -45,7 +45,7 @@ pub use self::colony::Colony;
 pub use self::digests::Digests;
 pub use self::entries::{ApprovalRequest, StoredEntry};
 pub use self::event_log::EventLog;
-pub use self::files::{create_private, now};
+pub use self::files::{create_private, now, now_ms};
 pub use self::jobs::{JobKind, JobRecord, JobState, Jobs};
 pub use self::keeper_phase::{KeeperPhase, PhaseFile, PhaseNote};
 pub use self::lease::{Holder, LAB_VARIABLE, Lease, Process};

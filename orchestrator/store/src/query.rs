@@ -102,9 +102,16 @@ impl Store {
         Ok(records)
     }
 
-    /// The memory of each colony that runs, or `None` if any waits in the queue.
+    /// Those of the [live](Self::live) colonies that take room on this machine.
+    pub(super) fn live_here(&self) -> Result<Vec<Record>> {
+        let mut records = self.live()?;
+        records.retain(|record| !record.is_held_by(Holder::Fleet));
+        Ok(records)
+    }
+
+    /// The memory of each colony that runs here, or `None` if any waits in the queue.
     pub fn memory_unless_queued(&self) -> Result<Option<Vec<u64>>> {
-        let live = self.live()?;
+        let live = self.live_here()?;
         if live.iter().any(|record| record.status == Status::Queued) {
             return Ok(None);
         }
@@ -131,7 +138,9 @@ impl Store {
                 return Ok(record);
             }
             match &record.lease {
-                Some(lease) if lease.holder != Holder::Caller => lease.process.wait()?,
+                Some(lease) if matches!(lease.holder, Holder::Keeper | Holder::Worker) => {
+                    lease.process.wait()?
+                }
                 _ => std::thread::sleep(POLL_INTERVAL),
             }
         }

@@ -47,12 +47,18 @@ pub struct Record {
     /// of the earlier work.
     #[serde(default)]
     pub has_newer_work: bool,
+    /// The member of the fleet that it runs on, while it does.
+    #[serde(default)]
+    pub member: Option<String>,
+    /// Whether it ran on another install, and is here only to be read.
+    #[serde(default)]
+    pub imported: bool,
     /// The process that is, or last was, responsible for it.
     #[serde(skip)]
     pub lease: Option<Lease>,
     /// The bytes of memory that it was promised.
     #[serde(skip)]
-    pub(super) memory: u64,
+    pub memory: u64,
     /// Its place in the queue.
     #[serde(skip)]
     pub(super) ticket: i64,
@@ -98,6 +104,17 @@ impl Record {
             Fix::ResumeWithMemory,
         ];
         Some(Message::from_stored(self.reason.as_ref()?, fixes))
+    }
+
+    /// Fails if the colony was imported, and so has no worktree and no conversation to go on with.
+    pub fn check_not_imported(&self) -> Result<()> {
+        if self.imported {
+            return Err(Error::usage(format_args!(
+                "colony {} was imported, and can only be read",
+                self.id
+            )));
+        }
+        Ok(())
     }
 
     /// Fails if the colony runs in a lab and this is the lab's host, which can neither signal nor

@@ -55,6 +55,8 @@ pub(super) fn record_from_row(row: &Row) -> rusqlite::Result<Record> {
         stage,
         stage_note: row.get("stage_note")?,
         has_newer_work: false,
+        imported: false,
+        member: lease.as_ref().and_then(|lease| lease.member.clone()),
         lease,
         memory: row.get("memory")?,
         ticket: row.get("ticket")?,

@@ -58,6 +58,28 @@ impl Store {
         })
     }
 
+    /// Adds a colony that has ended on another install, as `record` shows it.
+    pub fn insert_imported(&self, spec: &StoredSpec, record: &Record) -> Result<()> {
+        let statement = "UPDATE colonies SET keeper = NULL, created = ?, ended = ?, status = ?, exit_code = ?, reason = ?,
+            synced = ?, stage = ?, publication = ? WHERE id = ?";
+        let values = params![
+            record.created,
+            record.ended,
+            record.status.to_string(),
+            record.exit_code,
+            record.reason,
+            record.synced,
+            record.stage.map(|stage| stage.to_string()),
+            record.publication.as_ref().map(json),
+            spec.id
+        ];
+        self.change_row(&spec.id, || {
+            self.insert_row(spec)?;
+            self.write(statement, values)?;
+            Ok(())
+        })
+    }
+
     fn insert_row(&self, spec: &StoredSpec) -> Result<()> {
         let repository = spec.checkout.as_ref().map(|checkout| checkout.source());
         let agent = spec.agent.as_ref().map(|agent| &agent.name);
@@ -125,7 +147,7 @@ impl Store {
                 [&json(&lease), id],
             )?;
             let own_ticket = self.find(id)?.ticket;
-            let mut ahead = self.live()?;
+            let mut ahead = self.live_here()?;
             ahead.retain(|other| other.status != Status::Queued || other.ticket < own_ticket);
             let memory_ahead: Vec<u64> = ahead.iter().map(|other| other.memory).collect();
             if !fits(&memory_ahead) {
@@ -136,6 +158,28 @@ impl Store {
                 return Err(taken_by_another(id));
             }
             Ok(None)
+        })
+    }
+
+    /// Gives a colony the lease of a fleet's hub, and moves it to `status` if that may follow.
+    pub fn hand_to_fleet(&self, id: &str, lease: &Lease, status: Option<Status>) -> Result<()> {
+        self.change_row(id, || {
+            let record = self.find(id)?;
+            if !record.status.is_live() && !record.is_held_by(Holder::Fleet) {
+                return Err(Error::HasEnded(record.id));
+            }
+            self.write(
+                "UPDATE colonies SET keeper = ? WHERE id = ?",
+                [&json(lease), id],
+            )?;
+            match status {
+                Some(Status::Starting) => {
+                    self.advance(id, Status::Starting, ", synced = 0", &[])?
+                }
+                Some(status) => self.advance(id, status, "", &[])?,
+                None => false,
+            };
+            Ok(())
         })
     }
 
@@ -431,6 +475,7 @@ impl Store {
         let mut record = record_from_row(row)?;
         let colony = Colony::at(self.file.folders(), &record.id);
         record.has_newer_work = record.stage.is_some() && colony.newer_work_marker().exists();
+        record.imported = record.lease.is_none() && colony.imported_patch().exists();
         Ok(record)
     }
 }

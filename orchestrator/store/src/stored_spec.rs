@@ -230,6 +230,14 @@ impl StoredSpec {
     /// The checkout, or an error that says where the files of a colony without a repository are.
     pub fn checkout(&self) -> Result<&Checkout> {
         self.checkout.as_ref().ok_or_else(|| {
+            let patch = self.colony().imported_patch();
+            if patch.exists() {
+                return Error::usage(format_args!(
+                    "colony {} was imported, and has its work only as {}",
+                    self.id,
+                    patch.display()
+                ));
+            }
             let workspace = self.colony().plain_workspace();
             Error::usage(format_args!(
                 "colony {} has no repository; its files are in {}",

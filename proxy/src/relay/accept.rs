@@ -50,6 +50,18 @@ pub(crate) async fn serve(shared: &Arc<Shared>, host: &str, port: u16, wire: Wir
     }
 }
 
+/// Serves plain HTTP as requests to `origin`, if the service claims that.
+pub(crate) async fn serve_relayed(shared: &Arc<Shared>, origin: Origin, wire: Wire) {
+    let Ok(connection) = NewConnection::admit(shared, wire) else {
+        return;
+    };
+    if shared.service_for(&origin).is_none() {
+        shared.journal.stopped(Refusal::BadDestination, None, None);
+        return;
+    }
+    connection.intercept_plain(Target::new(origin, None)).await;
+}
+
 /// Serves the client of an HTTP proxy, which names its destination in a request.
 pub(crate) async fn serve_proxy_client(shared: &Arc<Shared>, wire: Wire) {
     let mut connection = match NewConnection::admit(shared, wire) {

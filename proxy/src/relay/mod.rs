@@ -17,7 +17,7 @@ mod service;
 mod session;
 mod websocket;
 
-pub(crate) use accept::{serve, serve_proxy_client};
+pub(crate) use accept::{serve, serve_proxy_client, serve_relayed};
 pub use service::{Content, Mask, Service, Upstreams};
 #[cfg(any(test, fuzzing))]
 pub(crate) use {filter::fuzz_body, filter::fuzz_range, websocket::fuzz_frames};

@@ -1,21 +1,26 @@
-//! A colony as one tar archive that can be handed to others: its record, logs, patch and reports,
-//! with no secret.
+//! Colonies as one tar archive that can be handed to others: their records, logs, patches and
+//! reports, with no secret. Another install can [import](crate::Skep::import) it.
 
+mod import;
 mod screen;
 
 use std::fmt;
 use std::io::{Read, Write};
 
 use serde_json::json;
-use skep_model::{Context, Result};
+use skep_model::{Context, Progress, Result};
 use skep_redact::Redactor;
 use skep_store::beneath::Beneath;
 use skep_store::{Record, StoredSpec};
 
+pub use self::import::Imported;
 use self::screen::Screened;
+use crate::Skep;
 
 /// The version of the archive's format, which `colony.json` gives.
 const VERSION: u32 = 1;
+const SUMMARY: &str = "colony.json";
+const PATCH: &str = "work.patch";
 const LOGS: [&str; 4] = ["events.jsonl", "gateway.jsonl", "output.log", "console.log"];
 /// Each file is screened in memory. Of a longer log, the archive has the start.
 const MAX_FILE: usize = 64 << 20;
@@ -67,11 +72,48 @@ impl Omissions {
 
 /// Writes the colony's archive to `to`. The agent's own folder, with its sessions, is never read.
 pub fn write(spec: &StoredSpec, record: &Record, to: impl Write) -> Result<Omissions> {
-    let redactor = Redactor::new();
+    let mut tar = tar::Builder::new(to);
+    let omissions = add_colony(&mut tar, spec, record)?;
+    close(tar)?;
+    Ok(omissions)
+}
+
+impl Skep {
+    /// Writes one archive with each colony that has ended, the oldest first, and returns how many
+    /// that were. It tells `progress` what it leaves out.
+    pub fn export_all(&self, to: impl Write, progress: &mut dyn Progress) -> Result<usize> {
+        let mut tar = tar::Builder::new(to);
+        let mut count = 0;
+        for record in self.list()?.iter().rev() {
+            let id = &record.id;
+            if record.status.is_live() {
+                progress.say(format_args!("colony {id} has not ended, and is left out"));
+                continue;
+            }
+            let omissions = self
+                .spec(id)
+                .and_then(|spec| add_colony(&mut tar, &spec, record))
+                .map_err(|error| error.map_cause(|cause| format!("colony {id}: {cause}")))?;
+            if !omissions.left_out.is_empty() {
+                let heading = format!("left out of {id}");
+                progress.say(skep_model::text::listed(&heading, &omissions.left_out));
+            }
+            count += 1;
+        }
+        close(tar)?;
+        Ok(count)
+    }
+}
+
+fn add_colony(
+    tar: &mut tar::Builder<impl Write>,
+    spec: &StoredSpec,
+    record: &Record,
+) -> Result<Omissions> {
     let mut archive = Archive {
-        tar: tar::Builder::new(to),
+        tar,
         record,
-        redactor,
+        redactor: Redactor::new(),
         omissions: Omissions::default(),
     };
 
@@ -82,13 +124,20 @@ pub fn write(spec: &StoredSpec, record: &Record, to: impl Write) -> Result<Omiss
     archive.add_outputs(&folder, "out")?;
     if spec.checkout.is_some() {
         archive.add_patch(spec)?;
+    } else if let Some(patch) = read(&folder, PATCH)? {
+        archive.add(PATCH, &patch)?;
     }
     archive.finish()
 }
 
-/// An archive that is being written.
+fn close(tar: tar::Builder<impl Write>) -> Result<()> {
+    let mut to = tar.into_inner().cannot("write the archive")?;
+    to.flush().cannot("write the archive")
+}
+
+/// One colony's part of an archive that is being written.
 struct Archive<'a, W: Write> {
-    tar: tar::Builder<W>,
+    tar: &'a mut tar::Builder<W>,
     record: &'a Record,
     /// Knows secrets by their form only, and none of this colony's in particular.
     redactor: Redactor,
@@ -143,7 +192,7 @@ impl<W: Write> Archive<'_, W> {
                 patch.extend_from_slice(kept);
             }
         })?;
-        self.add("work.patch", &patch)
+        self.add(PATCH, &patch)
     }
 
     /// Records what became of a file, and returns what the archive gets of it.
@@ -197,10 +246,7 @@ impl<W: Write> Archive<'_, W> {
             "redacted": self.omissions.redacted,
         });
         let summary = self.redactor.redact_str(&summary.to_string());
-        self.add("colony.json", summary.as_bytes())?;
-
-        let mut to = self.tar.into_inner().cannot("write the archive")?;
-        to.flush().cannot("write the archive")?;
+        self.add(SUMMARY, summary.as_bytes())?;
         Ok(self.omissions)
     }
 }

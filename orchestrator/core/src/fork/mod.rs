@@ -112,6 +112,7 @@ impl Skep {
 fn check_may_fork(record: &Record) -> Result<()> {
     let id = &record.id;
     let status = record.status;
+    record.check_not_imported()?;
     if status == Status::Flagged {
         return Err(Error::Flagged(id.clone()));
     }

@@ -21,7 +21,7 @@ use skep_store::{Colony, Store, StoredSpec};
 pub use self::request::{LaunchRequest, Work};
 use crate::devcontainer::Devcontainer;
 use crate::run::Undo;
-use crate::{Prepared, Run, Skep, agent, image, publishing, setup};
+use crate::{Prepared, Run, Skep, agent, fleet, image, publishing, setup};
 
 /// A request that has passed every check, with the empty folder of its colony.
 pub struct Plan {
@@ -63,7 +63,10 @@ impl Skep {
             .as_deref()
             .is_some_and(repository::is_remote)
         {
-            self.check_ready()?;
+            let place = layers.for_repository(&Subject::default())?.colony.on;
+            // The repository's own section of the config may name another place.
+            let ready = self.node_for(&place).check_ready();
+            ready.or_else(|error| self.check_ready().map_err(|_| error))?;
         }
         let mut source = None;
         let mut subject = Subject::default();
@@ -83,6 +86,8 @@ impl Skep {
         let config = layers.for_repository(&subject)?;
         let actor = self.actor_under(&config);
         let mut settings = config.settings()?;
+        // For the checks below. Each start reads it again, so it is not stored.
+        let general_budget = settings.gateway.person_budget;
         if let Some(person) = &actor.person
             && let Some(budget) = People::budget_of(folders, person)?
         {
@@ -107,9 +112,11 @@ impl Skep {
             source.as_ref(),
             folders,
         )?;
+        settings.gateway.person_budget = general_budget;
         settings.setup = config.setup_plan()?;
+        fleet::make_portable(&mut settings, request.terminal)?;
 
-        self.check_ready()?;
+        self.node_for(&settings.on).check_ready()?;
         if settings.docker {
             Assets::new(&folders.cache).docker_kernel()?;
         }

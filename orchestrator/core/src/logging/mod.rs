@@ -59,9 +59,12 @@ pub fn init(verbosity: u8) -> Result<Log> {
 pub(crate) fn init_helper(role: Role) {
     let filter = match role {
         // A bad filter is for the front end to report.
-        Role::Keeper | Role::Spare | Role::Worker | Role::Courier => {
-            directives_from_env().and_then(|text| parse(&text).ok())
-        }
+        Role::Keeper
+        | Role::Spare
+        | Role::MemberKeeper
+        | Role::Worker
+        | Role::Courier
+        | Role::Reporter => directives_from_env().and_then(|text| parse(&text).ok()),
         // These are confined, and the broker holds the secrets.
         Role::Broker | Role::Resolver | Role::Signer => None,
     };

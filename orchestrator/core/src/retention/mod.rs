@@ -106,7 +106,10 @@ fn delete(record: &Record, folders: &Folders, store: &Store) -> Result<()> {
 pub(crate) fn older_than(age: Duration, store: &Store) -> Result<Vec<Record>> {
     let cutoff = now().saturating_sub(age.as_secs() as i64);
     let mut records = store.ended_before(cutoff)?;
-    records.retain(|record| !record.is_at_work() && !has_open_pull_request(record));
+    // What was imported is old from the start, and was brought here to be kept.
+    records.retain(|record| {
+        !record.is_at_work() && !has_open_pull_request(record) && !record.imported
+    });
     Ok(records)
 }
 

@@ -5,6 +5,9 @@
 
 use crate::{Error, Fix, Mode, Result};
 
+/// The prompt of an agent that is resumed without a follow-up.
+pub const GO_ON: &str = "You were interrupted, and the machine was restarted. Your files are as you left them. Go on with the task.";
+
 /// The longest prompt. Linux passes a program at most 128 KiB in one environment variable.
 pub const MAX_PROMPT: usize = 120 << 10;
 

@@ -3,7 +3,6 @@
 
 use std::ffi::OsString;
 use std::net::Shutdown;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::{io, thread};
@@ -157,18 +156,11 @@ impl Calls {
 
     /// Refuses a call whose text the colony must not get, such as one with a real secret in it.
     fn check(&self, call: Call) -> Result<Call> {
-        match &call {
-            Call::Exec { command, .. } => self
-                .withheld
-                .check("the command line", command.join(" ".as_ref()).as_bytes())?,
-            Call::Ask(text) => {
-                self.withheld.check("the follow-up", text.as_bytes())?;
-                skep_model::gateway::check_follow_up(&self.gateway, &self.rules, text)?;
-            }
-            Call::Answer(text) | Call::AnswerTo { text, .. } | Call::Choose { words: text, .. } => {
-                self.withheld.check("the answer", text.as_bytes())?
-            }
-            Call::Amend(_) | Call::Attach | Call::Files | Call::Dial(_) => {}
+        if let Some((place, text)) = call.text() {
+            self.withheld.check(place, &text)?;
+        }
+        if let Call::Ask(text) = &call {
+            skep_model::gateway::check_follow_up(&self.gateway, &self.rules, text)?;
         }
         Ok(call)
     }

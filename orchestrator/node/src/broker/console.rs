@@ -130,5 +130,6 @@ pub(super) fn pass_request(request: Request, input: &Input) {
     let _ = match request {
         Request::Resize(terminal) => input.resize(terminal.rows, terminal.columns),
         Request::Signal(signal) | Request::Stop(signal) => input.signal(signal),
+        Request::Pause | Request::GoOn => Ok(()),
     };
 }

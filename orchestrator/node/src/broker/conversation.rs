@@ -195,6 +195,19 @@ impl Conversation {
         None
     }
 
+    /// Ends the conversation, though [`Self::next_turn`] has just returned `follow_up`.
+    pub(super) fn give_up(&self, follow_up: String) {
+        if let Some(waiting) = &mut lock(&self.state).follow_ups {
+            waiting.push_front(follow_up);
+        }
+        self.next_turn(false);
+    }
+
+    /// Counts the agent's silence from now on, as it has had no CPU so far.
+    pub(super) fn excuse_silence(&self) {
+        lock(&self.state).last_heard = Instant::now();
+    }
+
     /// How long the agent has been silent. Waiting for a person does not count.
     pub(super) fn silence(&self) -> Duration {
         let state = lock(&self.state);

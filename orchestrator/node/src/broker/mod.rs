@@ -38,6 +38,7 @@ use self::session::{Session, Wake};
 pub(crate) use self::spec::{BrokerSpec, Descriptors, Mount, Opening, Purpose};
 pub(crate) use crate::confine::{Confined, seccomp_kill};
 use crate::egress::{Role, Withheld};
+use crate::gateway::{Link, Relay};
 use crate::{egress, link};
 
 /// How long to wait after a failed `accept`.
@@ -55,6 +56,8 @@ pub(crate) enum Report {
     Agent(agent::Event),
     /// The VM is to be paused, or to run again.
     Wants(Vcpus),
+    /// A turn is over, and a follow-up waits. The keeper answers with [`Order::NextTurn`].
+    BetweenTurns,
     /// The command is over, or can no longer be followed.
     Ended(Ending),
     /// The guest is about to be stopped. The keeper answers with [`Order::Stop`].
@@ -74,6 +77,8 @@ pub(crate) enum Report {
 pub(crate) enum Order {
     /// Pass this on to the command.
     Pass(link::Request),
+    /// Give the agent its follow-up.
+    NextTurn,
     /// Go on with the stop.
     Stop(Listing),
 }
@@ -223,26 +228,24 @@ fn build_proxy(
     let values = values
         .ok_or("the keeper is gone")
         .cannot("receive the secrets")?;
-    let gateway = crate::gateway::Link::receive(gateway)?;
-
     // This copy of the passwords never leaves the process, so it can take the real secrets too.
-    spec.colony.passwords.add(
-        values
-            .named()
-            .chain(gateway.keys.named())
-            .map(|(_, value)| value.expose().to_owned()),
-    );
-    let withheld = Withheld::default()
-        .and(Role::Bound, values.named())
-        .and(Role::ProviderKey, gateway.keys.named());
+    let passwords = &spec.colony.passwords;
+    passwords.add(values.named().map(|(_, value)| value.expose().to_owned()));
+    let mut withheld = Withheld::default().and(Role::Bound, values.named());
 
-    let gateway = gateway.into_service(&spec.colony.gateway)?;
     let lookups = UnixStream::from(lookups);
     let network = spec.colony.egress.amended(&spec.amendments);
     let mut builder = egress::builder(&network, &values)?
         .authority(authority)
-        .service(gateway)
         .resolver(move |name| resolver::look_up(&lookups, name));
+    if spec.relays_models {
+        builder = builder.service(Relay::new(&spec.colony.gateway, gateway));
+    } else {
+        let link = Link::receive(gateway)?;
+        passwords.add(link.keys.named().map(|(_, key)| key.expose().to_owned()));
+        withheld = withheld.and(Role::ProviderKey, link.keys.named());
+        builder = builder.service(link.into_service(&spec.colony.gateway)?);
+    }
     if let Some(file) = system_roots {
         builder = builder.system_roots(file);
     }
@@ -261,6 +264,7 @@ fn forward_requests(keeper: UnixStream, session: mpsc::Sender<Wake>) {
         while let Ok(order) = link::receive(&keeper) {
             let wake = match order {
                 Order::Pass(request) => Wake::Request(request),
+                Order::NextTurn => Wake::NextTurn,
                 Order::Stop(listing) => Wake::Stop(listing),
             };
             // This fails only once the session is over.

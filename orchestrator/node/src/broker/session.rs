@@ -41,6 +41,8 @@ pub(super) enum Wake {
     TurnOver,
     /// The command has ended, or can no longer be followed.
     Ended(Ending),
+    /// The keeper's answer to [`Report::BetweenTurns`].
+    NextTurn,
     /// The keeper's answer to [`Report::Stopping`].
     Stop(Listing),
 }
@@ -234,9 +236,26 @@ impl Session {
             let Some(follow_up) = conversation.next_turn(followed.may_go_on()) else {
                 return Ok(followed);
             };
+            if !self.await_next_turn() {
+                conversation.give_up(follow_up);
+                return Ok(followed);
+            }
             prompt = follow_up;
             execution = shell.exec(&agent.command(true), None, Some(&prompt))?;
         }
+    }
+
+    /// Waits until the hub has kept the last turn. Returns false if the colony is stopped first.
+    fn await_next_turn(&self) -> bool {
+        self.reporter.send(&Report::BetweenTurns);
+        for wake in &self.woken {
+            match wake {
+                Wake::NextTurn => return true,
+                Wake::Request(Request::Stop(_)) => return false,
+                _ => {}
+            }
+        }
+        false
     }
 
     /// Starts the spec's command, and tells the keeper that the colony runs.
@@ -266,9 +285,12 @@ impl Session {
         self.relay_in_background(execution, conversation.clone());
 
         let mut stopping = false;
+        let mut is_paused = false;
         loop {
             let timeout = if stopping {
                 GRACE
+            } else if is_paused {
+                NO_DEADLINE
             } else if let Some(conversation) = &conversation {
                 match self.check_agent(conversation, &input) {
                     Some(timeout) => timeout,
@@ -289,12 +311,19 @@ impl Session {
                         was_stopped: stopping,
                     };
                 }
+                Ok(Wake::Request(Request::Pause)) => is_paused = true,
+                Ok(Wake::Request(Request::GoOn)) => {
+                    is_paused = false;
+                    if let Some(conversation) = &conversation {
+                        conversation.excuse_silence();
+                    }
+                }
                 Ok(Wake::Request(request)) => {
                     stopping |= matches!(request, Request::Stop(_));
                     pass_request(request, &input);
                 }
                 // The next round checks the agent again.
-                Ok(Wake::TurnOver | Wake::Stop(_)) => {}
+                Ok(Wake::TurnOver | Wake::NextTurn | Wake::Stop(_)) => {}
                 Err(RecvTimeoutError::Timeout) if !stopping => {}
                 Err(_) => {
                     return Followed {

@@ -39,6 +39,8 @@ pub(crate) struct BrokerSpec {
     pub amendments: Amendments,
     /// The variables of each command, but for the secrets' placeholders, which the proxy adds.
     pub environment: Vec<(String, OsString)>,
+    /// Whether model calls go on to another machine.
+    pub relays_models: bool,
     /// In the order in which the guest mounts them.
     pub mounts: Vec<Mount>,
     /// The only user whose calls are taken.
@@ -73,7 +75,8 @@ pub(crate) struct Descriptors {
     pub calls: OwnedFd,
     /// Brings the secrets' values, and new ones later.
     pub supply: OwnedFd,
-    /// The gateway's socket to the keeper, for the providers' keys and the budgets.
+    /// The gateway's socket to the keeper, for the providers' keys and the budgets, or else for
+    /// the calls that are relayed.
     pub gateway: OwnedFd,
     /// Where it asks the keeper for a [resolver](super::resolver).
     pub lookups: OwnedFd,

@@ -14,7 +14,7 @@ use skep_model::network::NetworkPolicy;
 use skep_model::{Error, Result};
 use skep_proxy::{Builder, Limits, Proxy};
 
-pub use self::supply::Supply;
+pub use self::supply::{Renewal, Supply};
 pub use self::values::Values;
 pub use self::withheld::{Role, Withheld};
 

@@ -1,8 +1,6 @@
 //! Fetches the values of secrets, and fetches them again before they expire. This runs in the
 //! keeper, which sends the [`Values`] to the broker.
 
-use std::collections::BTreeMap;
-use std::env;
 use std::time::{Duration, Instant, SystemTime};
 
 use skep_model::network::{NetworkPolicy, SecretSetting};
@@ -17,6 +15,16 @@ use super::values::{Values, credential};
 const BEFORE_EXPIRY: Duration = Duration::from_secs(5 * 60);
 /// The wait after a fetch that failed, or that gave a credential that is about to expire.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
+
+/// Gives a running colony new values of its secrets.
+pub trait Renewal: Send {
+    /// When to call [`Self::refresh`], if ever.
+    fn due(&self) -> Option<Instant>;
+
+    /// Returns all values, of which at least one is new. If it fails, the old values stay, and it is
+    /// soon due again.
+    fn refresh(&mut self) -> Result<Values>;
+}
 
 /// The current values of a colony's secrets, and the schedule for fetching them again.
 pub struct Supply {
@@ -34,14 +42,9 @@ struct Scheduled {
 impl Supply {
     /// Fetches every secret, and reads the parent proxy's settings from this process's environment.
     pub fn start(network: &NetworkPolicy, folders: &Folders) -> Result<(Self, Values)> {
-        let parent = ["https_proxy", "http_proxy", "no_proxy"].map(proxy_variable);
         let store = skep_store::vault::secrets(folders);
-        let mut values = Values {
-            secrets: BTreeMap::new(),
-            parent,
-        };
-        // Report a malformed parent proxy before any secret is fetched.
-        values.parent()?;
+        // A malformed parent proxy is reported before any secret is fetched.
+        let mut values = Values::none().with_own_parent()?;
 
         let mut secrets = Vec::new();
         for setting in SecretSetting::one_for_each_name(&network.secrets)? {
@@ -60,10 +63,7 @@ impl Supply {
     /// skipped, so that no command is run.
     pub fn missing(network: &NetworkPolicy, folders: &Folders) -> Result<Vec<Error>> {
         let store = skep_store::vault::secrets(folders);
-        let mut values = Values {
-            secrets: BTreeMap::new(),
-            parent: [""; 3].map(|none| Secret::new(none.to_owned())),
-        };
+        let mut values = Values::none();
         let mut errors = Vec::new();
         for setting in SecretSetting::one_for_each_name(&network.secrets)? {
             if matches!(setting.source, Source::Command(_)) {
@@ -75,15 +75,15 @@ impl Supply {
         }
         Ok(errors)
     }
+}
 
-    /// When to call [`Self::refresh`], if ever.
-    pub fn due(&self) -> Option<Instant> {
+impl Renewal for Supply {
+    fn due(&self) -> Option<Instant> {
         self.secrets.iter().filter_map(|secret| secret.due).min()
     }
 
-    /// Fetches the secret that is due first, and returns all values. If the fetch fails, the old
-    /// value stays, and the secret is soon due again.
-    pub fn refresh(&mut self) -> Result<Values> {
+    /// Fetches the secret that is due first.
+    fn refresh(&mut self) -> Result<Values> {
         let first_due = self
             .secrets
             .iter_mut()
@@ -101,17 +101,6 @@ impl Supply {
         }
         Ok(self.values.clone())
     }
-}
-
-/// The value of a variable such as `https_proxy`, or an empty one. Its upper-case spelling wins,
-/// unless that is blank.
-fn proxy_variable(name: &str) -> Secret {
-    let value = [name.to_uppercase(), name.to_owned()]
-        .into_iter()
-        .flat_map(env::var)
-        .map(|value| value.trim().to_owned())
-        .find(|value| !value.is_empty());
-    Secret::new(value.unwrap_or_default())
 }
 
 /// Puts the secret's value into `values`, and returns when to fetch it again, if ever.

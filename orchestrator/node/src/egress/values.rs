@@ -31,6 +31,30 @@ struct Frame<Text> {
 }
 
 impl Values {
+    /// No secret, and no parent proxy.
+    pub fn none() -> Self {
+        Self {
+            secrets: BTreeMap::new(),
+            parent: [""; 3].map(|none| Secret::new(none.to_owned())),
+        }
+    }
+
+    /// The secrets alone, for another machine, which has a parent proxy of its own.
+    #[must_use]
+    pub fn without_parent(self) -> Self {
+        Self {
+            secrets: self.secrets,
+            ..Self::none()
+        }
+    }
+
+    /// The same secrets, with the parent proxy that this process's environment names.
+    pub fn with_own_parent(mut self) -> Result<Self> {
+        self.parent = ["https_proxy", "http_proxy", "no_proxy"].map(proxy_variable);
+        self.parent()?;
+        Ok(self)
+    }
+
     /// Writes these values as one frame.
     pub fn send(&self, mut socket: impl Write) -> io::Result<()> {
         let secrets = self
@@ -119,6 +143,17 @@ impl Values {
         let [https, http, exceptions] = self.parent.each_ref().map(Secret::expose);
         Parent::new(https, http, exceptions).map_err(Error::usage)
     }
+}
+
+/// The value of a variable such as `https_proxy`, or an empty one. Its upper-case spelling wins,
+/// unless that is blank.
+fn proxy_variable(name: &str) -> Secret {
+    let value = [name.to_uppercase(), name.to_owned()]
+        .into_iter()
+        .flat_map(std::env::var)
+        .map(|value| value.trim().to_owned())
+        .find(|value| !value.is_empty());
+    Secret::new(value.unwrap_or_default())
 }
 
 /// Builds the proxy's form of the secret `name` from its parts.

@@ -2,7 +2,6 @@
 //! failure, which may explain why the colony's command failed.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -14,8 +13,8 @@ use skep_model::{Context, Result, Status};
 use skep_store::budgets::{Budgets, Limits, Owners};
 use skep_store::gateway_log::Log;
 
+use super::Passes;
 use super::link::{Call, send_secrets};
-use super::{Keys, keys};
 use crate::{LocalSpec, link};
 
 /// The keeper's thread that answers the gateway's calls.
@@ -25,15 +24,12 @@ pub(crate) struct Accounting {
 }
 
 impl Accounting {
-    /// Starts the thread, and adds the gateway's variables to the guest's `environment`. Also
-    /// returns the broker's end of the link.
+    /// Starts the thread. Also returns the gateway's end of the link.
     pub(crate) fn open(
         spec: &LocalSpec,
-        keys: Keys,
-        environment: &mut Vec<(String, OsString)>,
+        Passes { token, keys }: Passes,
     ) -> Result<(Self, OwnedFd)> {
         let policy = &spec.gateway;
-        let token = keys::issue_token(policy, &keys, environment)?;
         // Without a provider the guest gets no token, so there will be no request to account for.
         let books = if policy.given.is_empty() {
             None

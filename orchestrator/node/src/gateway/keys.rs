@@ -100,9 +100,29 @@ fn first_secret<'a>(names: &[&'a str], store: &Store) -> Result<Option<(&'a str,
     Ok(None)
 }
 
+/// What a gateway works with: the token that its colony shows, and the keys that go in its place.
+pub struct Passes {
+    /// The guest knows it.
+    pub token: Token,
+    /// The guest never does.
+    pub keys: Keys,
+}
+
+impl Passes {
+    /// Draws a token, and adds the gateway's variables to the guest's `environment`.
+    pub(crate) fn issue(
+        policy: &GatewayPolicy,
+        keys: Keys,
+        environment: &mut Vec<(String, OsString)>,
+    ) -> Result<Self> {
+        let token = issue_token(policy, &keys, environment)?;
+        Ok(Self { token, keys })
+    }
+}
+
 /// Draws the colony's token, and sets the variables with which the providers' own clients find the
 /// gateway.
-pub(super) fn issue_token(
+fn issue_token(
     policy: &GatewayPolicy,
     keys: &Keys,
     environment: &mut Vec<(String, OsString)>,

@@ -12,7 +12,7 @@ use skep_model::{Context, Result};
 use skep_vmm::ShareEvent;
 
 use crate::broker::{Report, Vcpus};
-use crate::egress::Supply;
+use crate::egress::Renewal;
 use crate::link;
 use crate::link::Request;
 
@@ -32,6 +32,8 @@ pub(super) enum Event {
     VmEnded,
     /// The VM has been paused, or runs again.
     Vcpus(Vcpus),
+    /// The hub has all that it needs of the turn that is over.
+    TurnKept,
     /// A pinned path may have changed on the host.
     PinTouched,
     /// A message for the user, which does not stop the colony.
@@ -103,7 +105,7 @@ impl Inbox {
 
     /// Fetches secrets again as they expire, and sends them to the broker. This runs on a thread of
     /// its own, because a slow host command must not hold up a deadline.
-    pub(super) fn keep_fresh(&self, mut supply: Supply, mut broker: UnixStream) {
+    pub(super) fn keep_fresh(&self, mut supply: Box<dyn Renewal>, mut broker: UnixStream) {
         let post = self.post();
         thread::spawn(move || {
             while let Some(due) = supply.due() {

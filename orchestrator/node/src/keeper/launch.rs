@@ -21,11 +21,10 @@ use super::pins::Pins;
 use super::spare::Spare;
 use super::standby::{BrokerProcess, Plan, Standby};
 use super::template::{self, Template};
-use super::{console, environment, ports, shares};
+use super::{console, ports, shares};
 use crate::broker::{BrokerSpec, Descriptors, Purpose, Report, resolver};
-use crate::egress::Supply;
-use crate::gateway::{Accounting, Keys};
-use crate::{Booted, Hub, LocalSpec, Root};
+use crate::gateway::Accounting;
+use crate::{Booted, Hub, LocalSpec, Models, Provisions, Root};
 
 /// What a colony's VM is to start from.
 pub(super) enum StartFrom {
@@ -43,7 +42,8 @@ pub(super) struct Running {
     pub(super) template: Option<Template>,
     pub(super) cgroup: Cgroup,
     pub(super) broker: BrokerProcess,
-    pub(super) accounting: Accounting,
+    /// `None` if another machine answers the model calls.
+    pub(super) accounting: Option<Accounting>,
     pub(super) pins: Pins,
     pub(super) times: LaunchTimes,
 }
@@ -71,11 +71,13 @@ pub(super) fn start(
 ) -> Result<Running> {
     let began = Instant::now();
     phases.enter(KeeperPhase::Secrets);
-    let (supply, values) = Supply::start(&spec.egress, &spec.folders)?;
     let root = Root::of(&spec.image, &spec.folders)?;
-    let keys = Keys::fetch(&spec.gateway, &spec.folders)?;
-    let withheld = environment::withheld(spec, hub, &values, &keys)?;
-    let mut environment = environment::variables(spec, &root, &withheld)?;
+    let Provisions {
+        values,
+        renewal,
+        environment,
+        models,
+    } = hub.provide(spec, &root)?;
 
     phases.enter(KeeperPhase::Boot);
     let ports = spec
@@ -87,7 +89,7 @@ pub(super) fn start(
         let post = inbox.post();
         post(Event::Warning(warning));
     }
-    let (accounting, gateway) = Accounting::open(spec, keys, &mut environment)?;
+    let (accounting, gateway) = open_gateway(spec, models)?;
     let (shares, mounts): (Vec<_>, Vec<_>) = shares::all(spec)?.into_iter().unzip();
     let pins = Pins::record(spec, inbox)?;
     skep_store::side_work::forget(&spec.colony())?;
@@ -118,6 +120,7 @@ pub(super) fn start(
         colony: with_programs_on_path(spec, &root),
         amendments: hub.amendments()?,
         environment,
+        relays_models: accounting.is_none(),
         mounts,
         user: rustix::process::geteuid().as_raw(),
     };
@@ -148,7 +151,7 @@ pub(super) fn start(
     let _ = broker_spec.send(&broker.socket, descriptors);
     new_disk.keep();
     let _ = values.send(&mut secrets);
-    inbox.keep_fresh(supply, secrets);
+    inbox.keep_fresh(renewal, secrets);
 
     let pids = vm.pids().into_iter().chain([broker.child.id()]).collect();
     tracing::debug!(
@@ -169,6 +172,18 @@ pub(super) fn start(
         pins,
         times,
     })
+}
+
+/// Starts the accounting if the gateway is to run here. Also returns the broker's socket for model
+/// calls.
+fn open_gateway(spec: &LocalSpec, models: Models) -> Result<(Option<Accounting>, OwnedFd)> {
+    match models {
+        Models::Here(passes) => {
+            let (accounting, socket) = Accounting::open(spec, passes)?;
+            Ok((Some(accounting), socket))
+        }
+        Models::Elsewhere(socket) => Ok((None, socket)),
+    }
 }
 
 /// Checks the kernel and the agent, and returns their digests. The colony may have waited in the

@@ -14,7 +14,6 @@
 pub mod cgroup;
 mod console;
 mod deadline;
-mod environment;
 mod inbox;
 mod launch;
 mod machine;
@@ -22,7 +21,7 @@ mod offers;
 mod pauser;
 mod phases;
 mod pins;
-mod ports;
+pub mod ports;
 mod queue;
 mod repair;
 mod reserve;
@@ -39,7 +38,7 @@ use std::os::unix::net::UnixStream;
 
 use serde::{Deserialize, Serialize};
 use skep_model::{Context, Ending, Message, Progress, Result, Status};
-use skep_store::KeeperPhase;
+use skep_store::{KeeperPhase, gateway_log};
 
 use self::inbox::{Inbox, WithoutStarter};
 use self::launch::StartFrom;
@@ -87,6 +86,19 @@ pub fn run_as_spare<H: Hub>(open_hub: impl FnOnce(&LocalSpec) -> Result<H>) -> R
     })
 }
 
+/// The first steps of a process that is to call [`run_for`]. Call it while there is one thread.
+pub fn begin() -> Result<()> {
+    process::begin_as_keeper(c"skep-keeper")
+}
+
+/// Keeps a colony whose starter is another thread of this process, which holds the far ends of
+/// `starter` and `attachment`. It leaves no spare.
+pub fn run_for(spec: &LocalSpec, hub: &dyn Hub, starter: &UnixStream, attachment: UnixStream) {
+    process::redact_diagnostics(&spec.passwords);
+    // The starter has been told the outcome.
+    let _ = keep_and_report(spec, hub, None, attachment, starter);
+}
+
 /// Makes the template from which a colony with this spec and a new disk starts, unless it exists.
 pub fn make_template(spec: &LocalSpec) -> Result<()> {
     let Some(stage) = template::stage_for(spec) else {
@@ -110,13 +122,7 @@ fn serve<H: Hub>(
             return Err(error);
         }
     };
-    let span = tracing::info_span!("keeper", colony = spec.id).entered();
-    let kept = keep(&spec, &hub, spare, attachment, &starter)
-        .map_err(|error| spec.passwords.hide_in_error(error));
-    drop(span);
-    let outcome = kept.clone().map(|kept| kept.code);
-    notify(&starter, &Notice::Finished(outcome));
-    hub.close();
+    let kept = keep_and_report(&spec, &hub, spare, attachment, &starter);
 
     if let (Some(machine), Some(fit)) = (kept?.cloned_machine, fit)
         && hub.has_room_for_spare().unwrap_or(false)
@@ -132,6 +138,24 @@ fn serve<H: Hub>(
         }
     }
     Ok(())
+}
+
+/// Keeps the colony, and then gives the starter its last notice.
+fn keep_and_report(
+    spec: &LocalSpec,
+    hub: &dyn Hub,
+    spare: Option<Spare>,
+    attachment: UnixStream,
+    starter: &UnixStream,
+) -> Result<Kept> {
+    let span = tracing::info_span!("keeper", colony = spec.id).entered();
+    let kept = keep(spec, hub, spare, attachment, starter)
+        .map_err(|error| spec.passwords.hide_in_error(error));
+    drop(span);
+    let outcome = kept.clone().map(|kept| kept.code);
+    notify(starter, &Notice::Finished(outcome));
+    hub.close();
+    kept
 }
 
 /// Takes the assignment, and opens the hub.
@@ -287,12 +311,7 @@ fn summary(spec: &LocalSpec, network: Option<&skep_proxy::Summary>) -> Vec<Strin
     {
         lines.push(network.to_string());
     }
-    if let Ok(totals) = skep_store::gateway_log::totals(&spec.colony())
-        && totals.requests > 0
-    {
-        lines.push(format!("models: {totals}"));
-    }
-
+    lines.extend(gateway_log::summary(&spec.colony()));
     lines
 }
 

@@ -7,7 +7,7 @@ use skep_model::{Error, Fix, Result};
 
 /// Listens on the host's port, unless it is one of the `cockpit_ports`. A page that a colony
 /// served there could read the session that the browser keeps for that origin.
-pub(super) fn listen(port: Port, cockpit_ports: &[u16]) -> Result<TcpListener> {
+pub fn listen(port: Port, cockpit_ports: &[u16]) -> Result<TcpListener> {
     let Port { host, guest } = port;
     if cockpit_ports.contains(&host) {
         return Err(Error::usage(format_args!("port {host} is the cockpit's"))

@@ -23,6 +23,7 @@ use super::pins::Pins;
 use super::template::Template;
 use super::{notify, side_work, tell};
 use crate::broker::{Confined, Order, Report, Vcpus, seccomp_kill};
+use crate::gateway::Accounting;
 use crate::link::Request;
 use crate::{Hub, LocalSpec, Notice, link};
 
@@ -77,6 +78,7 @@ pub(super) fn until_end(
     let mut watch = Watch {
         spec,
         hub,
+        inbox,
         starter,
         phases,
         broker: &broker.socket,
@@ -86,6 +88,8 @@ pub(super) fn until_end(
         pauser: Pauser::start(vm.clone(), inbox),
         deadline: Deadline::At(Instant::now() + time_to_boot(template.as_ref())),
         template,
+        broker_wants: Vcpus::Running,
+        is_held: false,
         running: false,
         hung: false,
         ending: None,
@@ -122,7 +126,7 @@ pub(super) fn until_end(
         watch.drain_reports(inbox, &report_reader);
     }
 
-    let gateway_failure = accounting.close();
+    let gateway_failure = accounting.and_then(Accounting::close);
     let broker_failure = format!("the broker ended unexpectedly ({broker_end})");
     watch.conclude(exit, gateway_failure, &broker_failure)
 }
@@ -182,6 +186,7 @@ struct FinalReport {
 struct Watch<'a> {
     spec: &'a LocalSpec,
     hub: &'a dyn Hub,
+    inbox: &'a Inbox,
     starter: &'a UnixStream,
     phases: &'a Phases,
     broker: &'a UnixStream,
@@ -194,6 +199,10 @@ struct Watch<'a> {
     /// The template that the guest is a clone of, for as long as a failure could be put down to
     /// that.
     template: Option<Template>,
+    /// What the broker last asked for.
+    broker_wants: Vcpus,
+    /// Whether the starter has asked for a pause, which wins over that.
+    is_held: bool,
     /// Whether the guest has the command.
     running: bool,
     /// Whether the guest missed the deadline of its boot.
@@ -228,6 +237,12 @@ impl Watch<'_> {
             Event::Request(Request::Stop(signal)) => {
                 return Ok(self.stop(Ending::stopped(signal), signal));
             }
+            Event::Request(request @ (Request::Pause | Request::GoOn)) => {
+                self.is_held = matches!(request, Request::Pause);
+                self.send_to_broker(Order::Pass(request));
+                self.set_vcpus();
+            }
+            Event::TurnKept => self.send_to_broker(Order::NextTurn),
             Event::Request(request) => self.send_to_broker(Order::Pass(request)),
             Event::Broker(report) => return self.on_report(report),
             Event::BrokerGone => return Ok(Next::StopVm),
@@ -256,9 +271,17 @@ impl Watch<'_> {
             }
             Report::Network(decision) => self.event_log.add(LogEvent::Network(decision))?,
             Report::Agent(event) => self.on_agent_event(event)?,
-            // A guest that is to stop has to run.
-            Report::Wants(_) if self.ending.is_some() => {}
-            Report::Wants(vcpus) => self.pauser.set(vcpus),
+            Report::Wants(vcpus) => {
+                self.broker_wants = vcpus;
+                self.set_vcpus();
+            }
+            Report::BetweenTurns => {
+                let post = self.inbox.post();
+                self.hub.after_turn(Box::new(move || {
+                    // This thread must not wait for room in its own inbox.
+                    thread::spawn(move || post(Event::TurnKept));
+                }));
+            }
             Report::Ended(ending) if ending.status == Status::Flagged => {
                 self.flag(ending.reason.unwrap_or_default())?;
                 return Ok(Next::StopVm);
@@ -288,11 +311,21 @@ impl Watch<'_> {
         self.set_status(Status::Running)
     }
 
+    /// Pauses or resumes the VM, unless the guest is to stop, for which it has to run.
+    fn set_vcpus(&self) {
+        match &self.ending {
+            Some(_) => {}
+            None if self.is_held => self.pauser.set(Vcpus::Paused),
+            None => self.pauser.set(self.broker_wants),
+        }
+    }
+
     /// Holds the command's timeout while the VM is paused. It goes by the pause and not by the
     /// question, because a guest could put a question and work on.
     fn on_vcpus(&mut self, vcpus: Vcpus) {
         // Nobody answers a child colony, so only its timeout would end the wait.
-        if self.ending.is_some() || self.spec.is_child {
+        let waits_in_vain = self.spec.is_child && vcpus == Vcpus::Paused && !self.is_held;
+        if self.ending.is_some() || waits_in_vain {
             return;
         }
         tracing::debug!(?vcpus);
@@ -454,8 +487,12 @@ impl Watch<'_> {
     }
 
     /// Asks the broker to stop the colony in good order. The VM is stopped at once if no command
-    /// runs yet, or if the colony was ending already.
+    /// runs yet, if the colony was ending already, or if it is held and so may not run.
     fn stop(&mut self, ending: Ending, signal: i32) -> Next {
+        if self.is_held {
+            self.ending.get_or_insert(ending);
+            return Next::StopVm;
+        }
         let at_once = !self.running || self.ending.is_some();
         self.end(ending);
         self.send_to_broker(Order::Pass(Request::Stop(signal)));

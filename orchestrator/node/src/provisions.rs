@@ -1,21 +1,69 @@
-//! The variables of a colony's command, and the checks that keep real secrets out of the guest.
+//! What a colony is given that is not in its spec: the values of its secrets, its variables, and its
+//! way to the model providers. The checks here keep real secrets out of the guest.
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 
 use skep_model::Result;
 use skep_model::agent::off_limits;
 use skep_model::agent::prompt::BRIEFING;
+use skep_secrets::Secret;
 
-use crate::egress::{Role, Values, Withheld};
-use crate::gateway::Keys;
-use crate::{Hub, LocalSpec, Root};
+use crate::egress::{Renewal, Role, Supply, Values, Withheld};
+use crate::gateway::{Keys, Passes};
+use crate::{LocalSpec, Root};
+
+/// Returns the credentials with which skep publishes, by name. If its argument is true, it asks no
+/// other program for one.
+pub type PublishingCredentials<'a> = &'a dyn Fn(bool) -> Result<Vec<(String, Secret)>>;
+
+/// All that a keeper needs beside the spec and the colony's files.
+pub struct Provisions {
+    /// The secrets, as they are at the start.
+    pub values: Values,
+    /// Brings later values.
+    pub renewal: Box<dyn Renewal>,
+    /// The variables of each command, but for the secrets' placeholders.
+    pub environment: Vec<(String, OsString)>,
+    /// Who answers model calls.
+    pub models: Models,
+}
+
+/// Who answers a colony's model calls.
+pub enum Models {
+    /// Its own broker, with these.
+    Here(Passes),
+    /// Another machine. For each call, the broker sends a connection over this socket.
+    Elsewhere(OwnedFd),
+}
+
+impl Provisions {
+    /// Fetches all from this process's environment and the secret store.
+    pub fn gather(
+        spec: &LocalSpec,
+        root: &Root,
+        publishing: PublishingCredentials,
+    ) -> Result<Self> {
+        let (supply, values) = Supply::start(&spec.egress, &spec.folders)?;
+        let keys = Keys::fetch(&spec.gateway, &spec.folders)?;
+        let withheld = withheld(spec, publishing, &values, &keys)?;
+        let mut environment = variables(spec, root, &withheld)?;
+        let passes = Passes::issue(&spec.gateway, keys, &mut environment)?;
+        Ok(Self {
+            values,
+            renewal: Box::new(supply),
+            environment,
+            models: Models::Here(passes),
+        })
+    }
+}
 
 /// The values that the colony must not get: publishing credentials, bound secrets and providers'
 /// keys. A `--secret` that holds a publishing credential stops the run.
-pub(super) fn withheld(
+fn withheld(
     spec: &LocalSpec,
-    hub: &dyn Hub,
+    publishing: PublishingCredentials,
     values: &Values,
     keys: &Keys,
 ) -> Result<Withheld> {
@@ -23,7 +71,7 @@ pub(super) fn withheld(
     // that is likely to hold one.
     let quick_look =
         values.named().next().is_none() && spec.environment.is_empty() && !may_hold_token(spec);
-    let credentials = hub.publishing_credentials(quick_look)?;
+    let credentials = publishing(quick_look)?;
     let publishing = Withheld::default().and(
         Role::Publishing,
         credentials.iter().map(|(name, value)| (&**name, value)),
@@ -60,7 +108,7 @@ fn briefing(spec: &LocalSpec) -> String {
 
 /// The command's variables. A real secret among them, in the task or in the command line stops the
 /// run.
-pub(super) fn variables(
+fn variables(
     spec: &LocalSpec,
     root: &Root,
     withheld: &Withheld,
