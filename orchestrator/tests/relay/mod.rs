@@ -32,8 +32,7 @@ const DNS: &str = "127.0.0.1:8053";
 /// The tunnel port of the first install. Each further one takes the next.
 pub const FIRST_TUNNEL_PORT: u16 = 7421;
 
-/// An account that every host has, in place of the manual's.
-pub const DESTINATION: &str = "nobody@127.0.0.1";
+pub const DESTINATION: &str = "tunnel@127.0.0.1";
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -148,16 +147,19 @@ impl Relay {
 
     pub fn start_sshd(&mut self) {
         let folder = self.folder.path().display();
-        let for_tunnels = from_manual("sshd_config").replace("User tunnel", "User nobody");
+        let for_tunnels = from_manual("sshd_config");
         let config = format!(
             "ListenAddress 127.0.0.1:{SSH_PORT}\nHostKey {folder}/host-key\nPidFile none\n\
              AuthorizedKeysFile {folder}/authorized_keys\nStrictModes no\n{for_tunnels}"
         );
         self.write("sshd_config", &config);
-        // As `nobody`, sshd needs no privilege. Its sessions end with its PID namespace.
-        let sshd = self.command(
-            "unshare --map-user=nobody --map-group=65534 --pid --kill-child \
-             /usr/sbin/sshd -D -e -f sshd_config",
+        // sshd sees only the manual's account, and runs as that, for which it needs no privilege.
+        // Its sessions end with its PID namespace.
+        self.write("passwd", "tunnel:*:1000:1000::/:/usr/sbin/nologin\n");
+        let mut sshd = self.command("unshare --map-root-user --mount --pid --kill-child sh -ec");
+        sshd.arg(
+            "mount --bind passwd /etc/passwd
+             exec unshare --map-user=1000 --map-group=1000 /usr/sbin/sshd -D -e -f sshd_config",
         );
         self.sshd = Some(self.spawn(sshd, SSH_PORT));
     }
