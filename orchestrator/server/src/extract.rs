@@ -12,6 +12,7 @@ use skep_store::{Colony, Record, StoredSpec};
 
 use crate::problem::{Code, Outcome, Problem};
 use crate::request::Request;
+use crate::upload::UnreadBody;
 
 /// A colony that the caller may see. As an extractor, it is the `{id}` in the path.
 #[derive(Clone)]
@@ -109,7 +110,7 @@ async fn parameter(parts: &mut Parts) -> Outcome<String> {
     }
 }
 
-/// What a handler takes from the JSON body, or from the query if the method has no body.
+/// What a handler takes from the JSON body, or from the query if the request has no such body.
 ///
 /// Unlike axum's `Json`, it asks for no `Content-Type`, so that a plain `curl -d` works.
 pub(super) struct Input<T>(pub(super) T);
@@ -118,7 +119,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Input<T> {
     type Rejection = Problem;
 
     async fn from_request(http: HttpRequest, _: &S) -> Outcome<Self> {
-        if !has_body(http.method()) {
+        let is_upload = http.extensions().get::<UnreadBody>().is_some();
+        if is_upload || !has_body(http.method()) {
             return parse_query(http.uri().query().unwrap_or_default()).map(Self);
         }
         let body = Bytes::from_request(http, &()).await;

@@ -41,6 +41,9 @@ pub(super) struct Launch {
     issue: Option<String>,
     /// A program and its arguments, in place of an agent.
     command: Option<Vec<String>>,
+    /// Runs nothing, in place of an agent or a command, and stays up for `exec` until it is stopped.
+    #[serde(default)]
+    stay_up: bool,
     /// Gives the command, or an agent with no task, a screen.
     #[serde(default)]
     terminal: bool,
@@ -84,6 +87,14 @@ impl Launch {
         let overrides = self.overrides();
         let has_task = self.task.is_some() || self.issue.is_some();
         let work = match (self.agent, self.command) {
+            (None, None) if self.stay_up && !has_task && !self.terminal && !self.publish => {
+                Work::stay_up()
+            }
+            _ if self.stay_up => {
+                return Err(Error::usage(
+                    "`stay_up` runs nothing; leave out `command`, `agent`, `task`, `issue`, `terminal` and `publish`",
+                ));
+            }
             // An agent has either a task or a terminal, never both.
             (Some(name), None) if has_task != self.terminal => {
                 let prompt = match &self.task {
@@ -101,7 +112,7 @@ impl Launch {
             }
             _ => {
                 return Err(Error::usage(
-                    "give a `command`, or an `agent` with a `task`, an `issue` or a `terminal`",
+                    "give a `command`, or an `agent` with a `task`, an `issue` or a `terminal`; or set `stay_up`",
                 ));
             }
         };

@@ -1,12 +1,13 @@
 //! The routes for a launch that the caller does not wait for. Set-up can take minutes, and the
 //! colony that it builds on hours.
 
+use std::thread;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use skep_core::{LaunchState, Launching};
-use skep_model::JobId;
+use skep_model::{JobId, Message};
 
 use crate::extract::{JobNumber, Nothing};
 use crate::launch::{self, Launch};
@@ -15,6 +16,9 @@ use crate::problem::{Code, Outcome};
 use crate::request::Request;
 use crate::step::Step;
 use crate::wording;
+
+/// How often a launch that is to be stopped is looked at. Its worker is another process.
+const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Launching")]
@@ -100,4 +104,42 @@ pub(super) fn give_up(
 ) -> Outcome<Nothing> {
     request.skep().give_up(&find(request, &number)?)?;
     Ok(Nothing {})
+}
+
+/// Stops the launch's colony, now or as soon as there is one. To cancel the launch would not do: a
+/// colony that it has made but not yet reported would stay up, and the caller has no id for it.
+pub(super) fn stop(
+    request: &Request,
+    JobNumber(number): JobNumber,
+    _: Nothing,
+) -> Outcome<Nothing> {
+    if !matches!(find(request, &number)?.state, LaunchState::UnderWay) {
+        stop_once_started(request, &number)?;
+        return Ok(Nothing {});
+    }
+    let permit = request.stream_permit()?;
+    let request = request.clone();
+    thread::spawn(move || {
+        if let Err(problem) = stop_once_started(&request, &number) {
+            let cause = problem.error.message;
+            (request.server.log)(Message::plain(format_args!(
+                "cannot stop launch {number}: {cause}"
+            )));
+        }
+        drop(permit);
+    });
+    Ok(Nothing {})
+}
+
+fn stop_once_started(request: &Request, number: &str) -> Outcome<()> {
+    loop {
+        match find(request, number)?.state {
+            LaunchState::UnderWay => thread::sleep(POLL),
+            LaunchState::Failed(_) => return Ok(()),
+            LaunchState::Started(id) => {
+                request.skep().stop(&id)?;
+                return Ok(());
+            }
+        }
+    }
 }

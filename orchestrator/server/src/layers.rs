@@ -18,6 +18,7 @@ use crate::extract::{ColonyId, VisibleColony};
 use crate::guard::Credential;
 use crate::problem::{Code, Outcome, Problem};
 use crate::request::Request;
+use crate::upload::{self, UnreadBody};
 use crate::{Server, blocking, lock};
 
 /// The longest prompt, with room for JSON's escapes.
@@ -75,8 +76,16 @@ pub(super) async fn record_reply(
 }
 
 /// Reads the whole body, within its limits of size and time, whether or not the route takes one.
+/// An upload's is left for its handler, so that only a caller who has passed the guards can send
+/// so much.
 pub(super) async fn read_body(http: HttpRequest, next: Next) -> Outcome<Response> {
-    let (head, body) = http.into_parts();
+    let (mut head, body) = http.into_parts();
+    let route = head.extensions.get::<MatchedPath>();
+    if route.is_some_and(|route| upload::is_route(&head.method, route.as_str())) {
+        head.extensions.insert(UnreadBody::new(body));
+        return Ok(next.run(HttpRequest::from_parts(head, Body::empty())).await);
+    }
+
     let reading = Limited::new(body, MAX_BODY).collect();
     let bytes = match tokio::time::timeout(READ_TIME, reading).await {
         Ok(Ok(body)) => body.to_bytes(),

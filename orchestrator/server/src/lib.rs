@@ -14,6 +14,7 @@ mod colonies;
 mod connection;
 mod download;
 mod enrolment;
+mod exec;
 mod extract;
 mod files;
 mod fork;
@@ -42,12 +43,14 @@ mod router;
 mod routes;
 mod screen;
 mod session;
+mod shell;
 mod step;
 mod stream;
 mod terminal;
 mod tokens;
 mod tunnel;
 mod turns;
+mod upload;
 mod wording;
 mod work;
 
@@ -65,9 +68,10 @@ use skep_store::server_address;
 use skep_store::server_address::ServerAddress;
 use tokio::sync::Semaphore;
 
+pub use self::openapi::description as openapi_description;
 use self::problem::Outcome;
 
-/// The most event streams, terminals and downloads that may be open. Each has a thread.
+/// The most event streams, terminals, commands, uploads and downloads at once. Each has a thread.
 const MAX_STREAMS: usize = 64;
 /// The most launches and publications that may be under way. Each is a process.
 const MAX_JOBS: usize = 32;

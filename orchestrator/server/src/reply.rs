@@ -19,7 +19,10 @@ pub(super) trait Reply {
 
 impl<T: Serialize + JsonSchema> Reply for T {
     fn describe(schemas: &mut SchemaGenerator) -> Value {
-        described("application/json", json!(schemas.subschema_for::<T>()))
+        let mut schema = schemas.subschema_for::<T>();
+        // For any value at all this is `true`, which some generators of clients cannot read.
+        schema.ensure_object();
+        described("application/json", json!(schema))
     }
 
     /// Unlike axum's `Json`, this escapes what could affect the terminal of someone who uses curl.

@@ -5,8 +5,9 @@ use skep_store::access::Scope::{Approve, Launch, Operate, Operator, Read};
 
 use crate::route::{ANYONE, Route};
 use crate::{
-    accounts, approvals, colonies, enrolment, fork, host, installs, launch, launches, ledger, logs,
-    network, openapi, people, publishing, resume, session, stream, terminal, tokens, work,
+    accounts, approvals, colonies, enrolment, exec, fork, host, installs, launch, launches, ledger,
+    logs, network, openapi, people, publishing, resume, session, stream, terminal, tokens, upload,
+    work,
 };
 
 /// The table from which both the router and the OpenAPI document are made.
@@ -44,6 +45,7 @@ pub(super) fn all() -> Vec<Route> {
         Route::new(Method::GET, "/api/launches", Launch, launches::list, "Your launches that are under way or have failed"),
         Route::new(Method::GET, "/api/launches/{job}", Launch, launches::show, "How far a launch has come"),
         Route::new(Method::DELETE, "/api/launches/{job}", Launch, launches::give_up, "Cancel a launch, or dismiss its failure"),
+        Route::new(Method::POST, "/api/launches/{job}/stop", Launch, launches::stop, "Stop its colony, as soon as there is one"),
         Route::new(Method::GET, "/api/colonies", Read, colonies::list, "List colonies, the newest first"),
         Route::new(Method::GET, "/api/stream", Read, stream::all, "Each colony that appears or changes from now on"),
         Route::new(Method::GET, "/api/colonies/{id}", Read, colonies::show, "A colony with its question, boot and totals"),
@@ -62,11 +64,14 @@ pub(super) fn all() -> Vec<Route> {
         Route::new(Method::POST, "/api/colonies/{id}/deny", Operator, network::deny, "Deny it origins, and close its connections to them"),
         Route::new(Method::POST, "/api/colonies/{id}/lift", Operator, network::lift, "Take back an earlier `deny`"),
         Route::new(Method::GET, "/api/colonies/{id}/terminal", Operate, terminal::open, "A terminal in it, over WebSocket"),
+        Route::new(Method::POST, "/api/colonies/{id}/exec", Operate, exec::whole, "Run one command in it"),
+        Route::new(Method::POST, "/api/colonies/{id}/exec/stream", Operate, exec::streamed, "The same, with its output as it comes"),
 
         Route::new(Method::GET, "/api/colonies/{id}/diff", Read, work::diff, "Its work as a patch"),
         Route::new(Method::GET, "/api/colonies/{id}/patch", Read, work::patch, "The whole patch, or one file's, to download"),
         Route::new(Method::GET, "/api/colonies/{id}/files", Read, work::files, "List what it made that is in no diff"),
         Route::new(Method::GET, "/api/colonies/{id}/file", Read, work::file, "A file, or a folder as an archive"),
+        Route::new(Method::PUT, "/api/colonies/{id}/file", Operate, upload::put, "Write a file into it"),
         Route::new(Method::GET, "/api/colonies/{id}/export", Read, work::export, "Its record, logs and patch as an archive"),
         Route::new(Method::POST, "/api/colonies/{id}/apply", Operator, publishing::apply, "Bring its work into the checkout"),
         Route::new(Method::GET, "/api/colonies/{id}/report", Read, ledger::report, "Its gates and its entries in the ledger"),

@@ -38,7 +38,7 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// A reply whose events come from the stream's own thread, a batch at a time.
-pub(super) struct EventStream(mpsc::Receiver<Vec<Event>>);
+pub(super) struct EventStream(pub(super) mpsc::Receiver<Vec<Event>>);
 
 impl Reply for EventStream {
     fn describe(_: &mut SchemaGenerator) -> Value {

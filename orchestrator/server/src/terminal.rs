@@ -15,7 +15,6 @@ use axum::response::Response;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_config::Config;
 use skep_core::IfQueued;
 use skep_model::{Ending, Terminal};
 use skep_node::{call, link};
@@ -28,6 +27,7 @@ use crate::problem::{Code, Outcome};
 use crate::reply::Reply;
 use crate::request::{RECHECK, Request};
 use crate::screen::Screen;
+use crate::shell;
 
 /// A browser that offers its session as a subprotocol offers this one too, since the server has to
 /// pick one of those on offer.
@@ -255,12 +255,7 @@ fn connect(
     let wanted = if opening.attach {
         call::Call::Attach
     } else {
-        // A shell would let its caller run any command, so `sh` itself has to be allowed. The operator
-        // has `skep exec` anyway.
-        if !request.caller.is_operator() {
-            Config::for_names(request.folders(), colony.spec()?.repository_names())?
-                .check_command(&["sh".to_owned()])?;
-        }
+        shell::check_allowed(request, colony)?;
         call::Call::Exec {
             command: call::shell(),
             terminal: Some(size),

@@ -194,15 +194,20 @@ pub(super) struct Wanted {
     path: String,
 }
 
+/// Linux takes no longer name or path, and no NUL.
+pub(super) fn check_path(path: &str) -> Outcome<()> {
+    if path.contains('\0') || path.len() > 4096 || path.split('/').any(|name| name.len() > 255) {
+        return Err(Code::BadRequest.because("no file has such a `path`"));
+    }
+    Ok(())
+}
+
 pub(super) fn file(
     request: &Request,
     colony: VisibleColony,
     Wanted { path }: Wanted,
 ) -> Outcome<Attachment> {
-    // Linux takes no longer name or path, and no NUL.
-    if path.contains('\0') || path.len() > 4096 || path.split('/').any(|name| name.len() > 255) {
-        return Err(Code::BadRequest.because("no file has such a `path`"));
-    }
+    check_path(&path)?;
     let permit = request.stream_permit()?;
     let download = request.skep().download(colony.id(), Path::new(&path))?;
     let attachment = Attachment::of_file(download.content, permit)?;

@@ -29,6 +29,7 @@ mod memory;
 mod merge;
 mod mode;
 mod network;
+mod openapi;
 mod person;
 mod proxy;
 mod redact;
@@ -159,6 +160,8 @@ enum Command {
     Serve(serve::Serve),
     /// Open the cockpit in a browser, signed in
     Open(serve::Open),
+    /// Print the API's OpenAPI description
+    Openapi,
     /// Run colonies on other machines, which Nomad picks
     #[command(subcommand)]
     Fleet(fleet::Args),
@@ -262,6 +265,7 @@ impl Command {
             Self::Init(args) => init::run(args),
             Self::Serve(args) => serve::serve(args),
             Self::Open(args) => serve::open(args),
+            Self::Openapi => openapi::run(),
             Self::Remote(args) => remote::run(args),
             Self::Telemetry(args) => telemetry::run(args),
             Self::Person(args) => person::run(args),

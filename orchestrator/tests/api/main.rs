@@ -4,6 +4,7 @@
 mod access;
 mod amendments;
 mod client;
+mod drive;
 #[path = "../forges/mod.rs"]
 mod forges;
 mod merge;
@@ -361,7 +362,7 @@ fn schemathesis_finds_no_server_error(user: &User, server: &Server, id: &str) {
         "--suppress-health-check",
         "all",
     ]);
-    // The two streams never end, and deleting the colony would leave the other routes none to use.
+    // A stream may never end, and deleting the colony would leave the other routes none to use.
     command.args([
         "--request-timeout",
         "300",
@@ -369,10 +370,10 @@ fn schemathesis_finds_no_server_error(user: &User, server: &Server, id: &str) {
         "stream$|^delete-colonies",
     ]);
     let report = Ran::from(command.output().unwrap()).ok().stdout;
-    // Besides those three, it leaves out the route of the document itself.
+    // Besides those four, it leaves out the route of the document itself.
     let operations = walk::operations(server).len();
     assert!(
-        report.contains(&format!("Tested: {}", operations - 4)),
+        report.contains(&format!("Tested: {}", operations - 5)),
         "{report}"
     );
 }

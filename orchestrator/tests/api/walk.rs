@@ -44,6 +44,7 @@ fn needs(method: &str, path: &str) -> Level {
         _ if path.starts_with("/api/tokens") => Read,
         ("GET", "status") | ("POST", "session" | "enrolment" | "options") => Anyone,
         ("POST", "answer" | "ask" | "stop" | "publish" | "merge") | ("GET", "terminal") => Operate,
+        ("POST", "exec" | "stream") | ("PUT", "file") => Operate,
         ("POST", "colonies" | "resume" | "fork" | "update" | "fix" | "review")
         | ("GET", "launch-options") => Launch,
         (_, "approvals" | "{nonce}" | "withdraw") => Approve,

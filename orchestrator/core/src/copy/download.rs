@@ -7,7 +7,7 @@ use std::path::Path;
 use skep_guest::files::Existing;
 use skep_model::{Context, Error, Result};
 
-use super::layout::{self, Layout, WORKSPACE};
+use super::layout::{self, Layout};
 use super::{Interrupt, Request};
 use crate::Skep;
 
@@ -30,14 +30,8 @@ impl Skep {
         let colony = self.colony(&self.find(id)?.id);
         let source = layout::absolute(path)?;
         let layout = Layout::of(&self.spec_to_read(&colony.id)?);
-        let is_own = layout.find(&source).is_some_and(|(share, _)| {
-            !share.is_mount
-                && [WORKSPACE, "/harness/out"]
-                    .map(Path::new)
-                    .contains(&&*share.guest)
-        });
         let name = match source.file_name() {
-            Some(name) if is_own => name,
+            Some(name) if layout.is_work(&source) => name,
             _ => {
                 return Err(Error::usage(
                     "only what is in /workspace or /harness/out can be downloaded; `skep cp` on the host takes the rest",

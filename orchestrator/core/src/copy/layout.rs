@@ -95,6 +95,17 @@ impl Layout {
         holding.max_by_key(|(share, _)| share.guest.components().count())
     }
 
+    /// Whether `path` is among what the colony makes: in its workspace or in `/harness/out`, and
+    /// not in a mount there.
+    pub(super) fn is_work(&self, path: &Path) -> bool {
+        self.find(path).is_some_and(|(share, _)| {
+            !share.is_mount
+                && [WORKSPACE, "/harness/out"]
+                    .map(Path::new)
+                    .contains(&&*share.guest)
+        })
+    }
+
     /// Whether the guest mounts another file system at `path`.
     pub(super) fn is_mount_point(&self, path: &Path) -> bool {
         self.0.iter().any(|share| share.guest == path)

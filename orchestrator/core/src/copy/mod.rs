@@ -13,6 +13,7 @@ mod filter;
 mod interrupt;
 mod layout;
 mod rules;
+mod upload;
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
@@ -30,6 +31,7 @@ use self::filter::{Exclude, Filter, Limits, SourceExcluded};
 pub use self::interrupt::Interrupt;
 use self::layout::{Layout, Share, from_root};
 use self::rules::{CopyRules, Exclusion, exclusion_by};
+pub use self::upload::Upload;
 use crate::Skep;
 
 /// One copy, with the paths as the user wrote them.
@@ -126,11 +128,25 @@ impl Request<'_> {
         let target = self.guest_target(&source, &spec, &layout, access, progress)?;
 
         let exclude = |path: &Path, kind| rules.inward(&source, &target, path, kind);
+        self.write_at(&source, &target, &exclude, &spec, access, progress)
+    }
+
+    /// Copies the host's `source` to exactly the guest's `target`. Both are absolute.
+    fn write_at(
+        &self,
+        source: &Path,
+        target: &Path,
+        exclude: Exclude<'_>,
+        spec: &StoredSpec,
+        access: &mut Access,
+        progress: &mut dyn Progress,
+    ) -> Result<Copied> {
         // Not even a draft may appear in a pinned folder, or the watchdog would flag the colony.
         if let Some(exclusion) = exclude(Path::new(""), Kind::Folder) {
             return Err(self.refusal(exclusion));
         }
-        let share = layout.find(&target);
+        let layout = Layout::of(spec);
+        let share = layout.find(target);
         let existing = match share {
             Some((share, _)) if !share.writable => {
                 return Err(Error::new(
@@ -143,7 +159,7 @@ impl Request<'_> {
         };
 
         let name = draft_name()?;
-        let read = &mut |sink: Sink<'_>| Tree::open(Path::new("/"))?.read(from_root(&source), sink);
+        let read = &mut |sink: Sink<'_>| Tree::open(Path::new("/"))?.read(from_root(source), sink);
         let failure = |cause| self.failure(cause);
 
         // The host writes to a share itself only while no guest has that share in its cache.
@@ -155,18 +171,18 @@ impl Request<'_> {
                 .draft_on_share(share, inner, existing, &name)
                 .map_err(failure)?;
             let copied = self
-                .transfer(&spec, &exclude, read, &mut |piece| draft.take(piece))
+                .transfer(spec, exclude, read, &mut |piece| draft.take(piece))
                 .map_err(failure)?;
             draft.commit().map_err(failure)?;
             return Ok(copied);
         }
 
-        let mut guest = access.guest(&spec, self.interrupt, progress)?;
+        let mut guest = access.guest(spec, self.interrupt, progress)?;
         guest
-            .begin(from_root(&target), existing, &name)
+            .begin(from_root(target), existing, &name)
             .map_err(failure)?;
         let copied = self
-            .transfer(&spec, &exclude, read, &mut |piece| guest.take(piece))
+            .transfer(spec, exclude, read, &mut |piece| guest.take(piece))
             .map_err(failure)?;
         // From here the copy happens whatever this process does, so it waits to learn how it went.
         self.interrupt.forget_stream();

@@ -90,7 +90,7 @@ impl<'a> CopyRules<'a> {
     }
 
     /// What excludes the guest's `path` below `top`.
-    fn in_guest(&self, top: &Path, path: &Path, kind: Kind) -> Option<Exclusion> {
+    pub(super) fn in_guest(&self, top: &Path, path: &Path, kind: Kind) -> Option<Exclusion> {
         let whole = below(top, path);
         if whole != top && self.layout.is_mount_point(&whole) {
             return Some(Exclusion::Mount);

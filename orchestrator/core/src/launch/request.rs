@@ -8,6 +8,10 @@ use skep_model::agent::prompt;
 use skep_model::publishing::PullOptions;
 use skep_model::{Result, Terminal};
 
+/// Where there is no `sleep`, or it is not allowed, the shell suspends itself. That is the second
+/// choice, as it then takes no signal and a stop has to wait out its grace.
+const STAY_UP: &str = "sleep 2147483647 2>/dev/null; while :; do kill -STOP $$; done";
+
 /// What a new colony is to do, and where. Start from [`LaunchRequest::new`].
 #[derive(Serialize, Deserialize)]
 pub struct LaunchRequest {
@@ -89,6 +93,11 @@ impl Work {
             task: Some(task.to_owned()),
             prompt: prompt::compose(task)?,
         })
+    }
+
+    /// Nothing, until the colony is stopped or reaches its time limit. It needs `sh` in the image.
+    pub fn stay_up() -> Self {
+        Self::Command(["sh", "-c", STAY_UP].map(OsString::from).into())
     }
 
     /// The command line or the prompt, as one text.
