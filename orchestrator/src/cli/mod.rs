@@ -25,6 +25,7 @@ mod ledger;
 mod live;
 mod login;
 mod manual;
+mod mcp;
 mod memory;
 mod merge;
 mod mode;
@@ -160,6 +161,8 @@ enum Command {
     Serve(serve::Serve),
     /// Open the cockpit in a browser, signed in
     Open(serve::Open),
+    /// Offer colonies to an agent on this host, as an MCP server on stdin and stdout
+    Mcp(mcp::Args),
     /// Print the API's OpenAPI description
     Openapi,
     /// Run colonies on other machines, which Nomad picks
@@ -265,6 +268,7 @@ impl Command {
             Self::Init(args) => init::run(args),
             Self::Serve(args) => serve::serve(args),
             Self::Open(args) => serve::open(args),
+            Self::Mcp(args) => mcp::run(args),
             Self::Openapi => openapi::run(),
             Self::Remote(args) => remote::run(args),
             Self::Telemetry(args) => telemetry::run(args),

@@ -7,6 +7,8 @@ mod client;
 mod drive;
 #[path = "../forges/mod.rs"]
 mod forges;
+mod mcp;
+mod mcp_client;
 mod merge;
 mod passkey;
 mod people;
