@@ -25,6 +25,8 @@ test test-slow:
 	scripts/install-packages test
 	scripts/install-test-tools
 	cargo build --locked --workspace --all-targets
+	clients/build.sh "$(TARGET)/debug/skep" "$(TARGET)/debug/clients"
+	clients/install.sh "$(TARGET)/debug/clients"
 	"$(TARGET)/debug/skep" setup --lab --image test-clients $(if $(filter test-slow,$@),--docker)
 	scripts/run-tests "$(TARGET)/debug/skep-lab" $(if $(filter test-slow,$@),slow)
 

@@ -2,6 +2,9 @@
 
 #[path = "../api/client.rs"]
 pub mod client;
+mod driven;
+#[path = "../api/mcp_client.rs"]
+mod mcp_client;
 mod terminal;
 mod token;
 mod webhook;
