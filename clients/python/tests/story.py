@@ -12,6 +12,11 @@ class Mishap(Exception):
 
 seen: dict[str, object] = {}
 
+try:
+    Skep("http://skep.test")
+except ValueError as mistake:
+    seen["in_the_clear"] = str(mistake)
+
 with suppress(Mishap), Skep().open() as colony:
     ran = colony.run("cat; exit 3", stdin="né")
     seen["run"] = [ran.exit_code, ran.stdout]

@@ -9,6 +9,12 @@ const seen: Record<string, unknown> = {};
 const opened: Colony[] = [];
 
 try {
+  new Skep({ url: "http://skep.test" });
+} catch (mistake) {
+  seen.in_the_clear = (mistake as Error).message;
+}
+
+try {
   await using colony = await new Skep().open();
   const ran = await colony.run("cat; exit 3", { stdin: "né" });
   seen.run = [ran.exit_code, ran.stdout];

@@ -392,3 +392,9 @@ fn each_client_forks_into_two_colonies_that_go_their_own_ways() {
 fn each_client_stops_its_colonies_after_an_error() {
     assert_both_clients_saw("statuses", json!(["stopped", "stopped"]));
 }
+
+#[test]
+fn no_client_sends_its_token_in_the_clear() {
+    let refusal = "the token would travel in the clear; give a URL that is HTTPS or on loopback";
+    assert_both_clients_saw("in_the_clear", json!(refusal));
+}
