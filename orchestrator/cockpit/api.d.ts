@@ -26,6 +26,7 @@ interface Colony extends Cost {
   origin?: string;
   launcher?: string;
   parent?: string;
+  member?: string;
   status: string;
   stage?: string;
   stage_note?: string;
@@ -154,6 +155,17 @@ interface Token extends Limits {
   person?: string;
   expires?: number;
   max_colonies?: number;
+}
+
+interface Passage { speaker: string; text: string; matched: string[] }
+
+interface Recalled {
+  colony: string;
+  created: number;
+  status: string;
+  origin?: string;
+  task: string;
+  passages: Passage[];
 }
 
 interface Install { id: string; version: string; platform: string; colonies: number; seen: number }

@@ -17,6 +17,7 @@ import { launching } from "./views/launching.js";
 import { ledger } from "./views/ledger.js";
 import { map } from "./views/map.js";
 import { memory } from "./views/memory.js";
+import { recall } from "./views/recall.js";
 import { RETURN_PATH, backFromProvider, signIn, signedOut } from "./views/sign-in.js";
 import { spend } from "./views/spend.js";
 
@@ -27,7 +28,7 @@ const PATIENCE_MS = 200;
 const PUBLIC = new Map(Object.entries({ enrol, "sign-in": signIn }));
 /** @type {Map<string, View>} */
 const VIEWS = new Map(
-  Object.entries({ access, activity, approve, doctor, launch, launching, ledger, map, memory, spend }),
+  Object.entries({ access, activity, approve, doctor, launch, launching, ledger, map, memory, recall, spend }),
 );
 VIEWS.set("colonies", (signal, id, tab) => (id ? colony(signal, id, tab) : colonies(signal)));
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -170,6 +171,34 @@ pub(super) fn size(text: &str, least: Size, most: Size) -> Result<Size, String> 
         size if size > most => Err(format!("{size} is too much; give at most {most}")),
         size => Ok(size),
     }
+}
+
+/// Parses the path of a folder in the vault. That of the vault itself is empty.
+pub(super) fn inner_folder(text: &str) -> Result<PathBuf, String> {
+    let mut folder = PathBuf::new();
+    for part in Path::new(text).components() {
+        match part {
+            Component::Normal(name) if name != "~" => folder.push(name),
+            Component::CurDir => {}
+            _ => {
+                return Err(format!(
+                    "{text:?} is not in the vault; write a path from its top, such as \"work/runbooks\""
+                ));
+            }
+        }
+    }
+    if text.is_empty() {
+        return Err("it is empty; write a folder's name, or \".\" for the vault's top".to_owned());
+    }
+    Ok(folder)
+}
+
+/// The same, or `none`.
+pub(super) fn inner_folder_or_none(text: &str) -> Result<Option<PathBuf>, String> {
+    if text.eq_ignore_ascii_case("none") {
+        return Ok(None);
+    }
+    inner_folder(text).map(Some)
 }
 
 /// Checks an item of `scan.fixtures`.

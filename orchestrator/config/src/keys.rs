@@ -91,6 +91,10 @@ config! {
     mcp: BTreeMap<String, McpSection> = Named(Section),
     /// The notes that agents keep.
     memory: MemorySection = Section,
+    /// The operator's own notes.
+    vault: VaultSection = Section,
+    /// The search of earlier conversations.
+    recall: RecallSection = Section,
     /// How many colonies run at once.
     queue: QueueSection = Section,
     /// The hub of a fleet.
@@ -445,6 +449,22 @@ sections! {
     MemorySection {
         /// whether a note for one repository waits for your review
         review_repo: bool = one("true", valid),
+    }
+
+    /// `[vault]`
+    VaultSection {
+        /// a folder of your Markdown notes
+        folder: Option<PathBuf> = maybe(valid).path(),
+        /// the folders in it whose notes colonies get; `.` is all of it
+        share: Vec<PathBuf> = list(inner_folder),
+        /// the folder in it that gets a copy of each note that you approve, or `none`
+        inbox: Option<PathBuf> = one("skep", inner_folder_or_none),
+    }
+
+    /// `[recall]`
+    RecallSection {
+        /// whether a colony may search its repository's earlier conversations
+        colonies: bool = one("false", valid),
     }
 
     /// `[queue]`

@@ -60,6 +60,7 @@ impl Config {
             queue_memory: self.queue.memory,
             retention: self.retention.time,
             review_repository_notes: self.memory.review_repo,
+            recall: self.recall.colonies,
             egress: network
                 .settings()
                 .map_err(|wrong| Error::usage(wrong.cause))?

@@ -13,7 +13,7 @@ use skep_store::{Digests, Store, StoredSpec, access, side_work};
 
 use crate::job::Task;
 use crate::webhook::{Event, News, Run};
-use crate::{Skep, memory, queue, retention, telemetry, webhook};
+use crate::{Skep, memory, queue, recall, retention, telemetry, webhook};
 
 const SIDE_WORK: &str = "the colony says that it has work only in git, which is not published";
 
@@ -118,6 +118,12 @@ impl Hub for LocalHub {
     /// The turn's work is in the colony's folder already.
     fn after_turn(&self, go_on: Box<dyn FnOnce() + Send>) {
         go_on();
+    }
+
+    fn recall(&self, words: String, answer: Box<dyn FnOnce(Result<String>) + Send>) {
+        let skep = self.skep.clone();
+        let spec = self.spec.clone();
+        std::thread::spawn(move || answer(recall::answer(&skep, &spec, &words)));
     }
 
     fn set_ended(&self, ending: &Ending, synced: bool) -> Result<()> {

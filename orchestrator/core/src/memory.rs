@@ -6,14 +6,49 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 
-use skep_model::{Context, Fix, Note, Progress, Result, Review, text};
+use skep_config::Config;
+use skep_model::{Context, Error, Fix, Note, Progress, Result, Review, text};
+use skep_store::activity::Action;
 use skep_store::beneath::Beneath;
 use skep_store::{Store, StoredSpec, create_private};
+
+use crate::Skep;
+use crate::vault::inbox;
 
 /// The most bytes in a note. A person has to read each note, and so does every later agent.
 const MAX_NOTE: u64 = 16 << 10;
 /// The most notes that are taken from a colony for one scope, for the same reason.
 const MAX_NOTES_PER_SCOPE: usize = 16;
+
+impl Skep {
+    /// Records a person's decision on a note. The vault, if there is one, gets a copy of a note that
+    /// is approved, and loses that of one that is not.
+    pub fn review_note(
+        &self,
+        id: i64,
+        review: Review,
+        progress: &mut dyn Progress,
+    ) -> Result<Note> {
+        let store = self.store()?;
+        store.review(id, review)?;
+        self.record(Action::Setting, format_args!("note {id} is {review}"));
+        let note = store.notes(None)?.into_iter().find(|note| note.id == id);
+        let note = note.ok_or_else(|| Error::failed(format_args!("note {id} is gone")))?;
+
+        let names = match self.spec_to_read(&note.colony) {
+            Ok(spec) => spec.repository_names(),
+            Err(_) => vec![note.subject.clone()],
+        };
+        Config::for_names(&self.folders, names)
+            .and_then(|config| inbox::follow(&note, &config, progress))
+            .map_err(|error| {
+                error.map_cause(|cause| {
+                    format!("note {id} is {review}, but the vault is as it was until you review it again: {cause}")
+                })
+            })?;
+        Ok(note)
+    }
+}
 
 /// The scopes that a colony is in, each with its subject. Without a repository it is only in `all`.
 fn scopes(spec: &StoredSpec) -> Vec<(&'static str, &str)> {
@@ -33,11 +68,14 @@ fn is_in_scope(note: &Note, scope: &str, subject: &str) -> bool {
 }
 
 /// Writes the colony's approved notes to the folder that it sees as `/harness/memory`. If there are
-/// none, the folder does not exist.
+/// none, and none from the vault, the folder does not exist.
 pub(crate) fn share(spec: &StoredSpec, store: &Store) -> Result<()> {
     let folder = spec.colony().memory();
-    // This fails if no earlier run left the folder.
-    let _ = fs::remove_dir_all(&folder);
+    // These fail for the vault's folder, which the launch or the resume has just filled.
+    for earlier in fs::read_dir(&folder).into_iter().flatten().flatten() {
+        let _ = fs::remove_file(earlier.path());
+    }
+    let _ = fs::remove_dir(&folder);
 
     let scopes = scopes(spec);
     for note in store.notes(Some(Review::Approved))? {

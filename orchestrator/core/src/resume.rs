@@ -16,7 +16,7 @@ use skep_store::activity::Action;
 use skep_store::{Colony, EventLog, Lock, Record, Store, StoredSpec};
 
 use crate::run::Undo;
-use crate::{Prepared, RuleChange, Run, Skep, agent, amend, fleet, image};
+use crate::{Prepared, RuleChange, Run, Skep, agent, amend, fleet, image, recall, vault};
 
 /// What is to be different in a colony's next run. All else stays as it was.
 #[derive(Default, Serialize, Deserialize)]
@@ -120,6 +120,9 @@ impl Skep {
             agent::install(agent, &self.folders, progress)?;
         }
 
+        let notes = vault::select(&spec, &config, progress)?;
+        recall::allow(&mut spec, config.recall.colonies, progress);
+
         self.amend(&spec.id, &rules, progress)?;
         // The last run may still be being published.
         store.await_idle(&spec.id)?;
@@ -128,6 +131,7 @@ impl Skep {
         drop(copying);
         let saved = self
             .save_with_current_checkout(&mut spec)
+            .and_then(|()| notes.stage(&colony))
             .and_then(|()| log_secrets(&spec, &secrets));
         if let Err(error) = saved {
             store.pass_lease(&spec.id, None)?;

@@ -19,6 +19,7 @@ mod place;
 pub mod port;
 mod progress;
 pub mod publishing;
+pub mod recall;
 pub mod server;
 pub mod settings;
 mod side_work;

@@ -71,6 +71,9 @@ pub struct Settings {
     pub retention: TimeSpan,
     /// Whether a note for one repository waits for the operator's review.
     pub review_repository_notes: bool,
+    /// Whether it may search the conversations of earlier colonies.
+    #[serde(default)]
+    pub recall: bool,
     /// What the colony may reach, and with which secrets.
     pub egress: crate::network::NetworkPolicy,
     /// The providers and the models that it may use, and its budgets.

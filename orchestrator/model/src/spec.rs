@@ -80,6 +80,9 @@ pub struct Spec {
     pub gateway: GatewayPolicy,
     /// The ports that are forwarded from the node's loopback.
     pub ports: Vec<Port>,
+    /// Whether it may search the conversations of earlier colonies.
+    #[serde(default)]
+    pub recall: bool,
 
     /// The only programs that may run in the guest. `None` allows every program.
     pub programs: Option<Vec<String>>,

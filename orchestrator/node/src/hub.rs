@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use skep_model::network::Amendments;
-use skep_model::{Ending, JobId, Progress, Result, Spec, Status};
+use skep_model::{Ending, Error, JobId, Progress, Result, Spec, Status};
 
 use crate::{LocalSpec, Provisions, Root};
 
@@ -44,6 +44,14 @@ pub trait Hub {
     /// A turn is over, and a follow-up waits. The next turn begins once `go_on` is called. This
     /// must not block.
     fn after_turn(&self, go_on: Box<dyn FnOnce() + Send>);
+
+    /// Searches the earlier conversations that the colony may find for the guest's `words`, and
+    /// calls `answer` once with the text for the guest. This must not block.
+    fn recall(&self, _words: String, answer: Box<dyn FnOnce(Result<String>) + Send>) {
+        answer(Err(Error::usage(
+            "a colony on a fleet cannot search earlier conversations",
+        )));
+    }
 
     /// Records how the colony ended. `synced` says whether the guest confirmed that it had written
     /// all its files.

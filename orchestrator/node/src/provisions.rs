@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 
-use skep_model::Result;
 use skep_model::agent::off_limits;
 use skep_model::agent::prompt::BRIEFING;
+use skep_model::{Result, recall};
 use skep_secrets::Secret;
 
 use crate::egress::{Renewal, Role, Supply, Values, Withheld};
@@ -103,7 +103,11 @@ fn briefing(spec: &LocalSpec) -> String {
     if spec.repository.is_empty() {
         return BRIEFING.to_owned();
     }
-    BRIEFING.to_owned() + &off_limits::describe(&spec.rules, &spec.withheld)
+    let mut briefing = BRIEFING.to_owned();
+    if spec.recall {
+        briefing += recall::BRIEFING;
+    }
+    briefing + &off_limits::describe(&spec.rules, &spec.withheld)
 }
 
 /// The command's variables. A real secret among them, in the task or in the command line stops the

@@ -11,7 +11,6 @@ use skep_core::doctor;
 use skep_core::doctor::Examination;
 use skep_model::{Note, Review, Status};
 use skep_store::Census;
-use skep_store::activity::Action;
 
 use crate::extract::{NoteId, Nothing};
 use crate::paging::{Page, Paging};
@@ -271,10 +270,5 @@ pub(super) fn review(
     let Some(note) = note else {
         return Err(Code::NotFound.because("there is no such note; /api/memory lists them"));
     };
-    store.review(note.id, review)?;
-    request.skep().record(
-        Action::Setting,
-        format_args!("note {} is {}", note.id, review),
-    );
-    Ok(Note { review, ..note })
+    Ok(request.skep().review_note(note.id, review, &mut |_| {})?)
 }

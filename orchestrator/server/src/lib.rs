@@ -35,6 +35,7 @@ mod paging;
 mod people;
 mod problem;
 mod publishing;
+mod recall;
 mod reply;
 mod request;
 mod resume;

@@ -1,9 +1,7 @@
 //! `skep memory`: lists, approves and rejects the notes that agents propose for later colonies.
 
 use skep_core::Skep;
-use skep_model::{Folders, Note, Result, Review, text};
-use skep_store::Store;
-use skep_store::activity::Action;
+use skep_model::{Note, Result, Review, text};
 
 use super::colonies::Format;
 use crate::output;
@@ -34,25 +32,23 @@ pub(super) struct Verdict {
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
-    let store = Store::open(&Folders::from_env()?)?;
     match args {
         Args::List { all, format } => {
             let only = if all { None } else { Some(Review::Pending) };
-            show(&store.notes(only)?, format)
+            show(&Skep::from_env()?.store()?.notes(only)?, format)
         }
-        Args::Approve(verdict) => record_review(&store, verdict, Review::Approved),
-        Args::Reject(verdict) => record_review(&store, verdict, Review::Rejected),
+        Args::Approve(verdict) => record_review(verdict, Review::Approved),
+        Args::Reject(verdict) => record_review(verdict, Review::Rejected),
     }
 }
 
 /// Marks the notes that the user named with `review`, and then shows them.
-fn record_review(store: &Store, verdict: Verdict, review: Review) -> Result<u8> {
-    for &number in &verdict.notes {
-        store.review(number, review)?;
-        Skep::from_env()?.record(Action::Setting, format_args!("note {number} is {review}"));
+fn record_review(verdict: Verdict, review: Review) -> Result<u8> {
+    let skep = Skep::from_env()?;
+    let mut notes = Vec::new();
+    for number in verdict.notes {
+        notes.push(skep.review_note(number, review, &mut output::tell)?);
     }
-    let mut notes = store.notes(Some(review))?;
-    notes.retain(|note| verdict.notes.contains(&note.id));
     show(&notes, verdict.format)
 }
 

@@ -33,6 +33,7 @@ mod network;
 mod openapi;
 mod person;
 mod proxy;
+mod recall;
 mod redact;
 mod remote;
 mod run;
@@ -155,6 +156,8 @@ enum Command {
     /// Review the notes that agents propose for later colonies
     #[command(subcommand)]
     Memory(memory::Args),
+    /// Search the conversations of earlier colonies
+    Recall(recall::Args),
     /// Set up an agent's key, its provider's mark and a forge, and run a first task
     Init(init::Args),
     /// Serve the cockpit and the API, and run the merge train
@@ -264,6 +267,7 @@ impl Command {
             Self::Export(args) => export::export(args),
             Self::Import(args) => export::import(args),
             Self::Fleet(args) => fleet::run(args),
+            Self::Recall(args) => recall::run(args),
             Self::Memory(args) => memory::run(args),
             Self::Init(args) => init::run(args),
             Self::Serve(args) => serve::serve(args),

@@ -27,6 +27,7 @@ mod migrations;
 mod notes;
 mod query;
 mod rebuild;
+pub mod recall;
 mod record;
 mod row;
 pub mod server_address;

@@ -113,7 +113,7 @@ impl StoredSpec {
     }
 
     /// Makes the folder of a child colony, and returns its spec. It has this one's settings, but
-    /// with read-only mounts, and no port, agent, provider or checkout.
+    /// with read-only mounts, and no port, agent, provider, recall or checkout.
     pub fn child(&self, purpose: &str, command: Vec<OsString>) -> Result<Self> {
         let mut settings = self.settings.clone();
         for mount in &mut settings.mounts {
@@ -123,6 +123,7 @@ impl StoredSpec {
         settings.ports.clear();
         settings.agent_folders = AgentFolders::default();
         settings.gateway.given.clear();
+        settings.recall = false;
 
         let colony = Colony::create(&self.folders)?;
         let mut child = Self::new(&colony, self.folders.clone(), settings, command);
@@ -178,6 +179,7 @@ impl StoredSpec {
             output: settings.output,
             jail_without: settings.jail_without,
             hostile_guest: self.hostile_guest,
+            recall: settings.recall,
         })
     }
 

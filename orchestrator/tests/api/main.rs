@@ -7,6 +7,7 @@ mod client;
 mod drive;
 #[path = "../forges/mod.rs"]
 mod forges;
+mod knowledge;
 mod mcp;
 mod mcp_client;
 mod merge;

@@ -5,6 +5,8 @@
 mod browser;
 #[path = "../api/client.rs"]
 mod client;
+#[path = "../user/conversation.rs"]
+mod conversation;
 #[path = "../forges/mod.rs"]
 mod forges;
 mod host;
@@ -110,12 +112,24 @@ fn two_people_take_a_stack_from_a_fork_to_its_merges_in_a_browser() {
     );
 }
 
+/// Takes the steps of `script` against a server that runs no colony.
+fn drive_without_colonies(user: &User, script: &str) {
+    let server = Server::start(user, |command| command);
+    let skep = env!("CARGO_BIN_EXE_skep");
+    drive(user, script, json!({ "port": server.port }), |request| {
+        user.sh(&format!("skep() {{ {skep} \"$@\"; }}; {request}"))
+    });
+}
+
 #[test]
 fn a_receiver_shows_the_running_installs_in_a_browser() {
+    drive_without_colonies(&User::with(&[]), "map.js");
+}
+
+#[test]
+fn a_person_recalls_a_conversation_in_a_browser() {
     let user = User::with(&[]);
-    let server = Server::start(&user, |command| command);
-    let skep = env!("CARGO_BIN_EXE_skep");
-    drive(&user, "map.js", json!({ "port": server.port }), |script| {
-        user.sh(&format!("skep() {{ {skep} \"$@\"; }}; {script}"))
-    });
+    let said = "<b id=planted>Seals</b> call f(x)\u{202e}";
+    user.add_conversation("a1", "forge.test/acme/app", said);
+    drive_without_colonies(&user, "recall.js");
 }

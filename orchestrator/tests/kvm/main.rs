@@ -18,6 +18,7 @@ mod guest_copy;
 mod hosts;
 mod images;
 mod install;
+mod knowledge;
 mod lifecycle;
 mod questions;
 mod released;

@@ -21,7 +21,7 @@ use skep_store::{Colony, Store, StoredSpec};
 pub use self::request::{LaunchRequest, Work};
 use crate::devcontainer::Devcontainer;
 use crate::run::Undo;
-use crate::{Prepared, Run, Skep, agent, fleet, image, publishing, setup};
+use crate::{Prepared, Run, Skep, agent, fleet, image, publishing, recall, setup, vault};
 
 /// A request that has passed every check, with the empty folder of its colony.
 pub struct Plan {
@@ -220,6 +220,8 @@ impl Plan {
             }
         }
 
+        vault::select(&spec, &self.config, progress)?.stage(&self.colony)?;
+        recall::allow(&mut spec, self.config.recall.colonies, progress);
         setup::apply(&self.skep, &mut spec, self.source.as_ref(), progress)?;
         spec.save()?;
         self.store.insert(&spec)?;

@@ -10,6 +10,7 @@ use skep_model::{Error, Fix, Folders, Message, Progress, Result, Stage};
 use skep_store::{Colony, Jobs, Lock, Record, Store, StoredSpec, now};
 
 pub use self::unsaved::Unsaved;
+use crate::recall;
 
 /// The most colonies that a keeper removes as it ends. It is small, as `skep run` waits for that.
 const REMOVED_AT_ONCE: usize = 2;
@@ -94,6 +95,7 @@ fn delete(record: &Record, folders: &Folders, store: &Store) -> Result<()> {
         let _ = store.pass_lease(&record.id, None);
         return Err(error);
     }
+    recall::forget(folders, &record.id);
     // Jobs that stay behind do no harm, and must not keep a full disk from being cleared.
     if let Some(jobs) = Jobs::open_existing(folders) {
         let _ = jobs.remove_of_colony(&record.id);

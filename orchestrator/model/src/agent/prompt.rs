@@ -24,7 +24,9 @@ filed as an issue.
 - Keys in the environment are placeholders that work only on their own hosts. A 403 from skep means that a host is not \
 allowed: say so, and do not work around it.
 - If /harness/memory exists, read its notes first. To propose a short note for later work on this repository, write \
-/harness/out/memory/repo/NAME.md; use org/ or all/ in place of repo/ for one that holds more widely.";
+/harness/out/memory/repo/NAME.md; use org/ or all/ in place of repo/ for one that holds more widely.
+- If /harness/memory/vault exists, it has the user's own notes. Do not read them all: search them for what the task \
+needs.";
 
 /// The words that chat templates and agents use to mark who speaks.
 const ROLES: [&str; 11] = [
@@ -58,7 +60,7 @@ pub fn compose_with(words: &str, outside: &[String], mode: Mode) -> Result<Strin
     for text in outside {
         prompt += &match mode {
             Mode::Greenfield => format!("\n\n{}", crate::text::visible(text)),
-            _ => contain(text, &crate::text::random_word()?),
+            _ => contained(text)?,
         };
     }
     if prompt.len() > MAX_PROMPT {
@@ -80,6 +82,11 @@ pub fn own_words(prompt: &str) -> String {
         }
     }
     words
+}
+
+/// `text` in a container with a new name, after an empty line.
+pub fn contained(text: &str) -> Result<String> {
+    Ok(contain(text, &crate::text::random_word()?))
 }
 
 /// Puts `text` in a container. It cannot close the container itself, as its author does not know

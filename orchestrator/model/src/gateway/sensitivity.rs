@@ -6,7 +6,7 @@
 
 pub mod paths;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -113,6 +113,16 @@ fn shortfall(policy: &GatewayPolicy, offer: &ConfiguredProvider, class: Class) -
         ));
     }
     None
+}
+
+/// The classes that each of the colony's providers may see. A colony with no provider has them all.
+pub fn cleared_classes(policy: &GatewayPolicy) -> BTreeSet<Class> {
+    let is_cleared = |class: &Class| {
+        policy
+            .given_offers()
+            .all(|offer| shortfall(policy, offer, *class).is_none())
+    };
+    Class::ALL.into_iter().filter(is_cleared).collect()
 }
 
 /// The providers that will see the colony's files. If all are barred, it returns them all, so that

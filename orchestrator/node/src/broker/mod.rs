@@ -13,6 +13,7 @@ mod conversation;
 mod idle;
 mod network;
 mod ports;
+mod recall;
 pub mod resolver;
 mod session;
 mod shell;
@@ -34,6 +35,7 @@ use skep_proxy::{Authority, Proxy};
 use self::ahead::Ahead;
 use self::console::Console;
 pub(crate) use self::idle::Vcpus;
+use self::recall::Recall;
 use self::session::{Session, Wake};
 pub(crate) use self::spec::{BrokerSpec, Descriptors, Mount, Opening, Purpose};
 pub(crate) use crate::confine::{Confined, seccomp_kill};
@@ -58,6 +60,9 @@ pub(crate) enum Report {
     Wants(Vcpus),
     /// A turn is over, and a follow-up waits. The keeper answers with [`Order::NextTurn`].
     BetweenTurns,
+    /// The guest searches earlier conversations for these words. The keeper answers with
+    /// [`Order::Recalled`].
+    Recall(String),
     /// The command is over, or can no longer be followed.
     Ended(Ending),
     /// The guest is about to be stopped. The keeper answers with [`Order::Stop`].
@@ -79,6 +84,8 @@ pub(crate) enum Order {
     Pass(link::Request),
     /// Give the agent its follow-up.
     NextTurn,
+    /// Give the guest this answer to its search.
+    Recalled(Result<String>),
     /// Go on with the stop.
     Stop(Listing),
 }
@@ -159,10 +166,15 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     rustix::stdio::dup2_stderr(keeper_log).cannot("take the keeper's log")?;
 
     let mut supply = UnixStream::from(supply);
+    let recall = Recall::new(reporter.clone());
+    let services = Services {
+        gateway,
+        recall: recall.clone(),
+    };
     let (proxy, withheld) = build_proxy(
         &spec,
         &mut supply,
-        gateway,
+        services,
         lookups,
         authority,
         system_roots,
@@ -177,7 +189,7 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
         withheld.clone(),
         reporter.clone(),
     )?;
-    forward_requests(keeper, wake.clone());
+    forward_requests(keeper, wake.clone(), recall);
 
     let console = Arc::new(Console::new(
         output_log.into(),
@@ -213,12 +225,19 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     Ok(())
 }
 
+/// What the proxy answers for itself.
+struct Services {
+    /// The gateway's socket to the keeper.
+    gateway: OwnedFd,
+    recall: Recall,
+}
+
 /// Receives the secrets and the providers' keys, and builds the proxy that uses them. Also returns
 /// the values that no caller may pass into the colony.
 fn build_proxy(
     spec: &BrokerSpec,
     supply: &mut UnixStream,
-    gateway: OwnedFd,
+    Services { gateway, recall }: Services,
     lookups: OwnedFd,
     authority: Authority,
     system_roots: Option<File>,
@@ -239,12 +258,12 @@ fn build_proxy(
         .authority(authority)
         .resolver(move |name| resolver::look_up(&lookups, name));
     if spec.relays_models {
-        builder = builder.service(Relay::new(&spec.colony.gateway, gateway));
+        builder = builder.service(recall.beside(Relay::new(&spec.colony.gateway, gateway)));
     } else {
         let link = Link::receive(gateway)?;
         passwords.add(link.keys.named().map(|(_, key)| key.expose().to_owned()));
         withheld = withheld.and(Role::ProviderKey, link.keys.named());
-        builder = builder.service(link.into_service(&spec.colony.gateway)?);
+        builder = builder.service(recall.beside(link.into_service(&spec.colony.gateway)?));
     }
     if let Some(file) = system_roots {
         builder = builder.system_roots(file);
@@ -259,13 +278,17 @@ fn build_proxy(
 
 /// Starts the thread that passes the keeper's requests to the session. It ends the process once the
 /// keeper is gone, because a colony must not outlive its keeper.
-fn forward_requests(keeper: UnixStream, session: mpsc::Sender<Wake>) {
+fn forward_requests(keeper: UnixStream, session: mpsc::Sender<Wake>, recall: Recall) {
     std::thread::spawn(move || {
         while let Ok(order) = link::receive(&keeper) {
             let wake = match order {
                 Order::Pass(request) => Wake::Request(request),
                 Order::NextTurn => Wake::NextTurn,
                 Order::Stop(listing) => Wake::Stop(listing),
+                Order::Recalled(answer) => {
+                    recall.deliver(answer);
+                    continue;
+                }
             };
             // This fails only once the session is over.
             let _ = session.send(wake);

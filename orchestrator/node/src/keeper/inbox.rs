@@ -34,6 +34,8 @@ pub(super) enum Event {
     Vcpus(Vcpus),
     /// The hub has all that it needs of the turn that is over.
     TurnKept,
+    /// The hub has answered a search of the guest's.
+    Recalled(Result<String>),
     /// A pinned path may have changed on the host.
     PinTouched,
     /// A message for the user, which does not stop the colony.

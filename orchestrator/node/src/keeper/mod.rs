@@ -5,7 +5,7 @@
 //! confined, yet it does still handle some data from guests:
 //!
 //! - While the colony runs, it redacts the guest's console, and records the broker's reports, which
-//!   carry the guest's text.
+//!   carry the guest's text. The hub's code in it searches for the words that the guest recalls.
 //! - It reads 1,024 bytes from a template's guest, and one byte from the guest that repairs a
 //!   scratch disk.
 //! - Once the VM is reaped, the hub's code in it reads the notes that the guest proposed, and the
@@ -25,6 +25,7 @@ pub mod ports;
 mod queue;
 mod repair;
 mod reserve;
+mod searches;
 mod shares;
 mod side_work;
 mod spare;

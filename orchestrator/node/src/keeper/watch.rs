@@ -20,6 +20,7 @@ use super::launch::{LaunchTimes, Running};
 use super::pauser::Pauser;
 use super::phases::Phases;
 use super::pins::Pins;
+use super::searches::Searches;
 use super::template::Template;
 use super::{notify, side_work, tell};
 use crate::broker::{Confined, Order, Report, Vcpus, seccomp_kill};
@@ -95,6 +96,7 @@ pub(super) fn until_end(
         ending: None,
         final_report: None,
         quota_reached: false,
+        searches: Searches::of(spec),
     };
     // An error is returned only once the VM has been stopped.
     let watched = watch.until_over(inbox);
@@ -212,6 +214,7 @@ struct Watch<'a> {
     final_report: Option<FinalReport>,
     /// Whether a share has reached its quota.
     quota_reached: bool,
+    searches: Searches,
 }
 
 impl Watch<'_> {
@@ -243,6 +246,7 @@ impl Watch<'_> {
                 self.set_vcpus();
             }
             Event::TurnKept => self.send_to_broker(Order::NextTurn),
+            Event::Recalled(answer) => self.send_to_broker(Order::Recalled(answer)),
             Event::Request(request) => self.send_to_broker(Order::Pass(request)),
             Event::Broker(report) => return self.on_report(report),
             Event::BrokerGone => return Ok(Next::StopVm),
@@ -282,6 +286,7 @@ impl Watch<'_> {
                     thread::spawn(move || post(Event::TurnKept));
                 }));
             }
+            Report::Recall(words) => self.recall(words),
             Report::Ended(ending) if ending.status == Status::Flagged => {
                 self.flag(ending.reason.unwrap_or_default())?;
                 return Ok(Next::StopVm);
@@ -295,6 +300,20 @@ impl Watch<'_> {
             }
         }
         Ok(Next::KeepWatching)
+    }
+
+    /// Has the hub search for the guest, if that may, and has a search left.
+    fn recall(&mut self, words: String) {
+        if let Err(refusal) = self.searches.take() {
+            self.send_to_broker(Order::Recalled(Err(refusal)));
+            return;
+        }
+        let post = self.inbox.post();
+        let answer = move |answer| {
+            // This thread must not wait for room in its own inbox.
+            thread::spawn(move || post(Event::Recalled(answer)));
+        };
+        self.hub.recall(words, Box::new(answer));
     }
 
     /// The boot is over: starts the command's timeout, tells the starter, and records the new
