@@ -2,7 +2,7 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo dist test test-agents test-gitlab test-hosts test-slow test-upgrade
+.PHONY: demo dist test test-agents test-fleet test-gitlab test-hosts test-slow test-upgrade
 .NOTPARALLEL:
 
 # A scripted agent fixes a sample repository in a colony, and its branch is published.
@@ -42,6 +42,14 @@ test-agents:
 	cargo build --locked --workspace --all-targets
 	"$(TARGET)/debug/skep" setup --lab --agent claude --agent codex --agent gemini --agent opencode
 	cargo test --locked --workspace --test kvm_agents -- --test-threads 1
+
+# A hub and two members, each a lab. One test takes a task to a merged pull request, and kills a member on the way.
+test-fleet:
+	scripts/install-packages test
+	scripts/install-test-tools
+	cargo build --locked --workspace --bins
+	"$(TARGET)/debug/skep" setup --lab
+	cargo test --locked --workspace --test lab_fleet -- --test-threads 1 --nocapture
 
 # The tests on GitLab's stand-in, held to GitLab's own description of its API. No package has that, so it is fetched
 # from gitlab.com unless `DESCRIPTION=FILE` names a copy.

@@ -23,6 +23,7 @@ install -D "$skep" "$usr/bin/skep"
 install "$(dirname "$skep")/skep-vmm" "$usr/bin/"
 install -Dm 644 -t "$usr/lib/systemd/system" packaging/skep{,-restart}@.service
 install -Dm 644 -t "$usr/share/skep/apparmor" packaging/apparmor/skep
+install -Dm 644 -t "$usr/share/skep/grafana" packaging/grafana/skep.json
 "$skep" setup --lab --export "$usr/lib/skep"
 
 "$skep" completions bash | install -Dm 644 /dev/stdin "$usr/share/bash-completion/completions/skep"

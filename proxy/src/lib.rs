@@ -94,4 +94,4 @@ pub use proxy::{Builder, Proxy};
 pub use relay::{Content, Mask, Service, Upstreams};
 pub use secrets::{Credential, Secret};
 pub use summary::{Summary, Tally};
-pub use upstream::{Parent, Roots, SYSTEM_ROOTS};
+pub use upstream::{Parent, RootCache, Roots, SYSTEM_ROOTS};

@@ -17,8 +17,8 @@ use crate::secrets::Vault;
 use crate::upstream::{DialSettings, Dialer, Pool};
 use crate::wire::Wire;
 use crate::{
-    Credential, Error, Event, Host, Limits, Origin, Parent, Policy, Refusal, Roots, Service,
-    Summary, Verdict, relay,
+    Credential, Error, Event, Host, Limits, Origin, Parent, Policy, Refusal, RootCache, Roots,
+    Service, Summary, Verdict, relay,
 };
 
 /// Locks `mutex` even if it is poisoned. Every critical section in this crate leaves its data
@@ -213,6 +213,12 @@ impl Builder {
     /// Trusts `roots` for upstreams, beside the system's.
     pub fn roots(mut self, roots: Roots) -> Self {
         self.dial.roots.push(roots);
+        self
+    }
+
+    /// Shares the system's roots with the other proxies that are given this `cache`.
+    pub fn root_cache(mut self, cache: RootCache) -> Self {
+        self.dial.root_cache = cache;
         self
     }
 

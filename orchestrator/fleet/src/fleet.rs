@@ -48,7 +48,7 @@ pub struct Fleet {
 
 impl Fleet {
     /// The port on which keepers reach a hub, unless its operator picks another.
-    pub const PORT: u16 = 7421;
+    pub const PORT: u16 = 7430;
 
     /// Makes this install the hub of a fleet, and writes the config of its Nomad server. If it is
     /// one already, its keys and its members stay.

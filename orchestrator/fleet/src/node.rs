@@ -165,14 +165,18 @@ impl Follower {
         }
         let text = "the hub has stopped; the colony goes on, and this waits for `skep serve`";
         self.tell_starter(&Notice::Say(Message::plain(text)));
-        while !front::is_serving(&self.folders) && !self.is_over() {
-            thread::sleep(RETRY_PAUSE);
+        while !self.is_over() {
+            let Ok(answer) = front::try_ask(&self.folders, Ask::Follow, &self.id) else {
+                thread::sleep(RETRY_PAUSE);
+                continue;
+            };
+            let Some(hub) = answer? else {
+                break;
+            };
+            *lock(&self.hub) = Arc::new(hub);
+            return Ok(true);
         }
-        let Some(hub) = front::ask(&self.folders, Ask::Follow, &self.id)? else {
-            return Ok(false);
-        };
-        *lock(&self.hub) = Arc::new(hub);
-        Ok(true)
+        Ok(false)
     }
 
     /// What the store says of a run whose last notices were missed.

@@ -28,6 +28,8 @@ mod tunnel;
 mod visitor;
 
 pub use self::instructions::Instructions;
+#[cfg(fuzzing)]
+pub use self::proxy_line::fuzz_proxy_line;
 pub use self::settings::{Destination, HostName};
 pub use self::ssh_keys::PublicKey;
 pub use self::status::{State, Status, status};

@@ -39,6 +39,17 @@ fn client_in(line: &[u8]) -> Option<IpAddr> {
     })
 }
 
+/// Panics if reading a line from `bytes` takes more than the line.
+#[cfg(fuzzing)]
+pub fn fuzz_proxy_line(bytes: &[u8]) {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    let mut rest = bytes;
+    let client = runtime.unwrap().block_on(read_client(&mut rest));
+    let taken = &bytes[..bytes.len() - rest.len()];
+    assert!(taken.len() <= MAX_LINE);
+    assert!(client.is_err() || taken.ends_with(b"\r\n"));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -28,7 +28,7 @@ pub(super) enum Args {
         /// The address of this machine that members dial
         #[arg(long, value_name = "IP")]
         address: Option<IpAddr>,
-        /// The first of five ports in a row; members dial the first two [default: 7421]
+        /// The first of five ports in a row; members dial the first two [default: 7430]
         #[arg(long)]
         port: Option<u16>,
     },

@@ -20,7 +20,7 @@ use crate::events::excerpt;
 use crate::proxy::Shared;
 use crate::tls::{self, Tls};
 use crate::wire::Wire;
-use crate::{Failure, Host, Origin, Parent, Policy, Reach, Refusal, Roots, Scheme};
+use crate::{Failure, Host, Origin, Parent, Policy, Reach, Refusal, RootCache, Roots, Scheme};
 
 /// The most lookups at once. Each blocks a thread, and goes on after its client has left.
 const MAX_LOOKUPS: usize = 16;
@@ -36,6 +36,7 @@ type Resolver = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
 pub(crate) struct DialSettings {
     pub(crate) roots: Vec<Roots>,
     pub(crate) system_roots: Option<Arc<File>>,
+    pub(crate) root_cache: RootCache,
     pub(crate) parent: Option<Parent>,
     pub(crate) pins: Vec<(Host, IpAddr)>,
     pub(crate) resolver: Option<Resolver>,
@@ -201,7 +202,8 @@ impl Dialer {
     async fn load_trust(&self) -> Result<Trust, Failure> {
         let roots = self.settings.roots.clone();
         let system = self.settings.system_roots.clone();
-        spawn_blocking(move || Trust::load(&roots, system.as_deref()))
+        let cache = self.settings.root_cache.clone();
+        spawn_blocking(move || Trust::load(&roots, system.as_deref(), &cache))
             .await
             .map_err(|cause| Failure::Connect(cause.to_string()))?
     }

@@ -13,4 +13,4 @@ pub(crate) use dial::{DialSettings, Dialer, dial};
 pub(crate) use lease::{Lease, RequestBody};
 pub use parent::Parent;
 pub(crate) use pool::{Pool, Route};
-pub use trust::{Roots, SYSTEM_ROOTS};
+pub use trust::{RootCache, Roots, SYSTEM_ROOTS};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -19,6 +19,7 @@ use rustls::{
 
 use super::client_certificate::NoCertificate;
 use crate::authority::crypto;
+use crate::proxy::lock;
 use crate::{Error, Failure};
 
 /// Where distributions keep their root certificates. The first that exists is read, at the first
@@ -95,13 +96,79 @@ impl Trust {
         }
     }
 
-    /// Trusts `extra` and the system's roots. It blocks to read those: from `system` if that is
-    /// given, and else from [`SYSTEM_ROOTS`].
-    pub(super) fn load(extra: &[Roots], system: Option<&File>) -> Result<Self, Failure> {
+    /// Trusts `extra` and the system's roots. Unless `cache` has them, it blocks to read those: from
+    /// `system` if that is given, and else from [`SYSTEM_ROOTS`].
+    pub(super) fn load(
+        extra: &[Roots],
+        system: Option<&File>,
+        cache: &RootCache,
+    ) -> Result<Self, Failure> {
         let named: Vec<_> = extra
             .iter()
             .flat_map(|roots| roots.0.iter().cloned())
             .collect();
+        let verifier = cache.verifier_for(named, system)?;
+
+        let mut http1 = ClientConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()
+            .map_err(|cause| Failure::Connect(cause.to_string()))?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_client_cert_resolver(Arc::new(NoCertificate));
+        http1.alpn_protocols = vec![b"http/1.1".to_vec()];
+        http1.enable_secret_extraction = true;
+        let mut either = http1.clone();
+        either.alpn_protocols.insert(0, b"h2".to_vec());
+        Ok(Self {
+            http1: Arc::new(http1),
+            either: Arc::new(either),
+        })
+    }
+}
+
+/// Lets the proxies of one process share the system's roots, of which each would else parse and
+/// keep a copy. They are read again once no proxy has them.
+#[derive(Clone, Debug, Default)]
+pub struct RootCache(Arc<Mutex<Weak<Verifier>>>);
+
+impl RootCache {
+    /// The last verifier, if it is still in use and trusts the same `named` roots. Else a new one.
+    fn verifier_for(
+        &self,
+        named: Vec<CertificateDer<'static>>,
+        system: Option<&File>,
+    ) -> Result<Arc<Verifier>, Failure> {
+        let mut last = lock(&self.0);
+        if let Some(verifier) = last.upgrade()
+            && verifier.named == named
+        {
+            return Ok(verifier);
+        }
+        let verifier = Arc::new(Verifier::new(named, system)?);
+        *last = Arc::downgrade(&verifier);
+        Ok(verifier)
+    }
+}
+
+fn read_whole(mut file: &File) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind().ok()?;
+    file.read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// The standard verification, with one addition. `openssl req -x509` marks a self-signed server
+/// certificate as a CA, which webpki refuses in a server; it is accepted if the operator named that
+/// very certificate.
+#[derive(Debug)]
+struct Verifier {
+    chains: Arc<WebPkiServerVerifier>,
+    /// The certificates that the operator named.
+    named: Vec<CertificateDer<'static>>,
+}
+
+impl Verifier {
+    fn new(named: Vec<CertificateDer<'static>>, system: Option<&File>) -> Result<Self, Failure> {
         let system_pem = match system {
             Some(file) => read_whole(file),
             None => SYSTEM_ROOTS
@@ -123,39 +190,8 @@ impl Trust {
                     "this host has no root certificates; install ca-certificates".into(),
                 )
             })?;
-
-        let mut http1 = ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| Failure::Connect(cause.to_string()))?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { chains, named }))
-            .with_client_cert_resolver(Arc::new(NoCertificate));
-        http1.alpn_protocols = vec![b"http/1.1".to_vec()];
-        http1.enable_secret_extraction = true;
-        let mut either = http1.clone();
-        either.alpn_protocols.insert(0, b"h2".to_vec());
-        Ok(Self {
-            http1: Arc::new(http1),
-            either: Arc::new(either),
-        })
+        Ok(Self { chains, named })
     }
-}
-
-fn read_whole(mut file: &File) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.rewind().ok()?;
-    file.read_to_end(&mut bytes).ok()?;
-    Some(bytes)
-}
-
-/// The standard verification, with one addition. `openssl req -x509` marks a self-signed server
-/// certificate as a CA, which webpki refuses in a server; it is accepted if the operator named that
-/// very certificate.
-#[derive(Debug)]
-struct Verifier {
-    chains: Arc<WebPkiServerVerifier>,
-    /// The certificates that the operator named.
-    named: Vec<CertificateDer<'static>>,
 }
 
 fn is_ca_used_as_leaf(error: &rustls::Error) -> bool {
@@ -212,5 +248,34 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.chains.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn one_root() -> Vec<CertificateDer<'static>> {
+        let made = rcgen::generate_simple_self_signed(["private.test".to_owned()]).unwrap();
+        vec![made.cert.der().clone()]
+    }
+
+    #[test]
+    fn proxies_that_name_the_same_roots_share_them() {
+        let cache = RootCache::default();
+        let named = one_root();
+        let first = cache.verifier_for(named.clone(), None).unwrap();
+        assert!(Arc::ptr_eq(
+            &first,
+            &cache.verifier_for(named, None).unwrap()
+        ));
+    }
+
+    #[test]
+    fn no_proxy_gets_a_root_that_only_another_has_named() {
+        let cache = RootCache::default();
+        let _other = cache.verifier_for(one_root(), None).unwrap();
+        let own = one_root();
+        assert_eq!(cache.verifier_for(own.clone(), None).unwrap().named, own);
     }
 }

@@ -27,7 +27,6 @@ const REDACTION_GROWTH: u64 = 4;
 
 impl Tenant {
     pub(super) fn serve_control(self: &Arc<Self>, attempt: &str, socket: UnixStream) -> Result<()> {
-        let max_output = self.hub.host.spec(self.id())?.settings.output.0 * REDACTION_GROWTH;
         let socket = Arc::new(socket);
         self.welcome(attempt, &socket)?;
 
@@ -36,7 +35,7 @@ impl Tenant {
         while outcome.is_ok()
             && let Ok(report) = link::receive(&mut reports)
         {
-            outcome = self.take_report(attempt, &socket, report, max_output);
+            outcome = self.take_report(attempt, &socket, report);
         }
 
         // The keeper connects again, and repeats what could not be recorded.
@@ -77,7 +76,6 @@ impl Tenant {
         attempt: &str,
         socket: &Arc<UnixStream>,
         report: Report,
-        max_output: u64,
     ) -> Result<()> {
         let mut state = self.state_of(attempt)?;
         if !is_current(&state, socket) {
@@ -85,7 +83,9 @@ impl Tenant {
         }
         state.line.heard = Instant::now();
         match report {
-            Report::Beat => drop(state.line.order(&Order::Beat)),
+            Report::Beat => {
+                state.line.order(&Order::Beat);
+            }
             Report::Phase(phase) => {
                 let file = state
                     .line
@@ -94,7 +94,7 @@ impl Tenant {
                 file.note(phase);
             }
             Report::Log(log @ Log::Output, text) => {
-                self.append(&mut state, log, &text, max_output)?
+                self.append(&mut state, log, &text, self.max_output * REDACTION_GROWTH)?
             }
             Report::Log(log, text) => self.append(&mut state, log, &text, MAX_SMALL_LOG)?,
             Report::Event(line) => self.take_event(&mut state, line)?,

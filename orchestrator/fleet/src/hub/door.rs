@@ -107,7 +107,12 @@ fn serve(
     socket.set_read_timeout(None).cannot(READING)?;
     let attempt = &hello.attempt;
     match purpose {
-        Purpose::Control => tenant.serve_control(attempt, socket),
+        // This one lasts as long as the colony, and a new thread has touched less of its stack.
+        Purpose::Control => {
+            let serve = move || tenant.serve_control(&hello.attempt, socket);
+            let spawned = std::thread::Builder::new().spawn(serve);
+            spawned.map(drop).cannot("serve a keeper")
+        }
         Purpose::Brief => tenant.send_brief(attempt, &socket),
         Purpose::Asset(index) => tenant.send_asset(index, &socket),
         Purpose::Files => tenant.send_files(&socket),
@@ -154,11 +159,12 @@ fn admit(
     if state.placement.attempt.keeper.as_ref() != Some(&keeper) {
         return Err(over());
     }
-    let purpose = serde_json::from_value(hello.purpose.clone());
-    let (Ok(purpose), true) = (purpose, hello.version == VERSION) else {
+    if hello.version != VERSION {
         drop(state);
         return Err(refuse_version(&tenant, keeper.member, hello));
-    };
+    }
+    let purpose = serde_json::from_value(hello.purpose.clone())
+        .map_err(|_| Refusal::Final("the hub knows no such purpose".to_owned()))?;
 
     if matches!(purpose, Purpose::Control) {
         state.line.cut();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use skep_model::{Context, Ending, Error, Folders, Result, Status};
+use skep_model::{Ending, Error, Folders, Result, Status};
 use skep_node::link::{self, Request};
 use skep_node::{Notice, call};
 use skep_store::Lease;
@@ -56,22 +56,26 @@ fn connect(folders: &Folders) -> Option<UnixStream> {
     call::connect(&lease)
 }
 
-pub(crate) fn is_serving(folders: &Folders) -> bool {
-    connect(folders).is_some()
-}
-
 /// Returns the connection once the hub has agreed. `None` if the colony has ended.
 pub(crate) fn ask(folders: &Folders, ask: Ask, id: &str) -> Result<Option<UnixStream>> {
-    let Some(hub) = connect(folders) else {
+    try_ask(folders, ask, id).unwrap_or_else(|_| {
         Fleet::open(folders)?;
-        return Err(Error::failed(
+        Err(Error::failed(
             "the fleet's hub does not run; start `skep serve`, or see its log if it runs already",
-        ));
-    };
-    const ASKING: &str = "reach the fleet's hub";
-    link::send(&hub, &(VERSION, id, ask)).cannot(ASKING)?;
-    let is_live = link::receive::<Result<bool>>(&hub).cannot(ASKING)??;
-    Ok(if is_live { Some(hub) } else { None })
+        ))
+    })
+}
+
+/// Like [`ask`]. The outer error means that no hub runs, or that it died before it could answer.
+pub(crate) fn try_ask(
+    folders: &Folders,
+    ask: Ask,
+    id: &str,
+) -> io::Result<Result<Option<UnixStream>>> {
+    let hub = connect(folders).ok_or(io::ErrorKind::ConnectionRefused)?;
+    link::send(&hub, &(VERSION, id, ask))?;
+    let is_live: Result<bool> = link::receive(&hub)?;
+    Ok(is_live.map(|is_live| is_live.then_some(hub)))
 }
 
 pub(super) fn open(hub: &Arc<Shared>, listener: UnixListener) -> Result<()> {
@@ -98,11 +102,12 @@ pub(super) fn open(hub: &Arc<Shared>, listener: UnixListener) -> Result<()> {
 fn serve(hub: &Arc<Shared>, caller: UnixStream) -> io::Result<()> {
     let answer = |answer: Result<bool>| link::send(&caller, &answer);
     let (version, id, ask): (String, String, serde_json::Value) = link::receive(&caller)?;
-    let (Ok(ask), true) = (serde_json::from_value(ask), version == VERSION) else {
+    if version != VERSION {
         let cause =
             format_args!("`skep serve` is of skep {VERSION}, and this is {version}; restart it");
         return answer(Err(Error::usage(cause)));
-    };
+    }
+    let ask = serde_json::from_value(ask)?;
 
     match (ask, hub.tenant(&id)) {
         (Ask::Nothing, _) => answer(Ok(true)),
@@ -168,7 +173,7 @@ impl Tenant {
             match message {
                 FromStarter::Request(Request::Stop(signal)) => self.stop(signal),
                 FromStarter::Request(request) => {
-                    drop(lock(&self.state).line.order(&Order::Request(request)))
+                    lock(&self.state).line.order(&Order::Request(request));
                 }
                 FromStarter::Detached => lock(&self.state).starter.is_attached = false,
             }

@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use skep_model::{Context, Ending, Error, Folders, Message, Result, Status};
 use skep_node::{Hub, call};
+use skep_proxy::RootCache;
 use skep_store::{Holder, Lease, Store, StoredSpec};
 use tokio::runtime::Runtime;
 
@@ -60,6 +61,8 @@ struct Shared {
     tenants: Mutex<BTreeMap<String, Arc<Tenant>>>,
     /// SQLite makes writers that meet sleep and try again, so the hub's many threads take turns.
     store: Mutex<Store>,
+    /// What the colonies' gateways trust.
+    roots: RootCache,
 }
 
 impl Shared {
@@ -101,6 +104,7 @@ pub fn start(fleet: Fleet, host: Box<dyn Host>) -> Result<()> {
         runtime: runtime.cannot("start the fleet's hub")?,
         lease,
         tenants: Mutex::default(),
+        roots: RootCache::default(),
     });
 
     take_up_colonies(&shared)?;

@@ -86,7 +86,9 @@ impl Tenant {
             // The gateway's own log has the request too, and refuses the next if it is not written.
             let _ = lock(&log).add(LogEvent::Network(event));
         };
-        let gateway = HubGateway::open(&spec, passes, &self.records()?.amendments()?, on_event)?;
+        let amendments = self.records()?.amendments()?;
+        let roots = self.hub.roots.clone();
+        let gateway = HubGateway::open(&spec, passes, &amendments, roots, on_event)?;
         Ok(state.line.gateway.insert(gateway).proxy())
     }
 }

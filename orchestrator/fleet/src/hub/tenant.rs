@@ -28,6 +28,8 @@ pub(super) struct Tenant {
     pub(super) hub: Arc<Shared>,
     pub(super) colony: Colony,
     pub(super) is_child: bool,
+    /// How many bytes of its command's output are logged.
+    pub(super) max_output: u64,
     pub(super) passwords: Passwords,
     /// Held while the colony's files are read or written. Take it before `state`.
     pub(super) files: Mutex<()>,
@@ -225,6 +227,7 @@ impl Tenant {
             hub: hub.clone(),
             colony: stored.colony(),
             is_child: stored.parent.is_some(),
+            max_output: stored.settings.output.0,
             passwords: stored.passwords().clone(),
             files: Mutex::default(),
             asking: Mutex::default(),

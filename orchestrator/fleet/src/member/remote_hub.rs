@@ -31,7 +31,10 @@ pub(super) struct RemoteHub {
 
 impl RemoteHub {
     pub(super) fn new(session: Arc<Session>, brief: Brief) -> Self {
-        let unknown = Ending::new(Status::Error, Error::failed("its keeper recorded no ending"));
+        let unknown = Ending::new(
+            Status::Error,
+            Error::failed("its keeper recorded no ending"),
+        );
         Self {
             outcome: RefCell::new(Outcome::of(unknown, brief.was_synced)),
             session,
@@ -129,12 +132,14 @@ impl Hub for RemoteHub {
 }
 
 fn ask_for(session: &Session, purpose: Purpose) -> Result<(Provided, Values)> {
-    let answer = session.request(purpose, |hub| match link::receive::<Result<Provided>>(hub)? {
-        Ok(provided) => {
-            let values = Values::receive(hub)?.ok_or(io::ErrorKind::UnexpectedEof)?;
-            Ok(Ok((provided, values)))
+    let answer = session.request(purpose, |hub| {
+        match link::receive::<Result<Provided>>(hub)? {
+            Ok(provided) => {
+                let values = Values::receive(hub)?.ok_or(io::ErrorKind::UnexpectedEof)?;
+                Ok(Ok((provided, values)))
+            }
+            Err(error) => Ok(Err(error)),
         }
-        Err(error) => Ok(Err(error)),
     });
     let (provided, values) = answer??;
     Ok((provided, values.with_own_parent()?))
@@ -166,7 +171,9 @@ fn relay_model_calls(session: Arc<Session>) -> Result<OwnedFd> {
     thread::spawn(move || {
         while let Ok([call]) = link::receive_descriptors(&socket) {
             let session = session.clone();
-            thread::spawn(move || wire::splice(runtime()?, call.into(), session.open(Purpose::Models)));
+            thread::spawn(move || {
+                wire::splice(runtime()?, call.into(), session.open(Purpose::Models))
+            });
         }
     });
     Ok(far.into())

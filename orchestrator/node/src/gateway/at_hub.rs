@@ -2,7 +2,7 @@
 
 use skep_model::network::{Amendments, NetworkPolicy};
 use skep_model::{Error, Result, Status};
-use skep_proxy::{Event, Proxy};
+use skep_proxy::{Event, Proxy, RootCache};
 
 use super::{Accounting, Link, Passes};
 use crate::LocalSpec;
@@ -21,12 +21,14 @@ impl HubGateway {
         spec: &LocalSpec,
         passes: Passes,
         amendments: &Amendments,
+        roots: RootCache,
         on_event: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self> {
         let (accounting, link) = Accounting::open(spec, passes)?;
         let gateway = Link::receive(link)?.into_service(&spec.gateway)?;
         let network = spec.egress.amended(amendments).closed();
         let proxy = egress::builder(&network, &Values::none().with_own_parent()?)?
+            .root_cache(roots)
             .service(gateway)
             .events(on_event)
             .build()

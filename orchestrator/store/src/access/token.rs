@@ -21,7 +21,7 @@ const MAX_NAME: usize = 64;
 pub enum Scope {
     /// Look at colonies, memory and the ledger
     Read,
-    /// Also answer, stop and publish them, and open their terminals
+    /// Also answer, stop and publish them, open their terminals, and run commands and write files in them
     Operate,
     /// Also start and resume them
     Launch,

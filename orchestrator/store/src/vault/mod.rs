@@ -94,6 +94,9 @@ pub fn examine(folders: &Folders) -> Result<String> {
     }
 }
 
+/// The files in the state folder that hold the fleet's keys and the account for a certificate.
+const ALWAYS_SEALED: [&str; 2] = ["fleet/fleet.json", "remote/settings.json"];
+
 /// Any one file that only the key can open.
 fn find_sealed(folders: &Folders) -> Option<PathBuf> {
     let secrets = Store::open(&folders.config, at(&folders.state));
@@ -101,6 +104,10 @@ fn find_sealed(folders: &Folders) -> Option<PathBuf> {
         return Some(file.to_owned());
     }
     if let Some(file) = Keys::sealed_file(&folders.config) {
+        return Some(file);
+    }
+    let mut always_sealed = ALWAYS_SEALED.iter().map(|name| folders.state.join(name));
+    if let Some(file) = always_sealed.find(|file| file.exists()) {
         return Some(file);
     }
     Colony::all(folders)

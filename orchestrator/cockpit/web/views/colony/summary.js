@@ -36,6 +36,7 @@ function draw(colony) {
   return facts([
     ["Repository", repositoryName(colony) || "None"],
     ["Agent", colony.agent],
+    ["Member", colony.member],
     ["Launched", moment(created) + (launcher && ` by ${launcher}`)],
     ["Serves", colony.parent && colonyLink(colony.parent)],
     ["Forked from", colony.forked_from && colonyLink(colony.forked_from)],
