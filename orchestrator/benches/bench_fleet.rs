@@ -21,6 +21,8 @@ use crate::user::{Ran, User};
 const COLONIES: usize = 1000;
 /// How many launches make one line of the report.
 const BATCH: usize = 100;
+/// How many colonies call a model at the same time.
+const CALLERS: usize = 100;
 /// How long the hub's use of the CPU is watched for, once all colonies run.
 const IDLE: Duration = Duration::from_secs(20);
 
@@ -65,6 +67,10 @@ fn main() {
         descriptors.count()
     );
 
+    let rate = model_calls_a_second(&keepers);
+    let peak = server_figure(&hub, "VmHWM") / 1024;
+    println!("with {CALLERS} model calls at once: {rate:.0} a second, peak {peak} MiB");
+
     let running = hub.member("a")["colonies"].as_array().unwrap().len();
     assert_eq!(running, keepers.len(), "the hub has lost colonies");
 }
@@ -79,11 +85,27 @@ fn launch(hub: &Hub, member: &StandIn) -> (Keeper, Duration) {
 
     Ran::from(starter.wait_with_output().unwrap()).ok();
     keeper.print("working\n").unwrap();
-    assert!(keeper.ask_model().unwrap().starts_with("HTTP/1.1 200"));
+    call_model(&keeper);
     // Nomad has a process for each task, and one machine has no room for a thousand. The hub goes by
     // the keeper's connection.
     keeper.allocation.exit();
     (keeper, time)
+}
+
+/// Has each keeper make one more call.
+fn model_calls_a_second(keepers: &[Keeper]) -> f64 {
+    let began = Instant::now();
+    std::thread::scope(|scope| {
+        for share in keepers.chunks(keepers.len().div_ceil(CALLERS)) {
+            scope.spawn(|| share.iter().for_each(call_model));
+        }
+    });
+    keepers.len() as f64 / began.elapsed().as_secs_f64()
+}
+
+fn call_model(keeper: &Keeper) {
+    let reply = keeper.ask_model().unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
 }
 
 /// A number from the status of `skep serve`'s process.

@@ -113,6 +113,19 @@ fn clones_of_a_snapshot_have_their_own_names_and_randomness() {
 }
 
 #[test]
+fn an_image_from_a_registry_boots_and_its_fork_goes_its_own_way() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = include_str!("oci.sh");
+    let example = env!("CARGO_BIN_EXE_example-oci");
+    let output = run_as_new_user(folder.path(), "sh", &["-ec", script, example]);
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(
+        printed.ends_with("child: before after\nparent: before\n"),
+        "{printed}"
+    );
+}
+
+#[test]
 fn the_proxy_behind_vsock_passes_the_one_origin_and_refuses_another() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port().to_string();

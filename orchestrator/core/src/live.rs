@@ -26,6 +26,7 @@ pub enum IfQueued {
 }
 
 /// What became of a follow-up.
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Asked {
     /// The agent gets it when its present turn ends.
     Delivered,

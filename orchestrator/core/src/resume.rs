@@ -121,7 +121,7 @@ impl Skep {
         }
 
         let notes = vault::select(&spec, &config, progress)?;
-        recall::allow(&mut spec, config.recall.colonies, progress);
+        recall::allow(&mut spec, config.recall.colonies);
 
         self.amend(&spec.id, &rules, progress)?;
         // The last run may still be being published.

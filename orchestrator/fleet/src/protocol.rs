@@ -77,6 +77,8 @@ pub enum Purpose {
     },
     /// One model call: its origin, and then HTTP.
     Models,
+    /// The guest's words to search for. The hub answers with a `Result<String>`.
+    Recall,
     /// What an [`Order::Open`] with this number has asked for.
     Opened(u64),
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use skep_model::network::Amendments;
-use skep_model::{Ending, Error, JobId, Progress, Result, Spec, Status};
+use skep_model::{Ending, JobId, Progress, Result, Spec, Status};
 
 use crate::{LocalSpec, Provisions, Root};
 
@@ -47,11 +47,7 @@ pub trait Hub {
 
     /// Searches the earlier conversations that the colony may find for the guest's `words`, and
     /// calls `answer` once with the text for the guest. This must not block.
-    fn recall(&self, _words: String, answer: Box<dyn FnOnce(Result<String>) + Send>) {
-        answer(Err(Error::usage(
-            "a colony on a fleet cannot search earlier conversations",
-        )));
-    }
+    fn recall(&self, words: String, answer: Box<dyn FnOnce(Result<String>) + Send>);
 
     /// Records how the colony ended. `synced` says whether the guest confirmed that it had written
     /// all its files.

@@ -191,6 +191,7 @@ fn start(args: Args) -> Result<u8> {
         publish: args.publish,
         message: args.message,
         hostile_guest: args.hostile_guest,
+        files: Vec::new(),
         launcher: None,
         overrides,
         issue: args.issue,

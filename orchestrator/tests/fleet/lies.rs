@@ -1,7 +1,9 @@
 //! A member's work and reports are untrusted output.
 
 use serde_json::json;
+use skep_fleet::protocol::Purpose;
 use skep_model::Status;
+use skep_node::link;
 
 use crate::Scene;
 use crate::story::assert_has;
@@ -54,6 +56,15 @@ fn a_members_work_passes_the_gates_on_the_hub() {
         scene.hub.sh("git -C ../origin.git branch --list 'skep/*'"),
         ""
     );
+}
+
+#[test]
+fn a_member_cannot_recall_for_a_colony_that_may_not() {
+    let scene = Scene::new("");
+    let hub = scene.launch("").dialer.dial(Purpose::Recall).unwrap();
+    link::send(&hub, &"walrus").unwrap();
+    let answer: skep_model::Result<String> = link::receive(&hub).unwrap();
+    assert_has(&answer.unwrap_err().to_string(), "recall is off");
 }
 
 #[test]

@@ -79,6 +79,22 @@ fn a_member_fetches_the_kernel_and_the_image_once() {
 }
 
 #[test]
+fn a_guest_has_the_vaults_notes_and_recalls_an_earlier_conversation() {
+    let fleet = fleet();
+    fleet
+        .hub
+        .write("notes/garden.md", "---\nskep: true\n---\nWater at dusk.\n");
+    fleet.configure("recall.colonies = true\nvault.folder = '~/notes'");
+    fleet
+        .hub
+        .await_end(&fleet.give_task("", "say The walrus has left"));
+    let script = "cat /harness/memory/vault/garden.md; curl -sS skep.internal/recall -d walrus";
+    let ran = fleet.does_with("run --on fleet -- sh -ec", script).ok();
+    assert_has(&ran.stdout, "Water at dusk");
+    assert_has(&ran.stdout, "has left");
+}
+
+#[test]
 fn set_up_and_checks_run_on_members_too() {
     let fleet = fleet();
     fleet.configure(

@@ -10,6 +10,7 @@
 mod access;
 mod download;
 mod filter;
+mod given;
 mod interrupt;
 mod layout;
 mod rules;
@@ -28,6 +29,7 @@ use self::access::Access;
 pub use self::download::Download;
 pub use self::filter::Copied;
 use self::filter::{Exclude, Filter, Limits, SourceExcluded};
+pub use self::given::GivenFile;
 pub use self::interrupt::Interrupt;
 use self::layout::{Layout, Share, from_root};
 use self::rules::{CopyRules, Exclusion, exclusion_by};

@@ -202,6 +202,9 @@ impl Plan {
         if let Some(text) = &request.message {
             spec.set_message(text);
         }
+        for file in &request.files {
+            file.place(&spec)?;
+        }
 
         if let Some(source) = &self.source {
             let checkout = check_out(source, request, &spec, progress)?;
@@ -221,7 +224,7 @@ impl Plan {
         }
 
         vault::select(&spec, &self.config, progress)?.stage(&self.colony)?;
-        recall::allow(&mut spec, self.config.recall.colonies, progress);
+        recall::allow(&mut spec, self.config.recall.colonies);
         setup::apply(&self.skep, &mut spec, self.source.as_ref(), progress)?;
         spec.save()?;
         self.store.insert(&spec)?;

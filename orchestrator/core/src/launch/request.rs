@@ -8,6 +8,8 @@ use skep_model::agent::prompt;
 use skep_model::publishing::PullOptions;
 use skep_model::{Result, Terminal};
 
+use crate::copy::GivenFile;
+
 /// Where there is no `sleep`, or it is not allowed, the shell suspends itself. That is the second
 /// choice, as it then takes no signal and a stop has to wait out its grace.
 const STAY_UP: &str = "sleep 2147483647 2>/dev/null; while :; do kill -STOP $$; done";
@@ -41,6 +43,8 @@ pub struct LaunchRequest {
     pub launcher: Option<String>,
     /// Turns the controls inside the guest off, for `skep verify`.
     pub hostile_guest: bool,
+    /// Files for it to find in `/harness/out`.
+    pub files: Vec<GivenFile>,
 }
 
 impl LaunchRequest {
@@ -60,6 +64,7 @@ impl LaunchRequest {
             message: None,
             launcher: None,
             hostile_guest: false,
+            files: Vec::new(),
         }
     }
 

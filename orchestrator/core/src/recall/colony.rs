@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use skep_model::agent::prompt;
 use skep_model::recall::{Exposure, Query};
-use skep_model::{Error, Place, Progress, Result, Status};
+use skep_model::{Error, Result, Status};
 use skep_store::recall::Conversation;
 use skep_store::{Record, Store, StoredSpec, now};
 
@@ -17,14 +17,8 @@ const SECONDS_IN_DAY: i64 = 24 * 3600;
 const NOTHING: &str = "No earlier conversation has all of these words. Try fewer, or others.\n";
 
 /// Lets the colony's next run search if that `is_wanted`, and can be done.
-pub(crate) fn allow(spec: &mut StoredSpec, is_wanted: bool, progress: &mut dyn Progress) {
+pub(crate) fn allow(spec: &mut StoredSpec, is_wanted: bool) {
     spec.settings.recall = is_wanted && spec.repository.is_some();
-    if spec.settings.recall && spec.settings.on != Place::Local {
-        spec.settings.recall = false;
-        progress.say(
-            "a colony on a fleet cannot search earlier conversations; this one runs without recall",
-        );
-    }
 }
 
 /// The text that the guest of `reader` gets for `words`.

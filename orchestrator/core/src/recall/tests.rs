@@ -410,14 +410,3 @@ fn a_guest_learns_no_path_of_the_host_from_a_failure() {
             .contains(scene.home.path().to_str().unwrap())
     );
 }
-
-#[test]
-fn a_colony_on_a_fleet_is_told_that_it_has_no_recall() {
-    let mut spec = Scene::new().spec("colony.on = 'fleet'");
-    let mut said = String::new();
-    allow(&mut spec, true, &mut |message: Message| {
-        said += &message.to_string()
-    });
-    assert!(!spec.settings.recall);
-    assert!(said.contains("runs without recall"), "{said}");
-}

@@ -120,6 +120,7 @@ fn serve(
         Purpose::Secrets => tenant.send_secrets(&socket),
         Purpose::Upload { number, turns } => tenant.take_upload(attempt, number, turns, &socket),
         Purpose::Models => tenant.serve_model_call(attempt, socket),
+        Purpose::Recall => tenant.serve_recall(attempt, socket),
         Purpose::Opened(number) => tenant.take_opened(attempt, number, socket),
     }
 }

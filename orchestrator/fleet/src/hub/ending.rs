@@ -35,6 +35,7 @@ pub(super) enum Departure {
 }
 
 /// What follows an attempt.
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 enum Next {
     End(Outcome),
     /// Another attempt, for this reason.

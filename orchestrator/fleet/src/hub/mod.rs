@@ -15,6 +15,7 @@ mod files;
 pub(crate) mod front;
 mod models;
 mod placement;
+mod recall;
 mod rewind;
 mod tenant;
 mod watch;

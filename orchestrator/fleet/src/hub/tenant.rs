@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use skep_model::passwords::Passwords;
 use skep_model::{Context, Error, LogEvent, Message, Result, Spec, Status};
 use skep_node::gateway::HubGateway;
+use skep_node::keeper::searches::Searches;
 use skep_node::{Hub, LocalSpec, Notice, Root, link};
 use skep_store::{Colony, EventLog, Holder, PhaseFile, StoredSpec};
 use tokio::task::AbortHandle;
@@ -82,6 +83,7 @@ pub(super) struct Line {
     pub(super) event_log: Option<EventLog>,
     pub(super) phases: Option<PhaseFile>,
     pub(super) gateway: Option<HubGateway>,
+    pub(super) searches: Option<Searches>,
 }
 
 impl Line {
@@ -101,6 +103,7 @@ impl Line {
             event_log: None,
             phases: None,
             gateway: None,
+            searches: None,
         }
     }
 

@@ -115,6 +115,17 @@ impl Hub for RemoteHub {
         });
     }
 
+    fn recall(&self, words: String, answer: Box<dyn FnOnce(Result<String>) + Send>) {
+        let session = self.session.clone();
+        thread::spawn(move || {
+            let found = session.request(Purpose::Recall, |hub| {
+                link::send(hub, &words)?;
+                link::receive(hub)
+            });
+            answer(found.flatten());
+        });
+    }
+
     fn set_ended(&self, ending: &Ending, synced: bool) -> Result<()> {
         self.outcome.replace(Outcome::of(ending.clone(), synced));
         Ok(())

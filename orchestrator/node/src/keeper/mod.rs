@@ -25,7 +25,7 @@ pub mod ports;
 mod queue;
 mod repair;
 mod reserve;
-mod searches;
+pub mod searches;
 mod shares;
 mod side_work;
 mod spare;

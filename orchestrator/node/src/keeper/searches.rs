@@ -6,18 +6,19 @@ use skep_model::{Error, Result, Spec};
 const MAX_SEARCHES: u32 = 200;
 
 /// How many searches a run has left. `None` if its colony may not search.
-pub(super) struct Searches(Option<u32>);
+pub struct Searches(Option<u32>);
 
 impl Searches {
-    pub(super) fn of(spec: &Spec) -> Self {
+    /// Those of a new run.
+    pub fn of(spec: &Spec) -> Self {
         Self(spec.recall.then_some(MAX_SEARCHES))
     }
 
     /// Uses one up, or says why there is none.
-    pub(super) fn take(&mut self) -> Result<()> {
+    pub fn take(&mut self) -> Result<()> {
         match &mut self.0 {
             None => Err(Error::usage(
-                "recall is off in this colony; it needs `recall.colonies`, a repository, and to run on `local`",
+                "recall is off in this colony; it needs `recall.colonies` and a repository",
             )),
             Some(0) => Err(Error::usage(format_args!(
                 "this run has used its {MAX_SEARCHES} searches"
