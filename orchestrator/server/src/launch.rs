@@ -130,6 +130,7 @@ impl Launch {
             publish: self.publish,
             message: None,
             hostile_guest: false,
+            files: Vec::new(),
             launcher,
             overrides,
             issue: self.issue,

@@ -22,7 +22,7 @@ use crate::upload::{self, UnreadBody};
 use crate::{Server, blocking, lock};
 
 /// The longest prompt, with room for JSON's escapes.
-const MAX_BODY: usize = 1 << 20;
+pub(super) const MAX_BODY: usize = 1 << 20;
 
 /// The Content Security Policy: a page loads nothing but the server's own files.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

@@ -51,6 +51,7 @@ mod terminal;
 mod tokens;
 mod tunnel;
 mod turns;
+mod uhp;
 mod upload;
 mod wording;
 mod work;
@@ -150,6 +151,7 @@ pub fn run(skep: Skep, listen: Option<SocketAddr>, mut log: Log) -> Result<u8> {
     let for_telemetry = skep.clone();
     thread::spawn(move || skep_core::telemetry::report_periodically(&for_telemetry, log));
     skep.start_fleet_hub(log);
+    uhp::watch_unfinished(&skep, log);
     let server = Server {
         skep,
         log,
@@ -179,6 +181,7 @@ fn run_train(skep: &Skep, mut log: Log) {
         }
         thread::sleep(TRAIN_PAUSE);
         skep.tidy(&mut log);
+        uhp::remove_expired_uploads(skep.folders());
         if let Err(error) = skep.train(&mut log, |_| ()) {
             log(error.into());
         }

@@ -4,6 +4,7 @@
 use axum::Extension;
 use axum::extract::FromRequestParts;
 use axum::http::Method;
+use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
@@ -12,7 +13,6 @@ use skep_store::access::Scope;
 
 use crate::blocking;
 use crate::extract::Input;
-use crate::problem::Outcome;
 use crate::reply::Reply;
 use crate::request::Request;
 
@@ -79,12 +79,13 @@ pub(super) trait Handler<Arguments> {
 /// Implements [`Handler`] for functions that take these extractors.
 macro_rules! impl_handler {
     ($($value:ident: $Extractor:ident),*) => {
-        impl<F, $($Extractor,)* I, R> Handler<($($Extractor,)* I,)> for F
+        impl<F, $($Extractor,)* I, R, E> Handler<($($Extractor,)* I,)> for F
         where
-            F: Fn(&Request, $($Extractor,)* I) -> Outcome<R> + Copy + Send + Sync + 'static,
+            F: Fn(&Request, $($Extractor,)* I) -> Result<R, E> + Copy + Send + Sync + 'static,
             $($Extractor: FromRequestParts<()> + Send + 'static,)*
             I: DeserializeOwned + JsonSchema + Send + 'static,
             R: Reply,
+            E: IntoResponse,
         {
             type Input = I;
             type Reply = R;
@@ -93,7 +94,10 @@ macro_rules! impl_handler {
                 let adapter = move |Extension(request): Extension<Request>,
                                     $($value: $Extractor,)*
                                     Input(input): Input<I>| {
-                    blocking(move || self(&request, $($value,)* input).map(R::respond))
+                    blocking(move || {
+                        let outcome = self(&request, $($value,)* input);
+                        Ok(outcome.map(R::respond).into_response())
+                    })
                 };
                 on(method, adapter)
             }

@@ -11,12 +11,12 @@ use tower::ServiceBuilder;
 
 use crate::problem::Code;
 use crate::route::Route;
-use crate::{Server, files, layers, routes};
+use crate::{Server, files, layers, routes, uhp};
 
 /// The router for the API and the cockpit's files.
 pub(super) fn build(server: Arc<Server>) -> Router {
     let mut routes_by_path = BTreeMap::<_, Vec<_>>::new();
-    for route in routes::all() {
+    for route in routes::all().into_iter().chain(uhp::routes()) {
         routes_by_path.entry(route.path).or_default().push(route);
     }
 
@@ -29,9 +29,11 @@ pub(super) fn build(server: Arc<Server>) -> Router {
     let on_every_request = ServiceBuilder::new()
         .layer(map_response(layers::add_security_headers))
         .layer(from_fn_with_state(server.clone(), layers::record_reply))
+        .layer(from_fn(uhp::reword))
         .layer(from_fn(layers::read_body))
         .layer(from_fn(layers::run_to_end))
-        .layer(from_fn_with_state(server, layers::check_host));
+        .layer(from_fn_with_state(server, layers::check_host))
+        .layer(from_fn(uhp::check_version));
     // Without `with_state`, axum would put the layers together again for each request.
     router.layer(on_every_request).with_state(())
 }

@@ -1,5 +1,5 @@
-//! The route that writes a file into a colony. It is the only one whose body is not JSON, and is
-//! not read until every guard has passed.
+//! The route that writes a file into a colony. An upload's body is not JSON, and is not read until
+//! every guard has passed.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -22,16 +22,17 @@ use crate::connection::READ_TIME;
 use crate::extract::VisibleColony;
 use crate::problem::{Code, Outcome, Problem};
 use crate::request::Request;
-use crate::{lock, shell, work};
+use crate::{lock, shell, uhp, work};
 
 /// Each upload is first written to the host's disk, and as many may be under way as streams.
-const MAX_BYTES: u64 = 64 << 20;
+pub(super) const MAX_BYTES: u64 = 64 << 20;
 /// The time for the whole body. It lets the largest come at 2 Mbit/s.
 const MAX_TIME: Duration = Duration::from_secs(300);
 
-/// Whether the route with this method and pattern is the upload.
+/// Whether the route with this method and pattern is an upload.
 pub(super) fn is_route(method: &Method, pattern: &str) -> bool {
-    method == Method::PUT && pattern == "/api/colonies/{id}/file"
+    (method == Method::PUT && pattern == "/api/colonies/{id}/file")
+        || (method == Method::POST && pattern == uhp::UPLOAD_PATH)
 }
 
 /// A body that is still to be read. A request has it as an extension, which must be `Clone`.
@@ -44,7 +45,7 @@ impl UnreadBody {
     }
 
     /// Reads it into `sink`, within its limits of size and time.
-    fn read_into(&self, mut sink: impl Write) -> Outcome<()> {
+    pub(super) fn read_into(&self, mut sink: impl Write) -> Outcome<()> {
         let too_large = || {
             Code::TooLarge.because(format_args!(
                 "an upload has at most {} MiB; `skep cp` on the host takes more",
