@@ -16,6 +16,7 @@ mod people;
 #[path = "../sample/mod.rs"]
 mod sample;
 mod terminal;
+mod uhp;
 #[path = "../user/mod.rs"]
 mod user;
 mod walk;

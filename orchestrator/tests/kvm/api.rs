@@ -7,6 +7,7 @@ mod driven;
 mod mcp_client;
 mod terminal;
 mod token;
+mod uhp;
 mod webhook;
 
 use serde_json::Value;

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use skep_core::Skep;
 use skep_core::copy::GivenFile;
 use skep_model::{Context, Fault, Result};
-use skep_store::Colony;
 use skep_store::beneath::Beneath;
+use skep_store::{Colony, StoredSpec};
 
 use super::refusal::{Answer, Refusal};
 use super::{Ignored, InPath, input, presets, sessions};
@@ -27,6 +27,7 @@ const CONTAINER_PREFIX: &str = "cntr_";
 const FILE_PREFIX: &str = "file_";
 /// A workspace with no repository may hold a whole tree of dependencies.
 const MAX_LISTED: usize = 1000;
+const READING: &str = "read the colony's files";
 
 pub(super) struct Artifact {
     /// From `/workspace`, or a whole path in `/harness/out`.
@@ -39,7 +40,8 @@ pub(super) struct Artifact {
 /// The files in `/harness/out` that the colony was not given, and then those in its diff. With no
 /// repository, all of its workspace counts.
 pub(super) fn find(skep: &Skep, colony: &Colony) -> Result<Vec<Artifact>> {
-    let mut artifacts = all_in(&colony.out())?;
+    let spec = skep.spec_to_read(&colony.id)?;
+    let mut artifacts = all_in(&colony.out(), &spec)?;
     let given = [input::FOLDER, presets::SKILLS_FOLDER];
     artifacts.retain(|file| {
         !given
@@ -50,26 +52,30 @@ pub(super) fn find(skep: &Skep, colony: &Colony) -> Result<Vec<Artifact>> {
         file.path = format!("{}/{}", GivenFile::FOLDER, file.path);
     }
 
-    let Some(checkout) = skep.spec_to_read(&colony.id)?.checkout else {
-        let workspace = all_in(&colony.plain_workspace())?.into_iter();
-        artifacts.extend(workspace.filter(|file| file.path.split('/').all(|name| name != ".git")));
+    let Some(checkout) = &spec.checkout else {
+        artifacts.extend(all_in(&colony.plain_workspace(), &spec)?);
         return Ok(artifacts);
     };
     let work = skep.diff(&colony.id, &mut drop)?;
-    let worktree = Beneath::open(&checkout.worktree()).cannot("read the colony's files")?;
+    let worktree = Beneath::open(&checkout.worktree()).cannot(READING)?;
     let changed = work.changes().iter();
     artifacts.extend(changed.filter_map(|change| look_at(&worktree, change.path())));
     Ok(artifacts)
 }
 
-fn all_in(folder: &Path) -> Result<Vec<Artifact>> {
-    const READING: &str = "read the colony's files";
+/// The files at any depth, except those whose names are masked, pinned or git's own.
+fn all_in(folder: &Path, spec: &StoredSpec) -> Result<Vec<Artifact>> {
     if !folder.exists() {
         return Ok(Vec::new());
     }
     let folder = Beneath::open(folder).cannot(READING)?;
-    let paths = folder.all_files().cannot(READING)?.into_iter();
-    Ok(paths.filter_map(|path| look_at(&folder, path)).collect())
+    let rules = spec.settings.rules.by_name_only();
+    let mut paths = folder.all_files().cannot(READING)?;
+    paths.retain(|path| rules.covering(path.as_bytes()).is_none());
+    Ok(paths
+        .into_iter()
+        .filter_map(|path| look_at(&folder, path))
+        .collect())
 }
 
 /// `None` unless `path` is a regular file.

@@ -13,12 +13,13 @@ use serde_json::{Value, json};
 use skep_model::{Result, text};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::follow::PAUSE;
 use super::responses::Reading;
 use super::task::Verdict;
 use crate::reply::{Reply, described, response};
 use crate::request::{RECHECK, Request};
 
+/// How often the log is polled while a client waits.
+const PAUSE: Duration = Duration::from_millis(150);
 /// After this long with nothing to say, filler is sent. It keeps a reverse proxy from closing the
 /// connection, and shows whether the client is still there.
 const HEARTBEAT: Duration = Duration::from_secs(5);

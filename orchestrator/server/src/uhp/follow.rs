@@ -14,8 +14,9 @@ use super::artifacts;
 use super::task::{Ending, Task, Verdict};
 use crate::{Log, wording};
 
-/// How often the log is polled. Its writer is another process.
-pub(super) const PAUSE: Duration = Duration::from_millis(150);
+/// How often a watcher polls the log, whose writer is another process. Every unfinished task has
+/// one, those in the queue too.
+const PAUSE: Duration = Duration::from_millis(500);
 /// The most events that are read at a time.
 const BATCH: usize = 1000;
 /// The most files that one response cites. Its session lists more.
