@@ -16,7 +16,11 @@ interface Overview extends Health { frozen: boolean; caller: Who }
 
 interface Cost { cost_usd: number; unpriced: number; tokens: number }
 
+interface ColonySummary { title: string; text: string }
+interface RoutingChoice { rung: { provider: string; model: string }; reason: string; tokens: number; cost_usd?: number }
+
 interface Colony extends Cost {
+  summary?: ColonySummary;
   id: string;
   created: number;
   ended?: number;
@@ -38,6 +42,7 @@ interface Colony extends Cost {
   live: boolean;
   has_newer_work: boolean;
   person?: string;
+  reading?: "chat" | "map";
   jobs: Job[];
 }
 
@@ -49,6 +54,7 @@ interface Step { kind: string; fork?: string; parent?: string }
 interface Job { kind: string; created: number; error?: string; stage?: string; step?: Step; message?: string }
 
 interface Detail extends Colony {
+  routing?: { choices: RoutingChoice[] };
   note?: { text: string; step?: Step };
   publishing: { without: string[]; after?: { colony: string }; earlier: { url: string; stage: string }[] };
   stacked: string[];
@@ -160,6 +166,7 @@ interface Token extends Limits {
 interface Passage { speaker: string; text: string; matched: string[] }
 
 interface Recalled {
+  summary?: ColonySummary;
   colony: string;
   created: number;
   status: string;

@@ -91,7 +91,9 @@ impl Skep {
         let store = self.store()?;
         let record = store.find(id)?;
         skep_publish::check_may_take(&record, request.unclean)?;
-        let candidate = skep_publish::candidate(&self.spec_to_read(&record.id)?, progress)?;
+        let spec = self.spec_to_read(&record.id)?;
+        spec.check_may_have_work()?;
+        let candidate = skep_publish::candidate(&spec, progress)?;
         shown::check(&record, &store, &candidate, request.tree.as_deref())?;
 
         let journals = self.journals();

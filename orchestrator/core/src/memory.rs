@@ -94,6 +94,10 @@ pub(crate) fn share(spec: &StoredSpec, store: &Store) -> Result<()> {
 /// Stores the notes that a colony proposed, once its VM has been reaped. Tells `progress` which
 /// were left out, and how many wait for review.
 pub(crate) fn collect(spec: &StoredSpec, store: &Store, progress: &mut dyn Progress) -> Result<()> {
+    // A note that needs no review would be a change, so such a colony proposes none.
+    if spec.reading.is_some() {
+        return Ok(());
+    }
     let mut pending: usize = 0;
     for (scope, subject) in scopes(spec) {
         let review = if scope == "repo" && !spec.settings.review_repository_notes {

@@ -23,6 +23,8 @@ use crate::{Prepared, RuleChange, Run, Skep, agent, amend, fleet, image, recall,
 pub struct ResumeRequest {
     /// The prompt for the agent's next turn.
     pub follow_up: Option<String>,
+    /// If the model never got the last prompt, the follow-up takes its place and is not added to it.
+    pub withdraws_prompt: bool,
     /// Another command, for this run and all later ones. Only a colony with no agent takes one.
     pub command: Option<Vec<OsString>>,
     /// Gives the agent the new comments on its pull request too, and publishes the result.
@@ -97,15 +99,24 @@ impl Skep {
         let mut spec = self.spec(&record.id)?;
         let colony = spec.colony();
 
+        let has_failed_checks = request.fixes.is_some()
+            || (record.stage == Some(Stage::CheckFailed) && !record.has_newer_work);
         let rules = request.rules.clone();
         let secrets = request.secrets.clone();
+        let withdraws_prompt = request.withdraws_prompt;
         let follow_up = apply_request(&mut spec, request, &store)?;
         if let Some(agent) = &mut spec.agent {
+            if withdraws_prompt && let Some(follow_up) = &follow_up {
+                agent.prompt = follow_up.clone();
+            }
             next_prompt(agent, &colony, follow_up)?;
             spec.command = agent.command(agent.begun);
         }
         let config = Config::for_names(&self.folders, spec.repository_names())?;
         spec.settings.gateway.renew(&config.settings()?.gateway);
+        if has_failed_checks {
+            crate::routing::climb(&mut spec, &config, progress);
+        }
 
         // A secret that is misspelt must not be recorded as added.
         if !secrets.is_empty()
@@ -114,7 +125,7 @@ impl Skep {
             return Err(error);
         }
         fleet::make_portable(&mut spec.settings, spec.terminal)?;
-        self.node_for(&spec.settings.on).check_ready()?;
+        self.check_ready_for(spec.settings.sandbox, &spec.settings.on)?;
         image::keep(&spec.settings, &self.folders, progress)?;
         if let Some(agent) = &spec.agent {
             agent::install(agent, &self.folders, progress)?;
@@ -202,6 +213,9 @@ fn apply_request(
     request: ResumeRequest,
     store: &Store,
 ) -> Result<Option<String>> {
+    if request.publish || request.review {
+        spec.check_may_have_work()?;
+    }
     if let Some(command) = request.command {
         if spec.agent.is_some() {
             return Err(Error::usage(format_args!(

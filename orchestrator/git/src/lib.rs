@@ -68,6 +68,7 @@ mod folder;
 mod fork;
 mod git;
 mod guest_git;
+mod head;
 mod held;
 mod history;
 mod ignore;

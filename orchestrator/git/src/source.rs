@@ -77,7 +77,7 @@ impl Source {
     }
 
     /// [Finds](Self::find) the repository, and settles its base and branch.
-    fn open(
+    pub(crate) fn open(
         git: &Git,
         path: &Path,
         bare_name: Option<&str>,

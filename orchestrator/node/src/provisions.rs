@@ -103,7 +103,11 @@ fn briefing(spec: &LocalSpec) -> String {
     if spec.repository.is_empty() {
         return BRIEFING.to_owned();
     }
-    let mut briefing = BRIEFING.to_owned();
+    let mut briefing = if spec.repository.iter().any(|share| share.writable) {
+        BRIEFING.to_owned()
+    } else {
+        skep_model::reading::BRIEFING.to_owned()
+    };
     if spec.recall {
         briefing += recall::BRIEFING;
     }

@@ -6,6 +6,7 @@ use skep_core::question::{Delivery, Target};
 use skep_core::{JobReport, UnsavedWork, question};
 use skep_model::agent::Question;
 use skep_model::publishing::Publishing;
+use skep_model::reading::Reading;
 use skep_model::{Error, SideWork, Stage, text};
 use skep_store::{Filter, JobKind, Phase, Record, Show, Timeline};
 
@@ -28,6 +29,8 @@ pub(super) struct Summary {
     live: bool,
     /// Who launched it.
     person: Option<String>,
+    /// Why it only reads its repository, if it does. It then has no work to publish or apply.
+    reading: Option<Reading>,
     /// What its requests that have a price have cost.
     cost_usd: f64,
     /// How many requests have none.
@@ -44,11 +47,12 @@ pub(super) fn summaries(request: &Request, records: Vec<Record>) -> Outcome<Vec<
     let jobs = request.skep().jobs_of_each(&records)?;
     let mut summaries = Vec::new();
     for ((record, spent), jobs) in records.into_iter().zip(spent).zip(jobs) {
-        let spec = request.skep().spec_to_read(&record.id);
+        let spec = request.skep().spec_to_read(&record.id).ok();
         summaries.push(Summary {
             needs_person: record.needs_person(),
             live: record.status.is_live(),
-            person: spec.ok().and_then(|spec| spec.person),
+            reading: spec.as_ref().and_then(|spec| spec.reading),
+            person: spec.and_then(|spec| spec.person),
             cost_usd: spent.amount.dollars(),
             unpriced: spent.unpriced,
             tokens: spent.amount.tokens,
@@ -68,7 +72,7 @@ pub(super) fn summary(request: &Request, record: Record) -> Outcome<Summary> {
 pub(super) struct Listing {
     #[serde(default)]
     show: Show,
-    /// A part of the id, the task or the repository, in any letter case.
+    /// A part of the id, the task, the title or the repository, in any letter case.
     #[serde(default)]
     search: String,
     /// The `next` of the page before.
@@ -121,6 +125,8 @@ pub(super) struct Detail {
     /// The phases of its last start.
     boot: Vec<Phase>,
     models: skep_store::gateway_log::Totals,
+    /// How its model was chosen, if that was `auto`.
+    routing: Option<skep_model::gateway::Routing>,
     /// Its `stage_note`, with the step that it offers.
     note: Option<Advice>,
     publishing: Publishing,
@@ -177,6 +183,7 @@ pub(super) fn show(request: &Request, colony: VisibleColony, _: Nothing) -> Outc
         publishing: spec.publishing.clone(),
         stacked: stacked.map(|above| above.id).collect(),
         boot: Timeline::load(&files),
+        routing: spec.routing.clone(),
         models: skep_store::gateway_log::totals(&files)?,
         colony: summary(request, record)?,
     })

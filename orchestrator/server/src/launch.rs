@@ -9,6 +9,7 @@ use skep_core::{Job, JobOutcome, LaunchRequest, Work};
 use skep_model::agent::prompt;
 use skep_model::forges::split_reference;
 use skep_model::publishing::PullOptions;
+use skep_model::reading::Reading;
 use skep_model::{Error, Result, Terminal};
 use skep_store::access::name_of;
 
@@ -39,6 +40,10 @@ pub(super) struct Launch {
     task: Option<String>,
     /// The URL or the number of an issue for the agent to work on.
     issue: Option<String>,
+    /// Makes it a colony that only reads the repository. A chat's `task` is its first message.
+    reading: Option<Reading>,
+    /// The id of a chat whose transcript is added to the task. Its repository and agent are the defaults.
+    from_chat: Option<String>,
     /// A program and its arguments, in place of an agent.
     command: Option<Vec<String>>,
     /// Runs nothing, in place of an agent or a command, and stays up for `exec` until it is stopped.
@@ -135,6 +140,8 @@ impl Launch {
             overrides,
             issue: self.issue,
             after: self.after,
+            reading: self.reading,
+            from_chat: self.from_chat,
             options: self.options,
         })
     }
@@ -280,6 +287,12 @@ pub(super) struct Launched {
 
 /// Makes every check that needs no job, and returns what to launch.
 pub(super) fn admit(request: &Request, mut launch: Launch) -> Outcome<LaunchRequest> {
+    if let Some(id) = &launch.from_chat {
+        let visible = VisibleColony::find(request, id.clone())?;
+        let chat = request.skep().chat(visible.id())?;
+        launch.repository.get_or_insert(chat.repository);
+        launch.agent.get_or_insert(chat.agent);
+    }
     if launch.repository.is_none() && launch.after.is_none() {
         launch.repository = launch.issue_repository().map(|url| format!("{url}.git"));
     }

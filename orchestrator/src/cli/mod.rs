@@ -9,6 +9,7 @@ mod activity;
 mod amend;
 mod approve;
 mod bench;
+mod chat;
 mod colonies;
 mod config;
 mod cp;
@@ -67,6 +68,8 @@ use crate::output;
 enum Command {
     /// Run an agent or a command in a new colony, on its own copy of a repository
     Run(Box<run::Args>),
+    /// Talk with an agent about a repository, in a colony that can change nothing
+    Chat(Box<chat::Args>),
     /// List the colonies, the newest first
     List(Format),
     /// Show how a colony is doing, or how it ended
@@ -197,7 +200,7 @@ enum Command {
     /// Show a whole run on a sample repository; it needs no account
     Demo,
     /// Attack real colonies from inside, and show that each boundary holds on this host
-    Verify(Format),
+    Verify(verify::Args),
     /// Build the guest kernel and the root image
     Setup(setup::Args),
     /// Print the script that completes skep's commands in a shell
@@ -232,6 +235,7 @@ impl Command {
 
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Chat(args) => chat::run(*args),
             Self::List(format) => colonies::list(format),
             Self::Status {
                 which,
@@ -285,7 +289,7 @@ impl Command {
             Self::Login(args) => login::run(args),
             Self::Config(args) => config::run(args),
             Self::Demo => demo::run(),
-            Self::Verify(format) => verify::run(format),
+            Self::Verify(args) => verify::run(args),
             Self::Setup(args) => setup::run(args),
             Self::Completions { shell } => manual::completions(shell),
             Self::Manual { folder } => manual::pages(&folder),

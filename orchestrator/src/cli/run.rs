@@ -27,6 +27,9 @@ pub(super) struct Args {
     /// Have the agent resolve this issue of the repository's forge [default agent: `colony.agent`]
     #[arg(long, value_name = "URL|NUMBER", conflicts_with_all = ["command", "no_repo"])]
     issue: Option<String>,
+    /// Add this chat's transcript to the task, and work on its repository [default agent: the chat's]
+    #[arg(long, value_name = "ID", requires = "task", conflicts_with_all = ["command", "repo", "no_repo", "after", "issue"])]
+    from_chat: Option<String>,
     #[command(flatten)]
     colony: ColonyFlags,
     /// Start on this colony's published work, once there is some, and stack the pull request on its one
@@ -78,7 +81,10 @@ pub(super) struct ColonyFlags {
     /// Where to run: local, fleet, or a member's name [default: local]
     #[arg(long, value_name = "fleet|MEMBER")]
     on: Option<String>,
-    /// The model that the agent asks for [default: the agent's own choice]
+    /// What contains the colony; native needs no KVM, and trusts the host's kernel [default: vm]
+    #[arg(long, value_name = "vm|native")]
+    sandbox: Option<String>,
+    /// The model that the agent asks for; `auto` picks one from its ladder [default: the agent's own choice]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// The root image: a name such as python:3.13, or the path of an OCI or `docker save` archive [default: base]
@@ -127,10 +133,11 @@ impl ColonyFlags {
         Layers::load(folders, &self.overrides())
     }
 
-    fn overrides(&self) -> Overrides {
+    pub(super) fn overrides(&self) -> Overrides {
         Overrides {
             spelling: Spelling::Flag,
             on: self.on.clone(),
+            sandbox: self.sandbox.clone(),
             docker: self.docker,
             no_setup: self.no_setup,
             image: self.image.clone(),
@@ -167,8 +174,13 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
 }
 
-fn start(args: Args) -> Result<u8> {
+fn start(mut args: Args) -> Result<u8> {
     let skep = Skep::from_env()?;
+    if let Some(id) = &args.from_chat {
+        let chat = skep.chat(id)?;
+        args.colony.repo = Some(chat.repository.into());
+        args.agent.get_or_insert(chat.agent);
+    }
     let overrides = args.colony.overrides();
     let work = choose_work(&args, &skep)?;
     let terminal = choose_terminal(&args, &work)?;
@@ -196,6 +208,8 @@ fn start(args: Args) -> Result<u8> {
         overrides,
         issue: args.issue,
         after: args.after,
+        reading: None,
+        from_chat: args.from_chat,
         options: args.pull.into(),
     };
     let style = Style {

@@ -1,6 +1,7 @@
 //! A run or a job as the user at this terminal sees it: their streams, their signals, and what the
 //! keeper or the worker reports.
 
+pub(crate) mod chat;
 pub(crate) mod replies;
 pub(crate) mod screen;
 pub(crate) mod streams;
@@ -18,6 +19,7 @@ use skep_core::{
     Controller, ForkRequest, Forked, Job, JobOutcome, LaunchRequest, Notice, Prepared,
     ResumeRequest, Run, Skep,
 };
+use skep_model::reading::Reading;
 use skep_model::{Context, Message, Result, Status, text};
 use skep_node::link::Request;
 use skep_store::{Colony, Record, StoredSpec};
@@ -51,6 +53,8 @@ enum Stage {
     Stopping(Controller, i32),
     /// A worker runs.
     Working(Job),
+    /// The chat with this id waits for the user's next message.
+    BetweenTurns(String),
 }
 
 /// Runs colonies and follows jobs on behalf of the user at this terminal.
@@ -59,6 +63,8 @@ pub(crate) struct Foreground {
     skep: Skep,
     style: Style,
     stage: Arc<Mutex<Stage>>,
+    /// Whether what the user types goes to the agent. A chat reads those lines itself.
+    takes_replies: bool,
 }
 
 impl Foreground {
@@ -68,6 +74,7 @@ impl Foreground {
             skep: skep.clone(),
             style,
             stage: Arc::new(Mutex::new(Stage::Checking)),
+            takes_replies: true,
         };
         let mut signals = Signals::new([SIGINT, SIGTERM, SIGWINCH]).cannot("handle signals")?;
         let handler = foreground.clone();
@@ -248,7 +255,7 @@ impl Foreground {
                 subject: view::Subject::Conversation,
                 json: self.style.json,
                 offset: agent.events_before,
-                replies: Replies::take(spec),
+                replies: self.takes_replies.then(|| Replies::take(spec)).flatten(),
             };
             return thread::spawn(move || {
                 if let Err(error) = view.follow(|| Ok(ended.load(Ordering::SeqCst))) {
@@ -312,6 +319,10 @@ impl Foreground {
             Stage::Preparing(colony) => {
                 let _ = self.skep.abandon(&colony);
             }
+            Stage::BetweenTurns(id) => {
+                self.say(chat::farewell(&id));
+                std::process::exit(128 + signal);
+            }
             Stage::Checking => {}
         }
         self.say("interrupted before the colony started".to_owned());
@@ -337,11 +348,13 @@ fn say_next_step(spec: &StoredSpec, record: &Record) {
     }
     let id = &record.id;
     let status = record.status;
-    if spec.agent.is_some() && !matches!(status, Status::Done | Status::Flagged) {
+    if spec.reading == Some(Reading::Chat) && status != Status::Flagged {
+        output::say(chat::farewell(id));
+    } else if spec.agent.is_some() && !matches!(status, Status::Done | Status::Flagged) {
         output::say(format_args!(
             "colony {id} {status}; its work is kept, and `skep resume {id}` goes on with it"
         ));
-    } else if spec.checkout.is_some() && !spec.publish {
+    } else if spec.checkout.is_some() && !spec.publish && spec.reading.is_none() {
         output::say(format_args!(
             "colony {id} {status}; `skep diff {id}` shows its work, `skep apply {id}` takes it"
         ));

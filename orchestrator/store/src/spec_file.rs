@@ -38,8 +38,9 @@ const ALWAYS_SEALED: [&str; 12] = [
     "/settings/forges/*/from",
 ];
 /// The fields with skep's own names for things, which could hold a password only by chance.
-const NEVER_SEALED: [&str; 6] = [
+const NEVER_SEALED: [&str; 7] = [
     "/id",
+    "/reading",
     "/parent",
     "/forked_from",
     "/checkout/base",

@@ -8,10 +8,14 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use skep_git::Checkout;
 use skep_model::agent::Agent;
+use skep_model::gateway::Routing;
 use skep_model::passwords::Passwords;
 use skep_model::publishing::Publishing;
+use skep_model::reading::Reading;
 use skep_model::settings::{AgentFolders, Settings};
-use skep_model::{Context, Error, Folders, RepositoryShare, Result, Spec, Terminal, passwords};
+use skep_model::{
+    Context, Error, Fault, Folders, RepositoryShare, Result, Spec, Terminal, passwords,
+};
 use skep_redact::Redactor;
 use skep_secrets::Vault;
 
@@ -57,6 +61,9 @@ pub struct StoredSpec {
     pub parent: Option<String>,
     /// For a child colony, what it does. This is shown as its task.
     pub purpose: Option<String>,
+    /// Why it only reads, if it does. Every later run and every fork does so too.
+    #[serde(default)]
+    pub reading: Option<Reading>,
     /// The id of the colony that it began as a copy of.
     #[serde(default)]
     pub forked_from: Option<String>,
@@ -68,6 +75,9 @@ pub struct StoredSpec {
     /// The head commits whose failed CI checks its agent was told to fix.
     #[serde(default)]
     pub fixed: Vec<String>,
+    /// How its model was chosen, if that was `auto`.
+    #[serde(default)]
+    pub routing: Option<Routing>,
     /// The passwords that it was given, including those of earlier turns, which the other fields no
     /// longer hold.
     #[serde(default)]
@@ -103,10 +113,12 @@ impl StoredSpec {
             publishing: Publishing::default(),
             parent: None,
             purpose: None,
+            reading: None,
             forked_from: None,
             issue: None,
             heard: Vec::new(),
             fixed: Vec::new(),
+            routing: None,
             passwords: Passwords::default(),
             is_partial: false,
         }
@@ -139,6 +151,7 @@ impl StoredSpec {
     /// The part that a node is given.
     pub fn for_node(&self) -> Result<Spec> {
         let settings = self.settings.clone();
+        settings.sandbox.check(&settings)?;
         Ok(Spec {
             id: self.id.clone(),
             is_child: self.parent.is_some(),
@@ -153,6 +166,7 @@ impl StoredSpec {
             user: settings.user,
             environment: settings.environment,
             repository_variables: settings.repository_variables,
+            sandbox: settings.sandbox,
             docker: settings.docker,
             cpus: settings.cpus,
             memory: settings.memory,
@@ -198,11 +212,23 @@ impl StoredSpec {
                 name: share.name.to_owned(),
                 folder: folder.to_owned(),
                 guest: share.guest.to_owned(),
-                writable: share.writable,
+                writable: share.writable && self.reading.is_none(),
                 pins: share.pins,
             });
         }
         Ok(shares)
+    }
+
+    /// Fails for a colony that only reads.
+    pub fn check_may_have_work(&self) -> Result<()> {
+        let Some(reading) = self.reading else {
+            return Ok(());
+        };
+        let cause = format_args!(
+            "colony {} is a {reading}, which only reads, so nothing of it is published or applied; make the change in a new colony",
+            self.id
+        );
+        Err(Error::new(Fault::Policy, cause))
     }
 
     /// The colony's folder.
@@ -391,7 +417,11 @@ impl StoredSpec {
             },
             None => self.command_line(passwords),
         };
-        passwords.redactor().redact_str(&task)
+        let task = passwords.redactor().redact_str(&task);
+        match self.reading {
+            Some(reading) => format!("{reading}: {task}"),
+            None => task,
+        }
     }
 
     /// The command as a shell would take it, with the known passwords hidden.

@@ -11,6 +11,7 @@ mod user;
 mod agents;
 mod amendments;
 mod api;
+mod chats;
 mod clients;
 mod docker;
 mod gateway;

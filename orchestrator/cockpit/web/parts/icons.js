@@ -4,6 +4,7 @@ import { svg } from "../lib/dom.js";
 
 const PATHS = {
   colonies: "M10 2.5l6.5 3.75v7.5L10 17.5l-6.5-3.75v-7.5z",
+  chats: "M3.5 4h13v9.5H9L5.5 16.5v-3h-2z",
   recall: "M9 3.5a5.5 5.5 0 1 0 0 11 5.5 5.5 0 0 0 0-11M13 13l4 4",
   activity: "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14M10 6v4l2.5 2",
   spend: "M4.5 16.5v-5M10 16.5v-13M15.5 16.5v-8",

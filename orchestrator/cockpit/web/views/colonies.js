@@ -12,7 +12,7 @@ import { pill, state } from "../parts/state.js";
 const PAGE = 50;
 
 /** @param {Colony} colony */
-function row(colony) {
+export function row(colony) {
   const { id, task, agent, person, created, tokens, needs_person, stage, stage_note, live } = colony;
   const isPublishing = needs_person && !live && stage;
   const about = [
@@ -28,7 +28,7 @@ function row(colony) {
     about.map((text) => h("span", "", text)),
   );
   const cells = [
-    h("span", "what", h("strong", "", firstLine(task) || id), meta),
+    h("span", "what", h("strong", "", colony.summary?.title ?? (firstLine(task) || id)), meta),
     h("span", "cost", tokens > 0 && cost(colony)),
     h("span", "when", ago(created)),
   ];

@@ -21,9 +21,10 @@ async function giveUp(job, hash) {
 
 /** @param {Launching} launch */
 function edit({ job, about }) {
-  const { after = "", ...typed } = drafts.read(`launching ${job}`);
-  drafts.write(draftKey(String(after)), { task: about, ...typed });
-  return giveUp(job, `#/launch/${after}`);
+  const kept = drafts.read(`launching ${job}`);
+  const { after = "", back = `#/launch/${after}`, draft = draftKey(String(after)), ...typed } = kept;
+  drafts.write(String(draft), { task: about, ...typed });
+  return giveUp(job, String(back));
 }
 
 /** @param {Launching} launch */

@@ -50,7 +50,8 @@ impl Layout {
                     // The guest's own git folder counts as the worktree's `.git`, which no copy
                     // reads or writes.
                     if share.guest != OwnGit::MOUNT {
-                        shares.push(Share::own(share.guest, share.host, share.writable));
+                        let writable = share.writable && spec.reading.is_none();
+                        shares.push(Share::own(share.guest, share.host, writable));
                     }
                 }
             }

@@ -2,6 +2,7 @@
 
 mod issue;
 pub(crate) mod providers;
+mod reading;
 mod repository;
 mod request;
 mod stack;
@@ -20,6 +21,7 @@ use skep_store::{Colony, Store, StoredSpec};
 
 pub use self::request::{LaunchRequest, Work};
 use crate::devcontainer::Devcontainer;
+use crate::routing::Ladder;
 use crate::run::Undo;
 use crate::{Prepared, Run, Skep, agent, fleet, image, publishing, recall, setup, vault};
 
@@ -34,6 +36,8 @@ pub struct Plan {
     settings: Settings,
     devcontainer: Option<Devcontainer>,
     agent: Option<Agent>,
+    /// The models to choose from, if the agent's is `auto`.
+    ladder: Option<Ladder>,
     /// The issue that its pull request will close.
     closes: Option<String>,
     below: Option<Below>,
@@ -63,9 +67,9 @@ impl Skep {
             .as_deref()
             .is_some_and(repository::is_remote)
         {
-            let place = layers.for_repository(&Subject::default())?.colony.on;
+            let general = layers.for_repository(&Subject::default())?;
             // The repository's own section of the config may name another place.
-            let ready = self.node_for(&place).check_ready();
+            let ready = self.check_ready_for(general.sandbox.backend, &general.colony.on);
             ready.or_else(|error| self.check_ready().map_err(|_| error))?;
         }
         let mut source = None;
@@ -100,9 +104,18 @@ impl Skep {
             Some(issue) => issue::add(issue, &mut request.work, source.as_ref(), &config, folders)?,
             None => None,
         };
-        let agent = match &request.work {
-            Work::Command(_) => None,
-            Work::Agent { name, task, prompt } => {
+        reading::restrict(&request, source.as_ref(), &mut settings)?;
+        let chat = request.from_chat.as_ref().map(|id| self.chat(id));
+        let chat = chat.transpose()?;
+        if let Some(chat) = &chat {
+            chat.add_to(&mut request.work, source.as_ref())?;
+        }
+        let work = &request.work;
+        let ladder = Ladder::plan(&config, work, &settings, source.as_ref(), folders, progress)?;
+        let agent = match (work, &ladder) {
+            (Work::Command(_), _) => None,
+            (_, Some(ladder)) => Some(ladder.provisional_agent(&mut settings)?),
+            (Work::Agent { name, task, prompt }, None) => {
                 Some(config.find_agent(name, task.clone(), prompt.clone(), &mut settings)?)
             }
         };
@@ -112,11 +125,15 @@ impl Skep {
             source.as_ref(),
             folders,
         )?;
+        if let Some(chat) = &chat {
+            chat.check_open_to(&settings)?;
+        }
         settings.gateway.person_budget = general_budget;
         settings.setup = config.setup_plan()?;
         fleet::make_portable(&mut settings, request.terminal)?;
 
-        self.node_for(&settings.on).check_ready()?;
+        settings.sandbox.check(&settings)?;
+        self.check_ready_for(settings.sandbox, &settings.on)?;
         if settings.docker {
             Assets::new(&folders.cache).docker_kernel()?;
         }
@@ -151,6 +168,7 @@ impl Skep {
             settings,
             devcontainer,
             agent,
+            ladder,
             closes,
             below,
             git,
@@ -198,6 +216,7 @@ impl Plan {
         spec.publishing.after = self.below.clone();
         spec.terminal = request.terminal;
         spec.publish = request.publish;
+        spec.reading = request.reading;
         spec.hostile_guest = request.hostile_guest;
         if let Some(text) = &request.message {
             spec.set_message(text);
@@ -206,6 +225,12 @@ impl Plan {
             file.place(&spec)?;
         }
 
+        if let Some(source) = &self.source {
+            spec.repository = source.origin().or_else(|| Some(source.name().to_owned()));
+        }
+        if let Some(ladder) = &self.ladder {
+            ladder.choose(&mut spec, &self.config, progress)?;
+        }
         if let Some(source) = &self.source {
             let checkout = check_out(source, request, &spec, progress)?;
             if let Some(git) = &self.git {
@@ -216,7 +241,6 @@ impl Plan {
                     progress.say(warning);
                 }
             }
-            spec.repository = source.origin().or_else(|| Some(source.name().to_owned()));
             spec.checkout = Some(checkout);
             if let Some(devcontainer) = &self.devcontainer {
                 devcontainer.furnish(&self.skep, &mut spec, &self.config, source, progress)?;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use skep_config::Overrides;
 use skep_model::agent::prompt;
 use skep_model::publishing::PullOptions;
+use skep_model::reading::Reading;
 use skep_model::{Result, Terminal};
 
 use crate::copy::GivenFile;
@@ -29,6 +30,10 @@ pub struct LaunchRequest {
     pub issue: Option<String>,
     /// The colony on whose published work to start, in place of `repository` and `base`.
     pub after: Option<String>,
+    /// Why it is only to read the repository, if it is.
+    pub reading: Option<Reading>,
+    /// The chat whose transcript is added to the task. It must be about `repository`.
+    pub from_chat: Option<String>,
     /// Its branch, and what its pull request is given.
     pub options: PullOptions,
     /// Settings that win over the config.
@@ -57,6 +62,8 @@ impl LaunchRequest {
             dirty: false,
             issue: None,
             after: None,
+            reading: None,
+            from_chat: None,
             options: PullOptions::default(),
             overrides: Overrides::default(),
             terminal: None,

@@ -14,6 +14,7 @@ import { jobs } from "./jobs.js";
 import { eventLog, output } from "./logs.js";
 import { network } from "./network.js";
 import { publish } from "./publish.js";
+import { task } from "./task.js";
 import { terminal } from "./terminal.js";
 import { usage } from "./usage.js";
 
@@ -95,9 +96,10 @@ export async function colony(signal, id, wanted) {
   const all = [
     ["Conversation", colony.conversation, conversation],
     ["Output", !colony.conversation, output],
-    ["Changes", colony.has_repository, changes],
+    ["Task", colony.reading === "chat" && may("launch"), task],
+    ["Changes", colony.has_repository && !colony.reading, changes],
     ["Files", !colony.has_repository, files],
-    ["Publish", colony.has_repository, publish],
+    ["Publish", colony.has_repository && !colony.reading, publish],
     ["Network", true, network],
     ["Terminal", may("operate"), terminal],
     ["Usage", true, usage],
@@ -134,6 +136,10 @@ export async function colony(signal, id, wanted) {
     bind(
       ({ reason, status }) => status !== "stopped" && reason,
       (reason) => reason && notice("bad", prose(reason)),
+    ),
+    bind(
+      ({ summary }) => summary,
+      (summary) => summary && h("p", "text muted", `A model's summary. ${summary.title}: ${summary.text}`),
     ),
     jobs(watched),
     tabs(
