@@ -1,8 +1,7 @@
 //! Reads a bounded part of a log, by byte offsets. The log may be huge, and still growing.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use skep_model::{Context, LogEvent, LogLine, Result};
@@ -46,20 +45,24 @@ impl Window<Vec<u8>> {
     }
 
     fn read_file(path: &Path, cursor: Cursor, most: u64) -> io::Result<Self> {
-        let file = File::open(path)?;
+        let mut file = File::open(path)?;
         let length = file.metadata()?.len();
         let range = match cursor {
             Cursor::After(start) => start.min(length)..start.saturating_add(most).min(length),
             Cursor::Before(end) => end.min(length).saturating_sub(most)..end.min(length),
         };
 
-        let mut content = vec![0; (range.end - range.start) as usize];
-        file.read_exact_at(&mut content, range.start)?;
+        // On a lab's shared folder, a file's length can be ahead of what can be read from it.
+        let wanted = range.end - range.start;
+        let mut content = Vec::with_capacity(wanted as usize);
+        file.seek(SeekFrom::Start(range.start))?;
+        file.take(wanted).read_to_end(&mut content)?;
+        let end = range.start + content.len() as u64;
         Ok(Self {
             content,
             start: range.start,
-            end: range.end,
-            more: range.end < length,
+            end,
+            more: end < length,
         })
     }
 }
