@@ -93,7 +93,11 @@ fn pump(
     let mut last_checked = Instant::now();
     let mut last_sent = Instant::now();
     while !writer.is_done && !sender.is_closed() {
-        let mut chunk = writer.next_chunk().map_err(io::Error::other)?;
+        let mut chunk = writer.next_chunk().map_err(|error| {
+            let cause = io::Error::other(error.cause());
+            (request.server.log)(error.into());
+            cause
+        })?;
         if chunk.is_empty() && last_sent.elapsed() > HEARTBEAT {
             chunk = writer.filler().to_owned();
         }

@@ -236,13 +236,18 @@ fn own_preset(request: &Request, id: &str) -> Answer<Preset> {
 
 fn save(request: &Request, word: &str, preset: Preset) -> Answer<Value> {
     let preset = preset.checked()?;
-    // A model's name that every launch would refuse is refused now.
+    check_model(request, preset.default_model.as_deref())?;
+    Presets::of(request).save(word, &preset)?;
+    Ok(Harness::of_preset(word, preset).object())
+}
+
+/// Refuses a model's name that a launch would refuse.
+pub(super) fn check_model(request: &Request, model: Option<&str>) -> Result<()> {
     let overrides = Overrides {
         spelling: Spelling::Field,
-        model: preset.default_model.clone(),
+        model: model.map(str::to_owned),
         ..Overrides::default()
     };
     Layers::load(request.folders(), &overrides)?;
-    Presets::of(request).save(word, &preset)?;
-    Ok(Harness::of_preset(word, preset).object())
+    Ok(())
 }

@@ -78,6 +78,14 @@ impl Reading {
         object["metadata"]["session_id"] = sessions::id_of(colony).into();
         object["metadata"]["harness_id"] = task.harness.clone().into();
         object["metadata"]["colony"] = colony.id.clone().into();
+        if let Some(named) = &task.other_model
+            && object["model"] != *named
+        {
+            object["metadata"]["requested_model"] = named.clone().into();
+            object["metadata"]["model_fallback"] = true.into();
+            object["metadata"]["model_fallback_reason"] =
+                "a session keeps the model that it began with".into();
+        }
         if self.output.is_truncated() {
             object["metadata"]["skep_truncated"] = true.into();
         }

@@ -17,7 +17,7 @@ use skep_store::{Colony, StoredSpec, now_ms};
 use super::harnesses::{self, Harness, OWN_MODEL};
 use super::input::Input;
 use super::refusal::{Answer, Refusal};
-use super::task::{Budget, Task};
+use super::task::{Budget, Task, Verdict};
 use super::{follow, responses};
 use crate::extract::VisibleColony;
 use crate::job::NO_TIMEOUT;
@@ -61,17 +61,9 @@ impl Order {
         self.model.as_deref().filter(|model| *model != OWN_MODEL)
     }
 
-    /// The client's metadata, with what it should know about how its request was taken.
-    fn metadata_to_keep(&self, spec: &StoredSpec, model: &str) -> Map<String, Value> {
+    /// The client's metadata, with the names of the fields that have no effect.
+    fn metadata_to_keep(&self, spec: &StoredSpec) -> Map<String, Value> {
         let mut kept = self.metadata.clone().unwrap_or_default();
-        if let Some(named) = self.named_model()
-            && named != model
-        {
-            let reason = "a session keeps the model that it began with";
-            kept.insert("requested_model".into(), named.into());
-            kept.insert("model_fallback".into(), true.into());
-            kept.insert("model_fallback_reason".into(), reason.into());
-        }
         let mut ignored = Vec::new();
         if self.max_output_tokens.is_some() {
             ignored.push("max_output_tokens");
@@ -123,6 +115,7 @@ pub(super) fn start(request: &Request, order: Order) -> Answer<(Colony, Task)> {
             "`metadata` has at most 8 KiB; put long text in `input`",
         ));
     }
+    harnesses::check_model(request, order.model.as_deref())?;
     let input = Input::read(request, &order.input)?;
     let Some(previous) = &order.previous_response_id else {
         let begun = launch(request, &order, input)?;
@@ -205,17 +198,31 @@ fn resume(
     let skep = request.skep();
     let files = colony.files();
     // The colony's status is about to change, so the last task's ending must be on record.
-    if let Some(last) = Task::last(&files)? {
-        follow::ending_of(skep, &files, &last)?;
-    }
+    let last_ending = match Task::last(&files)? {
+        Some(last) => follow::ending_of(skep, &files, &last)?,
+        None => None,
+    };
+    let was_cancelled = last_ending.is_some_and(|ending| ending.verdict == Verdict::Cancelled);
 
-    let follow_up = prompt::compose(&input.prompt(&order.instructions))?;
+    // The preset may be another caller's, or deleted.
+    let found = Harness::find(request, &harness).ok();
+    let preset = found.and_then(|found| found.preset).unwrap_or_default();
+    // They came with the first task, which the agent may never get if that was cancelled.
+    let has_begun = colony.spec()?.agent.is_some_and(|agent| agent.begun);
+    let standing = if was_cancelled && !has_begun {
+        preset.instructions()
+    } else {
+        Vec::new()
+    };
+
+    let follow_up = prompt::compose(&input.prompt(standing.iter().chain(&order.instructions)))?;
     let asked = skep.ask(colony.id(), follow_up, IfQueued::Refuse, &mut drop)?;
-    let Asked::NeedsResume(wanted) = asked else {
+    let Asked::NeedsResume(mut wanted) = asked else {
         return Err(busy(
             "the session was just resumed from elsewhere, and got this text as a follow-up; do not send it again",
         ));
     };
+    wanted.withdraws_prompt = was_cancelled;
     for file in &input.files {
         upload(request, colony, file)?;
     }
@@ -225,16 +232,12 @@ fn resume(
     let submit = || skep.resume_as_job(colony.id(), wanted);
     resume::start_again(request, colony, NO_TIMEOUT, submit)
         .map_err(|problem| explain(request, problem))?;
-    // The preset may be another caller's, or deleted.
-    let preset = Harness::find(request, &harness)
-        .ok()
-        .and_then(|found| found.preset);
     Ok(Begun {
         colony: files,
         created_ms,
         log_start,
         harness,
-        usual_budget: preset.unwrap_or_default().budget,
+        usual_budget: preset.budget,
     })
 }
 
@@ -252,19 +255,22 @@ fn upload(request: &Request, colony: &VisibleColony, file: &GivenFile) -> Answer
 fn record(request: &Request, order: &Order, begun: Begun) -> Answer<(Colony, Task)> {
     let spec = request.skep().spec(&begun.colony.id)?;
     let model = spec.agent.as_ref().map_or(OWN_MODEL, harnesses::model_of);
+    let other_model = order.named_model().filter(|named| *named != model);
+    let redactor = spec.redactor();
     let usual = begun.usual_budget;
     let task = Task {
         number: Task::count(&begun.colony) + 1,
         created_ms: begun.created_ms,
         log_start: begun.log_start,
         harness: begun.harness,
-        model: spec.redactor().redact_str(model),
+        model: redactor.redact_str(model),
+        other_model: other_model.map(|named| redactor.redact_str(named)),
         previous: order.previous_response_id.clone(),
         budget: Budget {
             max_step: order.budget.max_step.or(usual.max_step),
             timeout_seconds: order.budget.timeout_seconds.or(usual.timeout_seconds),
         },
-        metadata: order.metadata_to_keep(&spec, model),
+        metadata: order.metadata_to_keep(&spec),
     };
     task.save(&begun.colony)?;
     Ok((begun.colony, task))

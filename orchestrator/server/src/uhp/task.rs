@@ -21,6 +21,8 @@ pub(super) struct Task {
     pub(super) harness: String,
     /// The model that the agent is told to use.
     pub(super) model: String,
+    /// The model that the task named, if the agent was not told that one. It may run all the same.
+    pub(super) other_model: Option<String>,
     /// The id of the response that it continues.
     pub(super) previous: Option<String>,
     pub(super) budget: Budget,

@@ -176,6 +176,9 @@ fn bad_input_is_refused_with_its_cause() {
     let long_label = json!({ "input": "Do it", "metadata": { "a": "x".repeat(8 << 10) } });
     let refused = server.operator.post("/v1/responses", long_label);
     refused.is(400, "at most 8 KiB");
+    let odd_model = json!({ "input": "More", "previous_response_id": "resp_a1_1", "model": "a b" });
+    let refused = server.operator.post("/v1/responses", odd_model);
+    refused.is(400, "a model's name");
 }
 
 #[test]

@@ -26,6 +26,8 @@ struct Observed {
     after_restart: Value,
     cancels: [Value; 2],
     over_budget: Value,
+    /// What the agent was sent after a task that was cancelled before its first word.
+    last_input: Value,
 }
 
 fn story() -> Observed {
@@ -70,7 +72,11 @@ fn story() -> Observed {
     let while_busy = go_on(api, json!({ "input": "say more" })).into();
     let after_restart = api.read(&second);
     let cancels = [(); 2].map(|()| api.post(&format!("{second}/cancel"), json!({})).json());
-    let over_budget = go_on(api, json!({ "input": "sleep 9999", "timeout_seconds": 1 })).json();
+    let silent_task = json!({ "input": "sleep 9998", "background": true });
+    let silent = path_of(&go_on(api, silent_task).json());
+    api.post(&format!("{silent}/cancel"), json!({})).is(200, "");
+    let last_task = json!({ "input": "sleep 9999", "timeout_seconds": 1, "model": "other" });
+    let over_budget = go_on(api, last_task).json();
     Observed {
         masked_file,
         first_read_back: api.read(&path_of(first)),
@@ -80,6 +86,7 @@ fn story() -> Observed {
         while_busy,
         after_restart,
         cancels,
+        last_input: api.read(&format!("{}/input_items", path_of(&over_budget))),
         over_budget,
     }
 }
@@ -195,4 +202,16 @@ fn a_cancel_keeps_the_output_and_can_be_repeated() {
 fn a_task_is_stopped_at_its_timeout() {
     assert_eq!(STORY.over_budget["status"], "incomplete");
     assert_eq!(STORY.over_budget["incomplete_details"]["reason"], "timeout");
+}
+
+#[test]
+fn a_model_that_did_not_run_is_reported() {
+    assert_eq!(STORY.over_budget["model"], "default");
+    assert_eq!(STORY.over_budget["metadata"]["requested_model"], "other");
+}
+
+#[test]
+fn a_cancelled_task_is_not_sent_again_with_the_next() {
+    let sent = &STORY.last_input["data"][0]["content"][0]["text"];
+    assert_eq!(sent, "sleep 9999");
 }
