@@ -3,6 +3,8 @@
 //! `scripts/cargo-runner` gives this program a network of its own.
 
 mod admission;
+#[path = "../telemetry/collector.rs"]
+mod collector;
 mod fencing;
 #[path = "../hub/mod.rs"]
 mod hub;

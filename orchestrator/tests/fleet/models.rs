@@ -3,6 +3,8 @@
 use skep_fleet::protocol::Purpose;
 use skep_model::Status;
 
+use crate::collector::Collector;
+use crate::hub::wait_until;
 use crate::story::{assert_has, assert_lacks};
 use crate::{Scene, provider_key};
 
@@ -45,6 +47,23 @@ fn the_days_budget_holds_across_colonies() {
 }
 
 #[test]
+fn a_members_colony_has_a_trace_with_its_model_calls() {
+    let scene = Scene::new("");
+    let collector = Collector::answering(200);
+    let switch = format!("telemetry on otlp --to {}", collector.url);
+    scene.hub.does(&switch).ok();
+    let keeper = scene.launch("--provider anthropic");
+    keeper.ask_model().unwrap();
+    keeper.end(Status::Done, 0);
+    wait_until("the trace has come", || {
+        let spans = collector.spans();
+        spans
+            .iter()
+            .any(|span| span["name"] == "chat claude-haiku-4-5")
+    });
+}
+
+#[test]
 fn a_freeze_holds_a_members_work_back() {
     let scene = Scene::new("");
     let mut keeper = scene.launch("--publish");
@@ -54,7 +73,7 @@ fn a_freeze_holds_a_members_work_back() {
         .unwrap();
     keeper.end(Status::Done, 0);
     let status = format!("status {}", keeper.id());
-    crate::hub::wait_until("the freeze stops the job", || {
+    wait_until("the freeze stops the job", || {
         scene.hub.does(&status).stdout.contains("freeze")
     });
     let branches = "git -C ../origin.git branch --list 'skep/*'";

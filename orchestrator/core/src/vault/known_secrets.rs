@@ -9,7 +9,7 @@ use skep_secrets::Secret;
 use skep_store::StoredSpec;
 
 /// Fails if a secret cannot be read, as a note might then keep it.
-pub(super) fn redactor(spec: &StoredSpec, config: &Config) -> Result<Redactor> {
+pub(crate) fn redactor(spec: &StoredSpec, config: &Config) -> Result<Redactor> {
     let settings = &spec.settings;
     let mut secrets: Vec<Secret> = Vec::new();
 
@@ -47,5 +47,6 @@ fn configured_names<'a>(spec: &'a StoredSpec, config: &'a Config) -> Vec<&'a str
         names.extend(registry.secret.as_deref());
     }
     names.extend(config.oidc.secret.as_deref());
+    names.extend(config.mem0.secret.as_deref());
     names
 }
