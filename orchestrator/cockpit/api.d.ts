@@ -62,6 +62,7 @@ interface Detail extends Colony {
   conversation: boolean;
   terminal: boolean;
   has_repository: boolean;
+  map_error?: string;
   side_work?: { items: string[]; complete: boolean };
   forked_from?: string;
   boot: { name: string; ms: number }[];
@@ -147,6 +148,18 @@ interface Approval extends Proposal {
 }
 
 interface Enrolment { name: string; challenge: string; user_id: string; exclude: string[]; role?: string }
+interface MapPart { name: string; path: string; about: string; uses: string[] }
+interface MapNote {
+  note: number;
+  review: string;
+  origin: string;
+  colony: string;
+  commit: string;
+  head?: string;
+  stale?: boolean;
+  map: { summary: string; parts: MapPart[] };
+}
+
 interface Note { id: number; scope: string; subject: string; colony: string; review: string; text: string }
 
 interface Limits { organisations: string[]; repositories: string[]; daily_budget?: string }

@@ -18,13 +18,13 @@ use skep_assets::BASE_IMAGE;
 use skep_gateway::{Address, Budget, Rate, Wire};
 use skep_ledger::Permit;
 use skep_model::agent::Stream;
-use skep_model::gateway::TrustLevel;
+use skep_model::gateway::{NamedModel, TrustLevel};
 use skep_model::image::Name as ImageName;
 use skep_model::port::Port;
 use skep_model::server::Listed;
 use skep_model::settings::{Mount, Variable};
 use skep_model::units::{Size, TimeSpan};
-use skep_model::{Folders, Mode, Place, Result};
+use skep_model::{Folders, Mode, Place, Result, Sandbox};
 use skep_secrets::Source as SecretSource;
 use skep_vmm::Layer;
 
@@ -43,6 +43,8 @@ config! {
     commands: CommandsSection = Section,
     /// What a colony is made of.
     colony: ColonySection = Section,
+    /// What contains a colony.
+    sandbox: SandboxSection = Section,
     /// Which root images may be used.
     images: ImagesSection = Section,
     /// The logins for image registries, by host.
@@ -95,6 +97,12 @@ config! {
     vault: VaultSection = Section,
     /// The search of earlier conversations.
     recall: RecallSection = Section,
+    /// The memory service that approved notes are copied to.
+    mem0: Mem0Section = Section,
+    /// The summaries of conversations.
+    summary: SummarySection = Section,
+    /// How the model `auto` is chosen.
+    routing: RoutingSection = Section,
     /// How many colonies run at once.
     queue: QueueSection = Section,
     /// The hub of a fleet.
@@ -148,8 +156,14 @@ sections! {
         mounts: Vec<Mount> = list(valid).flag("--mount").path(),
         /// the only programs that may run; if none is named, all may
         programs: Vec<String> = list(any),
-        /// the model that an agent asks for
+        /// the model that an agent asks for; `auto` picks one from its ladder
         model: Option<String> = maybe(model).flag("--model"),
+    }
+
+    /// `[sandbox]`
+    SandboxSection {
+        /// `vm`, or `native`, which needs no KVM and [trusts the host's kernel](sandboxes.md)
+        backend: Sandbox = one("vm", valid).flag("--sandbox"),
     }
 
     /// `[images]`
@@ -225,7 +239,7 @@ sections! {
 
     /// `[provider.NAME]`
     ProviderSection {
-        /// `anthropic`, `gemini`, `openai-chat`, `openai-responses`, or `openai` for both of those
+        /// `anthropic`, `gemini`, `openai-chat`, `openai-responses`, `openai` for both of those, or `typesafe`
         wire: Vec<&'static [Wire]> = list(wires),
         /// its base URL
         url: Option<Address> = maybe(valid),
@@ -419,6 +433,8 @@ sections! {
 
     /// `[agent.NAME]`
     AgentSection {
+        /// the rungs for the model `auto`, each as `PROVIDER/MODEL`, the cheapest first
+        ladder: Vec<NamedModel> = list(valid),
         /// the script that gives it a task
         command: Option<String> = maybe(any),
         /// the script that gives it a follow-up
@@ -465,6 +481,32 @@ sections! {
     RecallSection {
         /// whether a colony may search its repository's earlier conversations
         colonies: bool = one("false", valid),
+    }
+
+    /// `[mem0]`
+    Mem0Section {
+        /// the mem0 server that gets a copy of each note that a person approves
+        url: Option<String> = maybe(confidential_url),
+        /// the secret that holds its API key
+        secret: Option<String> = maybe(secret_name),
+        /// its trust level, as for a provider
+        mark: TrustLevel = one("none", valid),
+        /// whether colonies get what others have put there, with no review
+        colonies: bool = one("false", valid),
+    }
+
+    /// `[summary]`
+    SummarySection {
+        /// the `PROVIDER/MODEL` that gives a colony a title and a few lines; unset, none is asked
+        model: Option<NamedModel> = maybe(valid),
+    }
+
+    /// `[routing]`
+    RoutingSection {
+        /// the `PROVIDER/MODEL` that picks a rung for a task; unset, a colony starts on the lowest
+        classifier: Option<NamedModel> = maybe(valid),
+        /// after `--publish`, give failed checks to the next rung with no person's word
+        retry: bool = one("false", valid),
     }
 
     /// `[queue]`

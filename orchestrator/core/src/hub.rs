@@ -145,6 +145,7 @@ impl Hub for LocalHub {
             }
             memory::collect(&self.spec, &self.store, progress)?;
         }
+        crate::summary::write(&self.spec, ending, progress);
         // If this fails, the next keeper tries again.
         let _ = retention::apply(&self.spec, &self.store, progress);
         if !self.spec.publish {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use skep_forge::{Check, Forge};
 use skep_gateway::Wire;
 use skep_model::agent::prompt;
+use skep_model::gateway::one_turn;
 use skep_model::settings::Settings;
 use skep_model::{Context, Error, Fix, Mode, Result, Status};
 use skep_node::gateway::Keys;
@@ -94,7 +95,7 @@ fn choose_model(publisher: &Publisher) -> Result<(Wire, String)> {
         ));
     }
 
-    let (wire, provider) = [Wire::Messages, Wire::Chat, Wire::Responses, Wire::Gemini]
+    let (wire, provider) = one_turn::WIRES
         .into_iter()
         .find_map(|wire| Some((wire, gateway.speaks(wire)?)))
         .ok_or_else(|| Error::usage("the colony has no model provider"))?;
@@ -115,40 +116,18 @@ fn choose_model(publisher: &Publisher) -> Result<(Wire, String)> {
 
 /// The URL and the body of a request for `prompt`. The guest's shell expands the URL.
 fn model_request(wire: Wire, model: &str, prompt: &str) -> (String, Value) {
-    let messages = json!([{ "role": "user", "content": prompt }]);
-    match wire {
-        Wire::Messages => (
-            "${ANTHROPIC_BASE_URL:-https://api.anthropic.com}/v1/messages".to_owned(),
-            json!({ "model": model, "max_tokens": 2048, "messages": messages }),
-        ),
-        Wire::Chat => (
-            "${OPENAI_BASE_URL:-https://api.openai.com/v1}/chat/completions".to_owned(),
-            json!({ "model": model, "messages": messages }),
-        ),
-        Wire::Gemini => {
-            let base = "${GOOGLE_GEMINI_BASE_URL:-https://generativelanguage.googleapis.com}";
-            // The gateway takes no other character in a path, and the shell must not get one.
-            let model = model.replace(
-                |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c),
-                "",
-            );
-            (
-                format!("{base}/v1beta/models/{model}:generateContent"),
-                json!({ "contents": [{ "role": "user", "parts": [{ "text": prompt }] }] }),
-            )
-        }
-        _ => (
-            "${OPENAI_BASE_URL:-https://api.openai.com/v1}/responses".to_owned(),
-            // A ChatGPT login takes only a request that is streamed, not stored, and has instructions.
-            json!({
-                "model": model,
-                "instructions": "Answer as the message asks.",
-                "input": messages,
-                "stream": true,
-                "store": false,
-            }),
-        ),
-    }
+    let base = match wire {
+        Wire::Messages => "${ANTHROPIC_BASE_URL:-https://api.anthropic.com}",
+        Wire::Gemini => "${GOOGLE_GEMINI_BASE_URL:-https://generativelanguage.googleapis.com}",
+        _ => "${OPENAI_BASE_URL:-https://api.openai.com/v1}",
+    };
+    let (path, body) = one_turn::request(wire, model, prompt);
+    // OpenAI's base URL has the version in it.
+    let path = match wire {
+        Wire::Messages | Wire::Gemini => &path,
+        _ => path.trim_start_matches("/v1"),
+    };
+    (format!("{base}{path}"), body)
 }
 
 /// Sends `request` with curl from a child colony, and returns the body of the reply.
@@ -208,12 +187,7 @@ fn with_only_a_model(gateway: skep_model::gateway::GatewayPolicy, settings: Sett
 /// so that nothing else of the reply is passed on.
 fn checked_summary(reply: &str) -> Option<String> {
     let reply: Value = serde_json::from_str(reply).ok()?;
-    // Models like to put JSON in a Markdown code block.
-    let answer = answer_in(&reply)?
-        .trim()
-        .trim_matches('`')
-        .trim_start_matches("json");
-    let summary: Summary = serde_json::from_str(answer).ok()?;
+    let summary: Summary = serde_json::from_str(one_turn::answer_in(&reply)?).ok()?;
     if summary.failures.len() > MAX_FAILURES {
         return None;
     }
@@ -232,28 +206,6 @@ fn checked_summary(reply: &str) -> Option<String> {
 
 fn is_short_line(text: &str) -> bool {
     text.chars().count() <= MAX_FIELD_CHARS && !text.contains(char::is_control)
-}
-
-/// The model's text in a reply of the Messages, Gemini, Chat or Responses wire, tried in that order.
-fn answer_in(reply: &Value) -> Option<&str> {
-    if let Some(text) = first_text(&reply["content"]) {
-        return Some(text);
-    }
-    if let Some(text) = reply["candidates"][0]["content"]["parts"][0]["text"].as_str() {
-        return Some(text);
-    }
-    if let Some(text) = reply["choices"][0]["message"]["content"].as_str() {
-        return Some(text);
-    }
-    reply["text"].as_str()
-}
-
-/// The first text in a list of content blocks.
-fn first_text(blocks: &Value) -> Option<&str> {
-    blocks
-        .as_array()?
-        .iter()
-        .find_map(|block| block["text"].as_str())
 }
 
 #[cfg(test)]

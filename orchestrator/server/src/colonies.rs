@@ -118,6 +118,8 @@ pub(super) struct Detail {
     /// Whether its own command has a screen.
     terminal: bool,
     has_repository: bool,
+    /// For a colony that was to write a map and has ended, what is wrong with its file.
+    map_error: Option<String>,
     /// What it has only in a stash or on another branch, once it has ended. That is not published.
     side_work: Option<SideWork>,
     /// The colony that it began as a copy of.
@@ -172,7 +174,12 @@ pub(super) fn show(request: &Request, colony: VisibleColony, _: Nothing) -> Outc
     let files = colony.files();
     let spec = colony.spec()?;
     let stacked = request.skep().stacked_on(&record.id)?.into_iter();
+    let mut map_error = None;
+    if spec.reading == Some(Reading::Map) && !record.status.is_live() {
+        map_error = request.skep().check_map_by(&record.id).err();
+    }
     Ok(Detail {
+        map_error: map_error.map(wording::of),
         question: question::show(&files, &record, &request.caller.viewer())?,
         conversation: spec.headless_agent().is_some(),
         terminal: spec.terminal.is_some(),

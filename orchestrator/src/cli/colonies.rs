@@ -158,12 +158,16 @@ fn list_row(record: &Record) -> [String; 5] {
         Some(stage) => format!("{}, {stage}", record.status),
         None => record.status.to_string(),
     };
+    let about = match &record.summary {
+        Some(summary) => &summary.title,
+        None => &record.task,
+    };
     [
         record.id.clone(),
         status,
         age(record.created),
         repository.to_owned(),
-        text::shortened(&record.task, TASK_WIDTH),
+        text::shortened(about, TASK_WIDTH),
     ]
 }
 
@@ -187,6 +191,7 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
     let spec = skep.spec_to_read(&record.id).ok();
     let person = spec.as_ref().and_then(|spec| spec.person.clone());
     let forked_from = spec.as_ref().and_then(|spec| spec.forked_from.clone());
+    let routing = spec.as_ref().and_then(|spec| spec.routing.clone());
     let publishing = spec.map(|spec| spec.publishing).unwrap_or_default();
     let totals = skep_store::gateway_log::totals(&colony)?;
     let models = if totals.requests > 0 {
@@ -206,6 +211,7 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
         report["refused"] = json!(refusals);
         report["side_work"] = json!(side_work);
         report["models"] = json!(models);
+        report["routing"] = json!(routing);
         report["digests"] = json!(skep_store::Digests::read(&colony));
         return output::print(text::json(&report));
     }
@@ -236,6 +242,10 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
             stage.to_string()
         }
     });
+    let choices = routing.iter().flat_map(|routing| &routing.choices);
+    let choices = lines(choices.map(ToString::to_string).collect());
+    let summary = record.summary.as_ref();
+    let summary = summary.map(|summary| format!("{}\n{}", summary.title, summary.text));
     let note = skep.stage_note(&record).map(wording::of);
     let reason = record.reason_message().map(wording::of);
     let refused = amend::describe(&refusals, &record.id, record.repository.is_some());
@@ -248,6 +258,7 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
     output::print(aligned(&[
         ("colony", Some(record.id)),
         ("status", Some(status)),
+        ("sandbox", Some(record.sandbox.to_string())),
         ("member", record.member),
         ("waits on", waits_on),
         ("exit code", record.exit_code.map(|code| code.to_string())),
@@ -261,8 +272,10 @@ pub(super) fn status(which: Which, processes: bool, format: Format) -> Result<u8
         ),
         ("agent", record.agent),
         ("task", Some(record.task)),
+        ("summary", summary),
         ("question", question),
         ("refused", refused),
+        ("routing", choices),
         ("models", models.map(|totals| totals.to_string())),
         ("repository", record.repository),
         ("stage", stage),

@@ -53,6 +53,9 @@ fn render(found: &Recalled) -> String {
         found.origin.as_deref().unwrap_or("no repository"),
         text::shortened(&found.task, TASK_WIDTH)
     );
+    if let Some(summary) = &found.summary {
+        lines += &format!("\n  about  {}\n         {}", summary.title, summary.text);
+    }
     for passage in &found.passages {
         lines += &format!("\n  {:5}  {}", passage.speaker, passage.text);
     }

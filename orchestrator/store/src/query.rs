@@ -61,7 +61,7 @@ impl Show {
 pub struct Filter<'a> {
     /// Only colonies in this state.
     pub show: Show,
-    /// Only colonies with this text in their id, origin, repository or task, in any letter case.
+    /// Only colonies with this text in their id, origin, repository, task or title, in any letter case.
     pub search: &'a str,
     /// Only colonies with a lower number, for paging.
     pub before: Option<u32>,
@@ -146,6 +146,12 @@ impl Store {
         }
     }
 
+    /// Whether the title of the colony's summary has `search`, which is in lower case.
+    fn title_has(&self, id: &str, search: &str) -> bool {
+        let summary = crate::Summary::load(&crate::Colony::at(self.file.folders(), id));
+        summary.is_some_and(|summary| summary.title.to_lowercase().contains(search))
+    }
+
     /// The newest colonies that pass `filter`, up to `most` of them, each with its row's number.
     pub fn select(&self, filter: &Filter, most: usize) -> Result<Vec<(u64, Record)>> {
         let narrowed = filter.show.sql_condition();
@@ -164,7 +170,8 @@ impl Store {
                     .get_ref("words")?
                     .as_str()?
                     .to_lowercase()
-                    .contains(&search);
+                    .contains(&search)
+                || self.title_has(row.get_ref("id")?.as_str()?, &search);
             if is_found && is_visible(row, filter.sees)? {
                 let record = self.record_from(row)?;
                 let number: u64 = row.get("number")?;

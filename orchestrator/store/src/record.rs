@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use skep_model::{Error, Fix, Message, Publication, Result, Stage, Status};
 
-use crate::{Holder, Lease};
+use crate::{Holder, Lease, Summary};
 
 /// One row of the store, and what `--json` prints for a colony.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,9 @@ pub struct Record {
     pub agent: Option<String>,
     /// What its agent was first asked, or else its command.
     pub task: String,
+    /// What a model wrote about its conversation, when its last run ended.
+    #[serde(default)]
+    pub summary: Option<Summary>,
     /// The folder or the URL that it was started on.
     pub repository: Option<String>,
     /// Where it stands. A stage that stops publishing shows here too.
@@ -53,6 +56,9 @@ pub struct Record {
     /// Whether it ran on another install, and is here only to be read.
     #[serde(default)]
     pub imported: bool,
+    /// What contains it.
+    #[serde(default)]
+    pub sandbox: skep_model::Sandbox,
     /// The process that is, or last was, responsible for it.
     #[serde(skip)]
     pub lease: Option<Lease>,

@@ -76,11 +76,12 @@ impl Store {
         self.change_row(&spec.id, || {
             self.insert_row(spec)?;
             self.write(statement, values)?;
-            Ok(())
+            spec.colony().mark_sandbox(record.sandbox)
         })
     }
 
     fn insert_row(&self, spec: &StoredSpec) -> Result<()> {
+        spec.colony().mark_sandbox(spec.settings.sandbox)?;
         let repository = spec.checkout.as_ref().map(|checkout| checkout.source());
         let agent = spec.agent.as_ref().map(|agent| &agent.name);
         let lease = json(&Lease::of_this_process(Holder::Caller)?);
@@ -475,7 +476,11 @@ impl Store {
         let mut record = record_from_row(row)?;
         let colony = Colony::at(self.file.folders(), &record.id);
         record.has_newer_work = record.stage.is_some() && colony.newer_work_marker().exists();
+        record.sandbox = colony.sandbox();
         record.imported = record.lease.is_none() && colony.imported_patch().exists();
+        if record.agent.is_some() {
+            record.summary = crate::Summary::load(&colony);
+        }
         Ok(record)
     }
 }

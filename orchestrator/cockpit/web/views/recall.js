@@ -20,7 +20,7 @@ function marked({ text, matched }) {
 }
 
 /** @param {Recalled} found */
-function card({ colony, created, status, origin, task, passages }) {
+function card({ colony, created, status, origin, task, summary, passages }) {
   const about = h(
     "p",
     "meta",
@@ -32,6 +32,7 @@ function card({ colony, created, status, origin, task, passages }) {
     "article",
     "card padded stack",
     h("strong", "text", task),
+    summary && h("p", "text muted", `${summary.title}: ${summary.text}`),
     facts(passages.map((passage) => [words(passage.speaker), h("span", "text", marked(passage))])),
     h("div", "actions", state({ status, live: false, has_newer_work: false, jobs: [] }), about),
   );

@@ -80,6 +80,9 @@ fn render(found: &Recalled) -> String {
         "Colony {} ({}, age in days: {days})\n- Its task: {}\n",
         found.colony, found.status, found.task
     );
+    if let Some(summary) = &found.summary {
+        lines += &format!("- Its summary: {}. {}\n", summary.title, summary.text);
+    }
     for passage in &found.passages {
         lines += &format!("- From the {}: {}\n", passage.speaker, passage.text);
     }

@@ -3,7 +3,7 @@
 use skep_model::recall::Exposure;
 use skep_model::{Folders, Progress, Result, text};
 use skep_store::recall::{Conversation, Entry, RecallIndex};
-use skep_store::{EventLog, Record, Store};
+use skep_store::{EventLog, Record, Store, Summary};
 
 use super::transcript::Transcript;
 use crate::Skep;
@@ -53,11 +53,23 @@ pub(super) fn up_to_date(
 }
 
 fn entry(skep: &Skep, record: Record, run: String) -> Entry {
+    // A summary is written after the run's end is recorded, by whoever still has the colony's lease.
+    let may_get_summary = record.is_at_work();
+    let summary = Summary::load(&skep.colony(&record.id));
+    let run = match summary {
+        // This matches no run, so the next search reads the colony again.
+        None if may_get_summary => String::new(),
+        _ => run,
+    };
+
     let spec = skep.spec(&record.id).ok();
     let redactor = spec.as_ref().map(|spec| spec.redactor());
     let lines = EventLog::read(&skep.colony(&record.id), 0);
     let events = lines.map(|line| line.event);
-    let transcript = Transcript::of(&record.task, events, &redactor.unwrap_or_default());
+    let mut transcript = Transcript::of(&record.task, events, &redactor.unwrap_or_default());
+    if let Some(summary) = &summary {
+        transcript.add_summary(summary);
+    }
 
     // An imported colony's spec has this install's settings, not those that it ran with. And a
     // keeper may have died between a defeat and the flag.

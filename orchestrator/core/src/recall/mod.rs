@@ -12,10 +12,11 @@ use serde::Serialize;
 use skep_model::recall::Query;
 use skep_model::{Error, Progress, Result, Status, text};
 use skep_store::recall::{Conversation, RecallIndex};
-use skep_store::{Record, Store};
+use skep_store::{Record, Store, Summary};
 
 pub(crate) use self::colony::{allow, answer};
 pub(crate) use self::index::forget;
+pub(crate) use self::transcript::conversation;
 pub use self::transcript::{Passage, Speaker};
 use crate::Skep;
 
@@ -49,6 +50,8 @@ pub struct Recalled {
     pub origin: Option<String>,
     /// The start of what its agent was first asked.
     pub task: String,
+    /// What a model wrote about the conversation. It is searched too.
+    pub summary: Option<Summary>,
     /// The parts that match best, in the conversation's order.
     pub passages: Vec<Passage>,
     /// The start of the last thing that its agent said.
@@ -105,6 +108,7 @@ impl Skep {
             status: record.status,
             origin: record.origin,
             task: text::shortened(&record.task, TASK_WIDTH),
+            summary: record.summary,
             passages: transcript::best_passages(&marked),
             last_words: transcript::last_words(&marked),
         });

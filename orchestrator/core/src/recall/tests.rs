@@ -3,7 +3,7 @@ use std::fs;
 use skep_config::Config;
 use skep_model::agent::Event;
 use skep_model::gateway::sensitivity;
-use skep_model::{Ending, Fault, Folders, LogEvent, Message};
+use skep_model::{Ending, Fault, Folders, LogEvent};
 use skep_store::{Colony, EventLog, StoredSpec, create_private};
 
 use super::transcript::KEPT_BYTES;

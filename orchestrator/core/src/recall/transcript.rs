@@ -11,6 +11,7 @@ use skep_model::agent::Event;
 use skep_model::{LogEvent, text};
 use skep_redact::Redactor;
 use skep_store::recall::{MATCH_END, MATCH_START};
+use skep_store::{EventLog, StoredSpec, Summary};
 
 /// How much of a conversation's start is kept, and how much of its end. A search reads all of each
 /// result.
@@ -24,6 +25,8 @@ const PASSAGE_WIDTH: usize = 300;
 const LEAD: usize = 80;
 /// The same for the agent's last words, which often sum its work up.
 const LAST_WORDS_WIDTH: usize = 600;
+/// The sign of the summary's line. It is no speaker's, as a result has the summary whole.
+const SUMMARY_SIGN: char = '=';
 
 /// Whose words a passage has.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
@@ -133,10 +136,22 @@ impl Transcript {
         }
     }
 
+    pub(super) fn add_summary(&mut self, summary: &Summary) {
+        let line = format!("{SUMMARY_SIGN}{} {}\n", summary.title, summary.text);
+        self.start.insert_str(0, &line);
+    }
+
     pub(super) fn into_text(mut self) -> String {
         self.start.extend(self.end);
         self.start
     }
+}
+
+/// The conversation of a colony that has an agent, redacted.
+pub(crate) fn conversation(spec: &StoredSpec) -> String {
+    let task = spec.agent.as_ref().and_then(|agent| agent.task.as_deref());
+    let events = EventLog::read(&spec.colony(), 0).map(|line| line.event);
+    Transcript::of(task.unwrap_or_default(), events, &spec.redactor()).into_text()
 }
 
 fn message_of(event: LogEvent) -> Option<(Speaker, String)> {
@@ -155,7 +170,9 @@ fn message_of(event: LogEvent) -> Option<(Speaker, String)> {
 
 /// The messages of a `marked` transcript that have the most of the query's words.
 pub(super) fn best_passages(marked: &str) -> Vec<Passage> {
-    let lines = marked.lines().filter(|line| line.contains(MATCH_START));
+    let lines = marked
+        .lines()
+        .filter(|line| line.contains(MATCH_START) && !line.starts_with(SUMMARY_SIGN));
     let mut ranked: Vec<(usize, &str)> = lines.enumerate().collect();
     ranked.sort_by_cached_key(|(_, line)| Reverse(matched_in(line).len()));
     ranked.truncate(PASSAGES);

@@ -196,6 +196,7 @@ fn message(spec: &StoredSpec, record: &Record, news: &News) -> String {
         "repository": record.origin.as_deref().map(clean),
         "pull_request": record.pull_request(),
         "task": clean(&record.task),
+        "summary": record.summary,
         "question": question.as_ref().and_then(|question| question.id),
         "detail": detail.as_deref().map(clean),
         "link": link,

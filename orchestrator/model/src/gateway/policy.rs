@@ -117,24 +117,32 @@ impl GatewayPolicy {
     /// Lets the colony use a provider. Fails if none of that name is configured.
     pub fn give(&mut self, name: &str) -> Result<()> {
         let name = name.trim().to_ascii_lowercase();
-        if self.offer(&name).is_none() {
-            let known: Vec<_> = self
-                .offers
-                .iter()
-                .map(|offer| &*offer.provider.name)
-                .collect();
-            let fix = format!(
-                "pick one of {}, or describe it under [provider.NAME] in config.toml",
-                known.join(", ")
-            );
+        let wires = &self.require(&name)?.provider.wires;
+        // That wire takes no limit on output, so no budget would hold a guest's requests.
+        if wires.contains(&Wire::SystemOne) {
             return Err(Error::usage(format_args!(
-                "there is no provider {name:?}; {fix}"
+                "a colony cannot use {name}, as the wire `typesafe` is only for `routing.classifier`"
             )));
         }
         if !self.given.contains(&name) {
             self.given.push(name);
         }
         Ok(())
+    }
+
+    /// The provider of this name. Fails if none is configured.
+    pub fn require(&self, name: &str) -> Result<&ConfiguredProvider> {
+        self.offer(name).ok_or_else(|| {
+            let known: Vec<_> = self
+                .offers
+                .iter()
+                .map(|offer| &*offer.provider.name)
+                .collect();
+            Error::usage(format_args!(
+                "there is no provider {name:?}; pick one of {}, or describe it under [provider.NAME] in config.toml",
+                known.join(", ")
+            ))
+        })
     }
 
     /// Updates a colony that resumes: takes the day's budget, and each provider's models, tools and

@@ -11,6 +11,7 @@ mod at_hub;
 mod keys;
 mod link;
 mod login;
+mod own_call;
 mod relay;
 
 pub(crate) use self::accounting::Accounting;
@@ -18,4 +19,5 @@ pub use self::at_hub::HubGateway;
 pub use self::keys::{Keys, Passes};
 pub(crate) use self::link::Link;
 pub use self::login::read_login;
+pub use self::own_call::OwnCall;
 pub(crate) use self::relay::Relay;

@@ -88,6 +88,13 @@ function actions(watched, live) {
   ];
 }
 
+/** @param {Pick<Detail, "live" | "map_error">} colony */
+function mapOutcome({ live, map_error }) {
+  if (live) return null;
+  if (map_error) return notice("bad", h("span", "text", explain(map_error)));
+  return notice("good", "It has written the map. ", h("a", { href: "#/architecture" }, "See it"));
+}
+
 /** @param {AbortSignal} signal @param {string} id @param {string} [wanted] */
 export async function colony(signal, id, wanted) {
   const watched = await watch(signal, `/colonies/${id}`);
@@ -141,6 +148,7 @@ export async function colony(signal, id, wanted) {
       ({ summary }) => summary,
       (summary) => summary && h("p", "text muted", `A model's summary. ${summary.title}: ${summary.text}`),
     ),
+    colony.reading === "map" && bind(({ live, map_error }) => ({ live, map_error }), mapOutcome),
     jobs(watched),
     tabs(
       "Colony",
