@@ -27,7 +27,19 @@ impl Config {
         name: &str,
         task: Option<String>,
         prompt: String,
+        settings: &mut Settings,
+    ) -> Result<Agent> {
+        let model = self.fixed_model(&name.to_ascii_lowercase());
+        self.find_agent_for_model(name, model, task, prompt, settings)
+    }
 
+    /// Like [`Self::find_agent`], with `model` in place of the one that the config names.
+    pub fn find_agent_for_model(
+        &self,
+        name: &str,
+        model: Option<String>,
+        task: Option<String>,
+        prompt: String,
         settings: &mut Settings,
     ) -> Result<Agent> {
         let name = name.to_ascii_lowercase();
@@ -48,7 +60,6 @@ impl Config {
             Builtin::find(&name)
         };
         let fetched = builtin.is_some() && section.folder.is_none();
-        let model = self.colony.model.clone().or(section.model.clone());
 
         let variables;
         let stream;

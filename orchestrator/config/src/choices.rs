@@ -77,8 +77,9 @@ pub(super) fn wires(text: &str) -> Result<&'static [Wire], String> {
         "openai-chat" => Ok(&[Wire::Chat]),
         "openai-responses" => Ok(&[Wire::Responses]),
         "gemini" => Ok(&[Wire::Gemini]),
+        "typesafe" => Ok(&[Wire::SystemOne]),
         _ => Err(format!(
-            "{text:?} is not a wire; they are anthropic, gemini, openai, openai-chat and openai-responses"
+            "{text:?} is not a wire; they are anthropic, gemini, openai, openai-chat, openai-responses and typesafe"
         )),
     }
 }

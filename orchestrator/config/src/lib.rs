@@ -21,6 +21,7 @@ mod mode;
 mod network;
 mod overrides;
 mod reference;
+mod routing;
 mod schema;
 mod settings;
 mod source;

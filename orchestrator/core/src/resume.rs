@@ -132,6 +132,7 @@ impl Skep {
         }
 
         let notes = vault::select(&spec, &config, progress)?;
+        let memories = crate::mem0::select(&spec, &config, progress)?;
         recall::allow(&mut spec, config.recall.colonies);
 
         self.amend(&spec.id, &rules, progress)?;
@@ -143,6 +144,7 @@ impl Skep {
         let saved = self
             .save_with_current_checkout(&mut spec)
             .and_then(|()| notes.stage(&colony))
+            .and_then(|()| memories.stage(&colony))
             .and_then(|()| log_secrets(&spec, &secrets));
         if let Err(error) = saved {
             store.pass_lease(&spec.id, None)?;

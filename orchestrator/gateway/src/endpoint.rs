@@ -35,7 +35,7 @@ const STREAMED: &str = "/models/{model}:streamGenerateContent";
 /// Without this parameter that stream is one JSON list, which the meter cannot follow.
 const AS_EVENTS: &str = "alt=sse";
 
-pub(crate) const ENDPOINTS: [Endpoint; 13] = [
+pub(crate) const ENDPOINTS: [Endpoint; 14] = [
     Endpoint::new(Wire::Messages, "/messages", Work::Generate),
     Endpoint::new(Wire::Messages, "/messages/count_tokens", Work::Count),
     Endpoint::new(Wire::Chat, "/chat/completions", Work::Generate),
@@ -49,6 +49,7 @@ pub(crate) const ENDPOINTS: [Endpoint; 13] = [
     ),
     Endpoint::new(Wire::Gemini, STREAMED, Work::Generate),
     Endpoint::new(Wire::Gemini, "/models/{model}:countTokens", Work::Count),
+    Endpoint::new(Wire::SystemOne, "/systemone", Work::Generate),
     Endpoint::new(Wire::Chat, "/models", Work::List),
     Endpoint::new(Wire::Responses, "/models", Work::List),
     Endpoint::new(Wire::Messages, "/models", Work::List),

@@ -15,7 +15,7 @@ pub fn fuzz_parsers(input: &[u8]) {
     let rate = "10000".parse().expect("it is the highest rate");
     let price = Price::new(rate, rate);
     let mut provider = Provider::built_in("anthropic").expect("it is built in");
-    provider.wires.push(Wire::Gemini);
+    provider.wires.extend([Wire::Gemini, Wire::SystemOne]);
     provider.prices.insert("*".to_owned(), price);
     provider.tools.push("fallbacks".to_owned());
 

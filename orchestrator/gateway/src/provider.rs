@@ -27,6 +27,9 @@ pub enum Wire {
     /// Google's Gemini API.
     #[serde(rename = "gemini")]
     Gemini,
+    /// TypeSafe's System One API, whose models pick among given answers and write no text.
+    #[serde(rename = "typesafe")]
+    SystemOne,
 }
 
 impl Wire {
@@ -34,7 +37,7 @@ impl Wire {
     pub(crate) fn version(self) -> &'static str {
         match self {
             Self::Gemini => "/v1beta",
-            Self::Messages | Self::Chat | Self::Responses => "/v1",
+            Self::Messages | Self::Chat | Self::Responses | Self::SystemOne => "/v1",
         }
     }
 }
@@ -57,7 +60,7 @@ impl Address {
     pub(crate) fn base(&self, wire: Wire) -> String {
         let path = &self.path;
         let has_version = match wire {
-            Wire::Messages => path.ends_with("/v1"),
+            Wire::Messages | Wire::SystemOne => path.ends_with("/v1"),
             Wire::Gemini => path.ends_with("/v1") || path.ends_with("/v1beta"),
             Wire::Chat | Wire::Responses => !path.is_empty(),
         };

@@ -133,7 +133,7 @@ impl<'a> Request<'a> {
 
         self.survey = match self.endpoint.wire {
             Wire::Gemini => gemini::survey(&self.json),
-            Wire::Messages | Wire::Chat | Wire::Responses => Survey::of(&self.json),
+            Wire::Messages | Wire::Chat | Wire::Responses | Wire::SystemOne => Survey::of(&self.json),
         };
         // Anthropic's fallbacks have been screened, unlike a router's list in `models`.
         if self.endpoint.wire == Wire::Messages && !self.json.get("models").is_set() {
@@ -179,6 +179,7 @@ impl<'a> Request<'a> {
             Wire::Chat => &["max_completion_tokens", "max_tokens", "n_predict"],
             Wire::Responses => &["max_output_tokens"],
             Wire::Gemini => &["maxOutputTokens"],
+            Wire::SystemOne => &[],
         }
     }
 
@@ -188,6 +189,8 @@ impl<'a> Request<'a> {
         match self.endpoint.wire {
             Wire::Messages | Wire::Chat => 16_384,
             Wire::Responses | Wire::Gemini => 64_000,
+            // It takes no limit. This is ample for the one question that skep asks there.
+            Wire::SystemOne => 256,
         }
     }
 
@@ -236,10 +239,10 @@ impl<'a> Request<'a> {
 
     /// Has the provider stop at `limit` tokens, or earlier if the request says so.
     pub(crate) fn limit_output(&mut self, limit: u64) {
-        if self.endpoint.work == Work::Compact {
+        let fields = self.limit_fields();
+        if self.endpoint.work == Work::Compact || fields.is_empty() {
             return;
         }
-        let fields = self.limit_fields();
         if self.endpoint.wire == Wire::Gemini {
             let mut config = self.take(gemini::CONFIG);
             let own = config.get(fields[0]).count().unwrap_or(limit);

@@ -44,6 +44,15 @@ pub(super) fn publish(
     let published = step(skep, id, run, progress, |spec, store, progress| {
         skep_publish::publish(spec, store, options, progress)
     });
+    if let Err(stop) = &published
+        && run == Run::IsOver
+        && let Some(request) = crate::routing::retry(&skep.spec(id)?, stop)?
+    {
+        progress.say(stop.cause());
+        progress.say("the agent tries again on the next rung");
+        skep.store()?.pass_lease(id, None)?;
+        return resume(skep, id, request, Resumer::Worker, progress);
+    }
     match published {
         Ok(None) => Ok(JobOutcome::Done),
         Ok(Some(conflicts)) => {

@@ -5,7 +5,7 @@
 
 mod front_matter;
 pub(crate) mod inbox;
-mod known_secrets;
+pub(crate) mod known_secrets;
 mod walk;
 
 use std::fs;

@@ -140,7 +140,12 @@ impl Builtin {
         gateway
             .given_offers()
             .map(|offer| &offer.provider)
-            .find(|provider| provider.wires.iter().any(|wire| self.wires.contains(wire)))
+            .find(|provider| self.speaks_to(provider))
+    }
+
+    /// Whether this agent and `provider` have a wire in common.
+    pub fn speaks_to(&self, provider: &Provider) -> bool {
+        provider.wires.iter().any(|wire| self.wires.contains(wire))
     }
 
     /// The model to ask for. That is the `configured` one, if any, except that a budget in money

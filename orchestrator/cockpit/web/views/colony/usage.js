@@ -73,6 +73,11 @@ function timeline(phases) {
   return h("ol", "card padded timeline", rows, sum);
 }
 
+/** @param {RoutingChoice} choice @returns {[string, string]} */
+function rungFact({ rung, reason, cost_usd }) {
+  return [`${rung.provider}/${rung.model}`, cost_usd ? `${reason} (${dollars(cost_usd)})` : reason];
+}
+
 /** @param {Watched} watched */
 export function usage(watched) {
   const { bind, path } = watched;
@@ -90,6 +95,10 @@ export function usage(watched) {
       "div",
       "stack",
       spent,
+      bind(
+        ({ routing }) => routing,
+        (routing) => routing && section("Routing", h("div", "card padded", facts(routing.choices.map(rungFact)))),
+      ),
       section(
         "Boot",
         bind(({ boot }) => boot, timeline),
