@@ -133,7 +133,9 @@ impl<'a> Request<'a> {
 
         self.survey = match self.endpoint.wire {
             Wire::Gemini => gemini::survey(&self.json),
-            Wire::Messages | Wire::Chat | Wire::Responses | Wire::SystemOne => Survey::of(&self.json),
+            Wire::Messages | Wire::Chat | Wire::Responses | Wire::SystemOne => {
+                Survey::of(&self.json)
+            }
         };
         // Anthropic's fallbacks have been screened, unlike a router's list in `models`.
         if self.endpoint.wire == Wire::Messages && !self.json.get("models").is_set() {
