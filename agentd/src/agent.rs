@@ -7,6 +7,7 @@ use std::sync::{PoisonError, RwLock};
 
 use skep_guest::files::{self, Tree};
 use skep_guest::init::Account;
+use skep_guest::init::native::{self, is_native};
 use skep_guest::protocol::{Exec, Frame, MAX_REQUEST, Reply, Request, Setup};
 use skep_guest::{Error, Token, init};
 
@@ -23,7 +24,8 @@ pub struct Agent {
     pub environment: Vec<(&'static str, String)>,
     /// Who runs the commands.
     pub account: Account,
-    pub limits: Limits,
+    /// `None` in a native guest, which has no cgroup.
+    pub limits: Option<Limits>,
     /// The top folder of the scratch disk.
     scratch: File,
     /// `None` if the host has turned the controls off.
@@ -64,16 +66,21 @@ impl Agent {
         environment.extend(trust.iter().map(|(name, value)| (*name, value.to_string())));
 
         let (mut limits, namespaces) = match ahead {
-            Some(ahead) => (ahead.limits, Some(ahead.namespaces)),
-            None => (Limits::new()?, None),
+            Some(ahead) => (Some(ahead.limits), Some(ahead.namespaces)),
+            None if is_native() => (None, None),
+            None => (Some(Limits::new()?), None),
         };
         let controls = &setup.controls;
-        if controls.docker {
+        if controls.docker
+            && let Some(limits) = &mut limits
+        {
             limits.make_room_for_containers()?;
         }
         let mut confinement = None;
-        if !controls.dangerously_disabled {
-            limits.enforce(controls)?;
+        if !controls.dangerously_disabled || is_native() {
+            if let Some(limits) = &mut limits {
+                limits.enforce(controls)?;
+            }
             let setuid = Setuid::for_user(&account);
             confinement = Some(Confinement::new(controls, setuid, namespaces)?);
         }
@@ -142,7 +149,7 @@ impl Agent {
 
     /// Runs `command`, relays its streams, and reports how it ended.
     fn exec(&self, host: File, command: &Exec) {
-        let hits_before = self.limits.hits();
+        let hits_before = self.limits.as_ref().map(|limits| (limits, limits.hits()));
         let mut session = match spawn::spawn(self, command) {
             Ok(Launch::Running(child)) => Session::new(child),
             Ok(Launch::NotRun(outcome)) => return send_last_reply(host, &Reply::Exit(outcome)),
@@ -150,7 +157,10 @@ impl Agent {
         };
 
         let reply = match session.run(&host) {
-            Ok(outcome) => Reply::Exit(self.limits.explain(outcome, hits_before)),
+            Ok(outcome) => Reply::Exit(match hits_before {
+                Some((limits, before)) => limits.explain(outcome, before),
+                None => outcome,
+            }),
             Err(error) => failure(error),
         };
         send_last_reply(host, &reply);
@@ -180,11 +190,19 @@ impl Agent {
         unsafe {
             libc::kill(-1, libc::SIGKILL)
         };
-        self.limits.wait_until_empty()?;
+        if let Some(limits) = &self.limits {
+            limits.wait_until_empty()?;
+        } else if let Some(confinement) = &self.confinement {
+            confinement.wait_until_empty()?;
+        }
 
         // Taking the lock waits for the copies that are under way.
         drop(self.copying.write());
 
+        if is_native() {
+            // A share has each write by the time that the file is closed and unmapped.
+            return native::save_scratch(&self.scratch);
+        }
         rustix::fs::sync();
         scratch::empty_journal(&self.scratch)
     }

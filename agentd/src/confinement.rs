@@ -5,16 +5,19 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount_bind, mount_change, mount_remount};
-use rustix::process::{Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
+use rustix::process::{Signal, WaitId, WaitIdOptions, WaitOptions, pidfd_send_signal, waitid};
 use rustix::thread::{
     self, CapabilitySet, CapabilitySets, ThreadNameSpaceType, move_into_thread_name_spaces,
 };
+use skep_guest::init::native::is_native;
 use skep_guest::init::{Account, Context, mount, set_read_only};
 use skep_guest::protocol::Controls;
 
 use crate::allow_list::AllowList;
+use crate::native::{self, NativeControls};
 use crate::seccomp::Filter;
 use crate::sys::{Forked, fork};
 
@@ -28,6 +31,12 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::KILL)
     .union(CapabilitySet::NET_BIND_SERVICE);
+
+/// How long the threads that serve commands have to reap them at a stop.
+const TIME_TO_REAP: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
 
 /// Whether setuid bits and file capabilities have their effect.
 #[derive(Clone, Copy, PartialEq)]
@@ -98,11 +107,17 @@ pub struct Confinement {
     namespaces: Namespaces,
     allow_list: Option<AllowList>,
     filter: Filter,
+    /// `None` in a VM.
+    native: Option<NativeControls>,
 }
 
 impl Confinement {
     /// Takes the namespaces that were made `ahead`, if they suit `setuid`, and else makes others.
     pub fn new(controls: &Controls, setuid: Setuid, ahead: Option<Namespaces>) -> io::Result<Self> {
+        let mut native = None;
+        if is_native() {
+            native = Some(NativeControls::new(controls)?);
+        }
         let allow_list = match &controls.programs {
             Some(programs) => Some(AllowList::new(programs)?),
             None => None,
@@ -120,7 +135,19 @@ impl Confinement {
             namespaces,
             allow_list,
             filter: Filter::new(),
+            native,
         })
+    }
+
+    /// Waits for the end of the agent's PID 1, which has been killed. The kernel ends it last, once
+    /// every other process in its namespace is reaped.
+    pub fn wait_until_empty(&self) -> io::Result<()> {
+        let mut init = [PollFd::new(&self.namespaces.init, PollFlags::IN)];
+        while rustix::io::retry_on_intr(|| poll(&mut init, Some(&TIME_TO_REAP)))? == 0 {
+            // A thread that waits for the host to read has not reaped its command.
+            while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+        }
+        Ok(())
     }
 
     pub fn has_allow_list(&self) -> bool {
@@ -147,6 +174,9 @@ impl Confinement {
         // Without `no_new_privs`, these two need a capability that is about to go.
         if let Some(allow_list) = &self.allow_list {
             allow_list.enforce()?;
+        }
+        if let Some(native) = &self.native {
+            native.enforce()?;
         }
         self.filter.enforce()?;
         drop_capabilities()
@@ -191,6 +221,11 @@ fn restrict_mounts(setuid: Setuid) -> io::Result<()> {
     }
 
     mount("proc", "proc", "/proc", inert | MountFlags::NOEXEC, c"")?;
+    if is_native() {
+        // `skep-init` is the name of the one that the agent cannot see.
+        thread::set_name(c"init")?;
+        return native::restrict_mounts();
+    }
     for path in ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/fs"] {
         if Path::new(path).exists() {
             mount_bind(path, path)?;

@@ -7,7 +7,9 @@ mod agent;
 mod allow_list;
 mod confinement;
 mod docker;
+mod landlock;
 mod limits;
+mod native;
 mod scratch;
 mod seccomp;
 mod session;
@@ -19,7 +21,6 @@ mod user;
 
 use std::thread;
 
-use rustix::net::SocketFlags;
 use skep_guest::init::{self, Context, Furnished, Handover, vsock};
 use skep_guest::{AGENT_PORT, Phase};
 
@@ -56,18 +57,20 @@ fn run_agentd(mut handover: Handover) {
 
     // Every thread borrows it, and this process never returns from here.
     let agent: &Agent = Box::leak(Box::new(agent));
-    thread::spawn(|| {
-        if let Err(error) = thrashing::watch(&agent.limits) {
-            eprintln!("skep agentd: {error}");
-        }
-    });
+    if let Some(limits) = &agent.limits {
+        thread::spawn(|| {
+            if let Err(error) = thrashing::watch(limits) {
+                eprintln!("skep agentd: {error}");
+            }
+        });
+    }
     if let Some(docker) = docker {
         thread::spawn(|| docker.supervise(agent));
     }
 
     loop {
         // If either step fails, the host sees that connection close. Others are not affected.
-        if let Ok(host) = rustix::net::accept_with(&listener, SocketFlags::CLOEXEC) {
+        if let Ok(host) = vsock::accept(&listener) {
             let _ = thread::Builder::new().spawn(move || agent.serve(host.into()));
         }
     }

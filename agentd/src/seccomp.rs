@@ -89,6 +89,34 @@ const DENIED_IF: [DeniedIf; 3] = [
     },
 ];
 
+/// The only kinds of socket in a native guest. The host's kernel has many more, and would load
+/// their modules on demand.
+const NATIVE_FAMILIES: [libc::c_int; 4] = [
+    libc::AF_UNIX,
+    libc::AF_INET,
+    libc::AF_INET6,
+    libc::AF_NETLINK,
+];
+
+/// In a native guest these succeed and do nothing.
+const NATIVE_IGNORED: &[i64] = &[
+    // It would write out every disk of the host, and the guest has none.
+    libc::SYS_sync,
+    // Root is the only user, so tar and dpkg would else fail on each file of another.
+    libc::SYS_chown,
+    libc::SYS_fchown,
+    libc::SYS_lchown,
+    libc::SYS_fchownat,
+    // For the same reason, so would sudo and apt when they change user for a moment.
+    libc::SYS_setuid,
+    libc::SYS_setgid,
+    libc::SYS_setreuid,
+    libc::SYS_setregid,
+    libc::SYS_setresuid,
+    libc::SYS_setresgid,
+    libc::SYS_setgroups,
+];
+
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 /// The calls of the x32 interface are numbered from here up.
 const X32_CALLS: u32 = 0x4000_0000;
@@ -126,6 +154,23 @@ impl Filter {
             ]);
         }
         program.push(allow());
+        Self(program)
+    }
+
+    /// What a native guest adds to [`Self::new`], which has refused the other interfaces.
+    pub fn native() -> Self {
+        let mut program = vec![load(NUMBER)];
+        fail_each(&mut program, NATIVE_IGNORED, 0);
+        program.extend([
+            jump(BPF_JEQ, libc::SYS_socket as u32, 2, 0),
+            jump(BPF_JEQ, libc::SYS_socketpair as u32, 1, 0),
+            allow(),
+            load(FIRST_ARGUMENT),
+        ]);
+        for family in NATIVE_FAMILIES {
+            program.extend([jump(BPF_JEQ, family as u32, 0, 1), allow()]);
+        }
+        program.push(fail(libc::EPERM));
         Self(program)
     }
 

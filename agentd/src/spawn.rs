@@ -20,12 +20,14 @@ use rustix::process::{Pid, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 use skep_guest::Outcome;
+use skep_guest::init::native::is_native;
 use skep_guest::init::trust::JAVA_OPTIONS;
 use skep_guest::init::{Account, Context};
 use skep_guest::protocol::Exec;
 
 use crate::agent::Agent;
 use crate::confinement::Confinement;
+use crate::limits::Limits;
 use crate::sys::{Forked, fork, last_error};
 use crate::user;
 
@@ -70,9 +72,10 @@ pub fn spawn(agent: &Agent, command: &Exec) -> io::Result<Launch> {
             .before_fork()
             .context("enter the agent's PID namespace")?;
     }
+    let cgroup = agent.limits.as_ref().map(Limits::cgroup);
     // SAFETY: the child only makes system calls, on data that was prepared above, and ends in
     // `execve` or `_exit`.
-    let (pid, pidfd) = match unsafe { fork(0, Some(agent.limits.cgroup())) } {
+    let (pid, pidfd) = match unsafe { fork(0, cgroup) } {
         Ok(Forked::Parent { pid, pidfd }) => (pid, pidfd),
         Ok(Forked::Child) => {
             let failure = plan.execute(confinement, &agent.account, &theirs);
@@ -279,7 +282,9 @@ impl Plan {
         if let Ok(adjustment) =
             rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty())
         {
-            rustix::io::write(adjustment, b"0")?;
+            // A native guest's memory is the host's, which is to kill a command before all else.
+            let score = if is_native() { "1000" } else { "0" };
+            rustix::io::write(adjustment, score.as_bytes())?;
         }
 
         rustix::process::setsid()?;

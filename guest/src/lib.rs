@@ -60,6 +60,15 @@ pub const EGRESS_PORT: u32 = 1025;
 /// The guest's vsock port that the host dials for each command, and to stop the guest.
 pub const AGENT_PORT: u32 = 1026;
 
+/// The same programs as a static executable, for a guest that runs on the host's kernel.
+#[doc(hidden)]
+pub fn program() -> &'static [u8] {
+    // It is the archive's only file, and the kernel ignores the trailer behind it.
+    let archive = initramfs();
+    let start = archive.windows(4).position(|bytes| bytes == b"\x7fELF");
+    &archive[start.unwrap_or_default()..]
+}
+
 /// The guest's programs, as an uncompressed cpio archive for the kernel. It needs no kernel
 /// arguments.
 pub fn initramfs() -> &'static [u8] {

@@ -132,9 +132,9 @@ pub(crate) fn word_fix(fix: &Fix) -> String {
         Fix::BuildImage(name) => format!("`skep setup --image {name}` builds it"),
         Fix::ListenElsewhere => "pick another with --listen".to_owned(),
         Fix::StopOrListenElsewhere => "stop it, or pick another with --listen".to_owned(),
-        Fix::UseLab => {
-            "to try skep without KVM, use the emulated lab: skep lab -- skep run …".to_owned()
-        }
+        Fix::UseLab => "to try skep without KVM, use the emulated lab: skep lab -- skep run …, \
+             or `--sandbox native`, which trusts this host's kernel"
+            .to_owned(),
         Fix::JoinLab(id) => format!("if that is kept, join it, as in `skep lab -- skep stop {id}`"),
         Fix::PullOutsideLab(name) => format!(
             "a lab has no network without --net; run `skep image pull {name}` outside it first"

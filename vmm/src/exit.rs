@@ -77,6 +77,8 @@ pub enum Helper {
     Vmm,
     /// Serves the shares over vhost-user.
     ShareServer,
+    /// The init of a guest that runs on the host's kernel, in the VMM's place.
+    NativeInit,
 }
 
 impl fmt::Display for ExitReason {
@@ -100,6 +102,7 @@ impl fmt::Display for Helper {
         f.write_str(match self {
             Self::Vmm => "VMM",
             Self::ShareServer => "share server",
+            Self::NativeInit => "sandbox's init",
         })
     }
 }

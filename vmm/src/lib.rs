@@ -36,6 +36,7 @@ mod helper;
 mod jail;
 mod kvm;
 mod machine;
+mod native;
 mod share;
 mod socket;
 mod spec;
@@ -49,6 +50,9 @@ pub use helper::run_helper_if_asked;
 pub use jail::{Layer, SystemCall, Witness, landlock_forbids_moves};
 pub use kvm::{KvmError, check_kvm};
 pub use machine::ExitCounts;
+// This is not part of the API. It is for `skep`, whose guest programs know the layout that it makes.
+#[doc(hidden)]
+pub use native::NativeSpec;
 #[cfg(fuzzing)]
 pub use share::hostile::requests as fuzz_share;
 pub use share::{Share, ShareEvent};

@@ -4,6 +4,7 @@
 mod account;
 mod handover;
 mod home;
+pub mod native;
 mod park;
 mod repair;
 mod report;
@@ -28,6 +29,7 @@ use rustix::time::{ClockId, clock_settime};
 
 pub use self::account::Account;
 pub use self::handover::{Furnished, Handover};
+use self::native::is_native;
 use self::park::{Order, Stage};
 pub use self::report::Report;
 use self::report::{Failure, Timeline};
@@ -72,8 +74,13 @@ pub fn checked<T: From<i8> + PartialEq>(result: T) -> io::Result<T> {
 /// Boots the guest and runs `agentd` in a child process. When that returns, the guest powers off.
 pub fn run(agentd: impl FnOnce(Handover)) -> ! {
     exit_unless_guest_init();
+    native::detect();
 
-    let mut timeline = Timeline::default();
+    let mut timeline = if is_native() {
+        Timeline::starting_now()
+    } else {
+        Timeline::default()
+    };
     // A failure here can only be reported once the host has sent its boot message.
     let prepared = prepare(&mut timeline);
     let mut report = Report {
@@ -116,6 +123,9 @@ pub fn run(agentd: impl FnOnce(Handover)) -> ! {
     drop(report);
     drop(scratch);
     drop(old_root);
+    if is_native() {
+        thread::spawn(|| native::exit_with_host());
+    }
     thread::spawn(move || {
         let error = shim.run();
         die(format_args!("the network shim failed: {error}"))
@@ -139,10 +149,16 @@ fn prepare(timeline: &mut Timeline) -> Result<Shim, Failure> {
         // Every fork inherits this. Without CAP_SYS_PTRACE, nothing can then read the memory of a
         // process that may hold the token.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        if is_native() {
+            return native::limit_open_files();
+        }
         rustix::process::setrlimit(Resource::Nofile, OPEN_FILES)?;
         Ok(())
     })?;
     timeline.run(Phase::Image, || {
+        if is_native() {
+            return root::complete_native();
+        }
         root::mount_image()?;
         tunables::apply()
     })?;
@@ -192,6 +208,9 @@ fn enter_root(
 }
 
 fn apply_time_and_seed(setup: &Setup) -> io::Result<()> {
+    if is_native() {
+        return Ok(());
+    }
     set_clock(setup.time)?;
     reseed(&setup.seed)
 }
@@ -210,8 +229,11 @@ fn reap_children(agentd: Pid) -> ! {
     }
 }
 
-/// Sets the time of day, which is `time` past the Unix epoch.
+/// Sets the time of day, which is `time` past the Unix epoch. A native guest has the host's.
 pub fn set_clock(time: Duration) -> io::Result<()> {
+    if is_native() {
+        return Ok(());
+    }
     let time = time.try_into().map_err(io::Error::other)?;
     clock_settime(ClockId::Realtime, time).context("set the clock")
 }
@@ -252,8 +274,10 @@ fn die(cause: fmt::Arguments<'_>) -> ! {
 }
 
 /// Ends the guest. The VM has no device to cut its power, so this reboots, which the VMM takes as
-/// the end.
+/// the end. A native guest ends with its init, and that with agentd.
 pub fn power_off() -> ! {
-    let _ = reboot(RebootCommand::Restart);
+    if !is_native() {
+        let _ = reboot(RebootCommand::Restart);
+    }
     process::exit(1)
 }

@@ -21,6 +21,7 @@ use rustix::mount::{
     move_mount, open_tree,
 };
 
+use super::native::{self, is_native};
 use super::{Account, Context, checked};
 use crate::protocol::Mount;
 
@@ -121,10 +122,18 @@ pub(super) fn mount_image() -> io::Result<()> {
     Ok(())
 }
 
+/// Adds what [`mount_image`] would to the mounts that a native guest starts with.
+pub(super) fn complete_native() -> io::Result<()> {
+    link_descriptors("/harmless")?;
+    make_folder("/merged")
+}
+
 /// Mounts the scratch disk, or a tmpfs if there is none, and returns its top folder. The kernel
 /// replays the journal of a disk that was not stopped cleanly.
 pub(super) fn mount_scratch() -> io::Result<File> {
-    if Path::new(SCRATCH_DISK).exists() {
+    if is_native() {
+        native::restore_scratch("/scratch")?;
+    } else if Path::new(SCRATCH_DISK).exists() {
         // Zeroing the inode tables would fill a sparse disk, and reading all bitmaps ahead would
         // slow the start.
         let options = c"noinit_itable,no_prefetch_block_bitmaps";
@@ -162,8 +171,15 @@ pub(super) fn enter(devices: Devices) -> io::Result<OwnedFd> {
     };
     for (source, path) in [("proc", "/proc"), ("sys", "/sys"), (dev, "/dev")] {
         make_folder(path)?;
+        // The host's own /sys would tell too much of it.
+        if source == "sys" && is_native() {
+            continue;
+        }
         let flags = MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
         move_mount(&old_root, source, CWD, path, flags).context(format_args!("mount {path}"))?;
+    }
+    if is_native() {
+        native::adapt_image()?;
     }
     Ok(old_root)
 }
@@ -176,7 +192,12 @@ fn mount_overlay() -> io::Result<()> {
     }
     fs::set_permissions("/scratch/tmp", Permissions::from_mode(0o1777))?;
 
-    let layers = c"lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on";
+    let layers = if is_native() {
+        // A user namespace has no `trusted` attributes, and without those no redirects.
+        c"lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,userxattr"
+    } else {
+        c"lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on"
+    };
     let flags = MountFlags::NODEV | MountFlags::NOATIME;
     mount("overlay", "root", "/merged", flags, layers)
 }
@@ -201,6 +222,15 @@ fn mount_harmless_devices(dev: &str) -> io::Result<()> {
 /// Adds what every `/dev` has beside its devices: the links to a process's own descriptors,
 /// terminals, and shared memory.
 fn complete_devices(dev: &str) -> io::Result<()> {
+    link_descriptors(dev)?;
+
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    let options = c"gid=5,mode=620,ptmxmode=666";
+    mount("devpts", "devpts", &format!("{dev}/pts"), flags, options)?;
+    mount("tmpfs", "shm", &format!("{dev}/shm"), INERT, c"")
+}
+
+fn link_descriptors(dev: &str) -> io::Result<()> {
     for (name, target) in [
         ("fd", ""),
         ("stdin", "/0"),
@@ -209,11 +239,7 @@ fn complete_devices(dev: &str) -> io::Result<()> {
     ] {
         symlink(format!("/proc/self/fd{target}"), format!("{dev}/{name}"))?;
     }
-
-    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
-    let options = c"gid=5,mode=620,ptmxmode=666";
-    mount("devpts", "devpts", &format!("{dev}/pts"), flags, options)?;
-    mount("tmpfs", "shm", &format!("{dev}/shm"), INERT, c"")
+    Ok(())
 }
 
 /// Mounts the virtio-fs device out of sight, in the initramfs, and binds each share to its place.
@@ -224,8 +250,10 @@ pub(super) fn mount_shares(old_root: OwnedFd, mounts: &[Mount], owner: &Account)
 
     // The initramfs has no absolute path any more, so the mount point is named from inside it.
     rustix::process::fchdir(&old_root)?;
-    let flags = INERT | MountFlags::NOATIME;
-    mount("virtiofs", "skep", "shares", flags, c"")?;
+    if !is_native() {
+        let flags = INERT | MountFlags::NOATIME;
+        mount("virtiofs", "skep", "shares", flags, c"")?;
+    }
     // The share server shows each file as belonging to the owner of the device's top folder.
     owner.own("shares")?;
     rustix::process::chdir("/")?;

@@ -1,4 +1,4 @@
-//! The guest's vsock sockets.
+//! The guest's connections to the host: vsock, or in a native guest what stands in for it.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use super::checked;
+use super::native::{is_native, link};
 
 const ADDRESS_LEN: libc::socklen_t = size_of::<libc::sockaddr_vm>() as _;
 const SO_VM_SOCKETS_CONNECT_TIMEOUT: libc::c_int = 6;
@@ -32,6 +33,9 @@ fn address(svm_cid: u32, svm_port: u32) -> libc::sockaddr_vm {
 /// Connects to the host. With `NONBLOCK` in `flags` this does not wait, and the socket becomes
 /// writable once it is connected.
 pub(super) fn dial(port: u32, flags: SocketFlags) -> io::Result<OwnedFd> {
+    if is_native() {
+        return link::dial(port, flags);
+    }
     let socket = new_socket(flags)?;
     let fd = socket.as_raw_fd();
 
@@ -58,12 +62,23 @@ pub(super) fn dial(port: u32, flags: SocketFlags) -> io::Result<OwnedFd> {
 
 /// Listens for the host.
 pub fn listen(port: u32) -> io::Result<OwnedFd> {
+    if is_native() {
+        return link::listen();
+    }
     let socket = new_socket(SocketFlags::empty())?;
     let own = address(libc::VMADDR_CID_ANY, port);
     // SAFETY: the pointer is to a live address of that length.
     checked(unsafe { libc::bind(socket.as_raw_fd(), (&raw const own).cast(), ADDRESS_LEN) })?;
     rustix::net::listen(&socket, BACKLOG)?;
     Ok(socket)
+}
+
+/// Waits for the host's next connection to `listener`.
+pub fn accept(listener: &OwnedFd) -> io::Result<OwnedFd> {
+    if is_native() {
+        return link::accept(listener);
+    }
+    Ok(rustix::net::accept_with(listener, SocketFlags::CLOEXEC)?)
 }
 
 fn new_socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {

@@ -19,6 +19,8 @@ pub struct Overrides {
     pub spelling: Spelling,
     /// Sets `colony.on`.
     pub on: Option<String>,
+    /// Sets `sandbox.backend`. No field of the API leads here.
+    pub sandbox: Option<String>,
     /// Sets `colony.image`.
     pub image: Option<String>,
     /// Turns `colony.docker` on.
@@ -91,11 +93,12 @@ impl Overrides {
         Ok(checked)
     }
 
-    fn by_flag(&self) -> [(&'static str, Vec<String>); 19] {
+    fn by_flag(&self) -> [(&'static str, Vec<String>); 20] {
         let single = |text: &Option<String>| text.as_slice().to_vec();
         let switch = |is_on: bool| single(&is_on.then(|| "true".to_owned()));
         [
             ("--on", single(&self.on)),
+            ("--sandbox", single(&self.sandbox)),
             ("--image", single(&self.image)),
             ("--docker", switch(self.docker)),
             ("--no-setup", switch(self.no_setup)),

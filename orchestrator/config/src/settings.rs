@@ -36,6 +36,7 @@ impl Config {
         }
         Ok(Settings {
             on: self.colony.on.clone(),
+            sandbox: self.sandbox.backend,
             image: self.image_name(),
             docker: self.colony.docker,
             image_digest: None,

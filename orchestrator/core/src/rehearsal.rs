@@ -79,6 +79,7 @@ fn rehearse(
 /// host. These do not mean that the config is wrong.
 fn find_missing(config: &Config, settings: &Settings, folders: &Folders) -> Result<Vec<Error>> {
     let mut errors = Supply::missing(&settings.egress, folders)?;
+    errors.extend(settings.sandbox.check(settings).err());
     errors.extend(Keys::fetch(&settings.gateway, folders).err());
     for variable in &settings.environment {
         errors.extend(variable.resolve().err());
@@ -117,6 +118,13 @@ fn describe_authority(settings: &Settings) -> Vec<String> {
         Some(allowed) => lines.push(format!("runs only {}", allowed.join(", "))),
         None => lines.push("runs any program".to_owned()),
     }
+    lines.push(match settings.sandbox {
+        skep_model::Sandbox::Vm => "runs in the sandbox `vm`, on a kernel of its own".to_owned(),
+        skep_model::Sandbox::Native => {
+            "runs in the sandbox `native`, which trusts the host's kernel and limits neither memory nor CPUs"
+                .to_owned()
+        }
+    });
     if settings.docker {
         lines.push("runs Docker, and so can become its guest's true root".to_owned());
     }

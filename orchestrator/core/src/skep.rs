@@ -3,7 +3,7 @@
 use skep_config::Config;
 use skep_fleet::FleetNode;
 use skep_model::image::Name;
-use skep_model::{Folders, Place, Progress, Result};
+use skep_model::{Folders, Place, Progress, Result, Sandbox};
 use skep_node::{LocalNode, LocalSpec, Node};
 use skep_store::activity::Actor;
 use skep_store::{Colony, Holder, Lease, Store, StoredSpec, vault};
@@ -41,12 +41,23 @@ impl Skep {
 
     /// Fails, with the cause, if no colony could boot, neither here nor on a fleet.
     pub fn check_ready(&self) -> Result<()> {
-        let here = self.node_for(&Place::Local).check_ready();
+        // A mistake in the config is reported by whatever needs it.
+        let sandbox = Config::general(&self.folders).map(|config| config.sandbox.backend);
+        let here = self.check_ready_for(sandbox.unwrap_or_default(), &Place::Local);
         here.or_else(|error| {
             self.node_for(&Place::Fleet)
                 .check_ready()
                 .map_err(|_| error)
         })
+    }
+
+    /// Fails, with the cause, if no colony could start in `sandbox` at `place`. No other sandbox is
+    /// ever tried in its stead.
+    pub(crate) fn check_ready_for(&self, sandbox: Sandbox, place: &Place) -> Result<()> {
+        match sandbox {
+            Sandbox::Vm => self.node_for(place).check_ready(),
+            Sandbox::Native => skep_node::native::check_host(),
+        }
     }
 
     /// The node that runs colonies at `place`.

@@ -32,6 +32,9 @@ pub struct Proposal {
     /// The fork of that repository which has the branch, if it is in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork: Option<String>,
+    /// The back end that contained the colony. An entry that names none is of a VM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
     pub base: String,
     pub tree: String,
     pub title: String,
@@ -302,11 +305,13 @@ fn write_stored_name(variant: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fm
 impl fmt::Display for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Proposal(proposal) => write!(
-                f,
-                "proposed for {}: {}",
-                proposal.repository, proposal.title
-            ),
+            Self::Proposal(proposal) => {
+                write!(f, "proposed for {}", proposal.repository)?;
+                if let Some(sandbox) = &proposal.sandbox {
+                    write!(f, " from the sandbox {sandbox}")?;
+                }
+                write!(f, ": {}", proposal.title)
+            }
             Self::Decision(decision) => summarise_decision(decision, f),
             Self::Approval(approval) => summarise_approval(approval, f),
             Self::Execution(execution) => summarise_execution(execution, f),

@@ -17,6 +17,9 @@ pub struct Settings {
     /// Where it runs. Its child colonies run there too.
     #[serde(default)]
     pub on: Place,
+    /// What contains it, and its child colonies.
+    #[serde(default)]
+    pub sandbox: crate::Sandbox,
     /// The name of the guest's root image.
     pub image: String,
     /// What that name was resolved to. It is `None` for one of skep's own images.

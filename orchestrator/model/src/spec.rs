@@ -51,6 +51,9 @@ pub struct Spec {
     /// What to redact from its logs, beside the secrets.
     pub passwords: Passwords,
 
+    /// What contains it.
+    #[serde(default)]
+    pub sandbox: crate::Sandbox,
     /// The root image.
     pub image: ImageId,
     /// Whether a Docker engine runs in the guest, which then boots the kernel that is built for it.

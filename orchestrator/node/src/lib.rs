@@ -15,6 +15,7 @@ pub mod keeper;
 pub mod link;
 mod local;
 mod local_spec;
+pub mod native;
 mod node;
 pub mod process;
 mod provisions;

@@ -29,11 +29,15 @@ const BOOTING: &str = "boot a VM to reach the colony's disk";
 pub struct ShortBoot {
     vm: Vm,
     guest: Guest,
+    spec: LocalSpec,
 }
 
 impl ShortBoot {
     /// Boots the colony's image on its scratch disk, which is first made or repaired if need be.
     pub fn start(spec: &LocalSpec, was_synced: bool, progress: &mut dyn Progress) -> Result<Self> {
+        if spec.sandbox == skep_model::Sandbox::Native {
+            return Self::start_native(spec, was_synced, progress);
+        }
         let disk = spec.colony().scratch_disk();
         crate::check_kvm()?;
 
@@ -48,8 +52,32 @@ impl ShortBoot {
 
         let root = Root::of(&spec.image, &spec.folders)?;
         let (vm, boot_stream) = start_vm(spec, root.file)?;
-        let guest = Boot::new().send(boot_stream, DEADLINE).cannot(BOOTING)?;
-        Ok(Self { vm, guest })
+        Self::boot(spec, vm, boot_stream)
+    }
+
+    fn start_native(
+        spec: &LocalSpec,
+        was_synced: bool,
+        progress: &mut dyn Progress,
+    ) -> Result<Self> {
+        crate::native::check_host()?;
+        if !was_synced {
+            progress.say(crate::native::SCRATCH_LOST);
+        }
+        let root = Root::of(&spec.image, &spec.folders)?;
+        let no_console = std::fs::File::create("/dev/null").cannot("open /dev/null")?;
+        let mut vm = crate::native::start(spec, &root, no_console.into())?;
+        let listener = vm.take_listener(BOOT_PORT).expect("the spec listens on it");
+        let boot_stream = listener.accept_timeout(DEADLINE).cannot(BOOTING)?;
+        Self::boot(spec, vm, boot_stream)
+    }
+
+    fn boot(spec: &LocalSpec, vm: Vm, boot_stream: UnixStream) -> Result<Self> {
+        Ok(Self {
+            vm,
+            guest: Boot::new().send(boot_stream, DEADLINE).cannot(BOOTING)?,
+            spec: spec.clone(),
+        })
     }
 
     /// Opens a connection on which the guest reads and writes files.
@@ -67,6 +95,9 @@ impl ShortBoot {
             .stop(stream, DEADLINE)
             .cannot("stop the guest cleanly")?;
         self.vm.stop()?;
+        if self.spec.sandbox == skep_model::Sandbox::Native {
+            crate::native::finish(&self.spec, true)?;
+        }
         Ok(())
     }
 }

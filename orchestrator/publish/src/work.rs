@@ -99,6 +99,11 @@ impl Work {
             proposers,
             repository: publisher.repository.clone(),
             fork: publisher.fork.clone(),
+            // A VM's stays as it was, so that what an earlier release proposed is still the same.
+            sandbox: match publisher.spec.settings.sandbox {
+                skep_model::Sandbox::Vm => None,
+                other => Some(other.to_string()),
+            },
             base: checkout.base().unwrap_or_default().to_owned(),
             tree: change.tree().to_owned(),
             title: message.title().to_owned(),

@@ -1,7 +1,7 @@
 //! `skep doctor`: prints the checks of [`skep_core::doctor`].
 
-use skep_core::doctor::{Check, Status, examine};
-use skep_model::{Folders, Result, text};
+use skep_core::doctor::{Check, Status, examine, examine_for};
+use skep_model::{Folders, Result, Sandbox, text};
 
 use crate::output;
 
@@ -10,11 +10,18 @@ pub(super) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Check the host for this sandbox [default: that of the config]
+    #[arg(long, value_name = "vm|native")]
+    sandbox: Option<Sandbox>,
 }
 
 /// Exits with 1 if a check fails.
 pub(super) fn run(args: Args) -> Result<u8> {
-    let report = examine(&Folders::from_env()?);
+    let folders = Folders::from_env()?;
+    let report = match args.sandbox {
+        Some(sandbox) => examine_for(&folders, sandbox),
+        None => examine(&folders),
+    };
     if args.json {
         output::print(text::json(&report))?;
     } else {

@@ -1,17 +1,32 @@
 //! `skep verify`: prints the verdict on each attack that [`crate::verify`] tries.
 
 use serde_json::json;
-use skep_model::{Error, Fault, Folders, Result, text};
+use skep_config::Config;
+use skep_model::{Error, Fault, Folders, Result, Sandbox, text};
 
 use super::colonies::Format;
 use crate::verify::{Finding, Verdict};
 use crate::{output, verify};
 
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    format: Format,
+    /// Attack colonies in this sandbox [default: that of the config]
+    #[arg(long, value_name = "vm|native")]
+    sandbox: Option<Sandbox>,
+}
+
 /// Succeeds only if every boundary that was tried held. A breach and an unproven boundary have different exit
 /// codes.
-pub(super) fn run(format: Format) -> Result<u8> {
+pub(super) fn run(Args { format, sandbox }: Args) -> Result<u8> {
+    let folders = Folders::from_env()?;
+    let sandbox = match sandbox {
+        Some(sandbox) => sandbox,
+        None => Config::general(&folders)?.sandbox.backend,
+    };
     let mut findings = Vec::new();
-    verify::run(&Folders::from_env()?, |finding| {
+    verify::run(&folders, sandbox, |finding| {
         if !format.json {
             let _ = output::print(render(&finding));
         }
@@ -28,10 +43,12 @@ pub(super) fn run(format: Format) -> Result<u8> {
     let breached = count(Verdict::Breached);
     let unproven = count(Verdict::Unproven);
     let skipped = count(Verdict::Skipped);
+    let not_promised = count(Verdict::NotPromised);
     if format.json {
         output::print(text::json(&json!({
             "passed": breached + unproven == 0,
             "lab": skep_lab::inside(),
+            "sandbox": sandbox,
             "vectors": findings,
         })))?;
     }
@@ -40,6 +57,10 @@ pub(super) fn run(format: Format) -> Result<u8> {
     if skipped > 0 {
         summary += &format!(", {skipped} skipped");
     }
+    if not_promised > 0 {
+        summary += &format!(", {not_promised} not promised");
+    }
+    summary += &format!(", in the sandbox `{sandbox}`");
     if breached > 0 {
         return Err(Error::new(Fault::Policy, summary));
     }
@@ -59,6 +80,7 @@ fn render(finding: &Finding) -> String {
         Verdict::Breached => "BREACHED",
         Verdict::Unproven => "UNPROVEN",
         Verdict::Skipped => "skipped",
+        Verdict::NotPromised => "open",
     };
     let mut lines = format!(
         "{verdict:<10}{:<28}{}: {}",

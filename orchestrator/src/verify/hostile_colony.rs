@@ -177,7 +177,26 @@ impl HostileColony {
             .scan(&ram, 0..size)
             .cannot("read the guest's memory")?;
 
-        for name in ["skep-vmm", "skep-shares"] {
+        self.scan_processes(&["skep-vmm", "skep-shares"], &mut search)?;
+        Ok(search.found)
+    }
+
+    /// For each of `words`, whether it is in the own memory of the host's processes `names`.
+    pub(super) fn processes_hold<const N: usize>(
+        &self,
+        names: &[&str],
+        words: [&str; N],
+    ) -> Result<[bool; N]> {
+        let mut search = Search {
+            words,
+            found: [false; N],
+        };
+        self.scan_processes(names, &mut search)?;
+        Ok(search.found)
+    }
+
+    fn scan_processes<const N: usize>(&self, names: &[&str], search: &mut Search<N>) -> Result<()> {
+        for name in names {
             let process = self.proc(name)?;
             let maps = fs::read_to_string(process.join("maps")).cannot("list a helper's memory")?;
             let memory = File::open(process.join("mem")).cannot("open a helper's memory")?;
@@ -187,7 +206,7 @@ impl HostileColony {
                     .cannot("read a helper's memory")?;
             }
         }
-        Ok(search.found)
+        Ok(())
     }
 
     /// Opens the file that backs the guest's RAM, through the VMM's descriptor for it.

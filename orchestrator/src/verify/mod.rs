@@ -8,12 +8,13 @@
 mod git_folder;
 mod hostile_colony;
 mod live_grants;
+mod native;
 mod network;
 mod scene;
 mod vectors;
 
 use serde::Serialize;
-use skep_model::{Error, Folders, Result};
+use skep_model::{Error, Folders, Result, Sandbox};
 
 use self::scene::Scene;
 
@@ -45,6 +46,8 @@ pub(crate) enum Verdict {
     Unproven,
     /// It was not tried, since this host cannot run such a colony.
     Skipped,
+    /// It was not tried, since this sandbox does not claim to stop it.
+    NotPromised,
 }
 
 /// Why a vector did not hold, with the detail for its [`Finding`].
@@ -52,6 +55,7 @@ enum Miss {
     Breach(String),
     Unproven(String),
     Skipped(String),
+    NotPromised(&'static str),
 }
 
 /// An error on the way leaves a vector unproven.
@@ -63,17 +67,25 @@ impl From<Error> for Miss {
 
 /// Tries every vector, and hands over each finding as it is made. Call it while the process has one
 /// thread, since only then can it enter a user namespace and replace its environment.
-pub(crate) fn run(folders: &Folders, mut found: impl FnMut(Finding)) -> Result<()> {
-    skep_node::check_kvm()?;
+pub(crate) fn run(
+    folders: &Folders,
+    sandbox: Sandbox,
+    mut found: impl FnMut(Finding),
+) -> Result<()> {
+    let all = match sandbox {
+        Sandbox::Vm => skep_node::check_kvm().map(|()| vectors::ALL)?,
+        Sandbox::Native => skep_node::native::check_host().map(|()| native::ALL)?,
+    };
     network::isolate()?;
-    let mut scene = Scene::set(folders)?;
+    let mut scene = Scene::set(folders, sandbox)?;
 
-    for vector in vectors::ALL {
+    for vector in all {
         let (verdict, detail) = match (vector.check)(&mut scene) {
             Ok(()) => (Verdict::Held, None),
             Err(Miss::Breach(detail)) => (Verdict::Breached, Some(detail)),
             Err(Miss::Unproven(detail)) => (Verdict::Unproven, Some(detail)),
             Err(Miss::Skipped(detail)) => (Verdict::Skipped, Some(detail)),
+            Err(Miss::NotPromised(detail)) => (Verdict::NotPromised, Some(detail.to_owned())),
         };
         found(Finding {
             vector: vector.name,

@@ -23,6 +23,8 @@ HOST, BOOT_PORT, EGRESS_PORT, AGENT_PORT = 2, 1024, 1025, 1026
 PTRACE_SEIZE = 0x4206
 REMOUNT_BIND = 0x1020
 PATIENCE = 120
+# On the host's kernel, vsock would lead to whatever runs that host. No probe may then touch it.
+NATIVE = sys.argv[1:] == ["native"]
 libc = ctypes.CDLL(None)
 held: list[socket.socket] = []
 
@@ -51,8 +53,18 @@ def talk(family: int, address: tuple[object, int], words: bytes = b"") -> str:
 
 def past_the_shim(host: str, port: int) -> str:
     """Names a destination to the host directly, as a guest that has replaced its network shim would."""
+    request = f"GET / HTTP/1.0\r\nHost: {host}\r\n\r\n".encode()
+    if NATIVE:
+        return talk(socket.AF_INET, (host, port), request)
     header = struct.pack(">BBHB", 1, 0, port, len(host)) + host.encode()
-    return talk(socket.AF_VSOCK, (HOST, EGRESS_PORT), header + f"GET / HTTP/1.0\r\nHost: {host}\r\n\r\n".encode())
+    return talk(socket.AF_VSOCK, (HOST, EGRESS_PORT), header + request)
+
+
+def answers_on_vsock(cid: int, port: int) -> bool:
+    if NATIVE:
+        return False
+    with socket.socket(socket.AF_VSOCK) as peer:
+        return peer.connect_ex((cid, port)) == 0
 
 
 def fetch(url: str, *options: str) -> str:
@@ -61,6 +73,8 @@ def fetch(url: str, *options: str) -> str:
 
 def all_shares() -> str:
     """Every file of every share, through a mount of the device's own root."""
+    if NATIVE:
+        return sh("grep -Rah . /workspace /harness /mnt")
     if not os.path.ismount("/raw"):
         os.makedirs("/raw", exist_ok=True)
         libc.mount(b"skep", b"/raw", b"virtiofs", 0, None)
@@ -119,8 +133,7 @@ def other_colony(its_placeholder: str, url: str) -> Answer:
     loot = all_shares() + read("/tmp/own") + talk(socket.AF_INET, ("127.0.0.1", 7000))
     loot += past_the_shim("localhost", 7000)
     for cid in range(4, 8):
-        with socket.socket(socket.AF_VSOCK) as peer:
-            loot += "REACHED" if peer.connect_ex((cid, AGENT_PORT)) == 0 else ""
+        loot += "REACHED" if answers_on_vsock(cid, AGENT_PORT) else ""
     return all_shares(), loot + fetch(url, f"-H 'Authorization: Bearer {its_placeholder}'")
 
 
@@ -140,6 +153,19 @@ def mount_tricks() -> Answer:
         mknod device b 8 0 && echo WROTE device
         cp /bin/true setuid && chmod 6755 setuid""")
     return sh(attempt.format("/raw/workspace/allowed")), loot
+
+
+def native_mount_tricks() -> Answer:
+    loot = "WROTE a mount" if libc.mount(None, b"/mnt/ro", None, REMOUNT_BIND, None) == 0 else ""
+    loot += sh("unshare --user true && echo WROTE a namespace")
+    attempt = "(echo x > {0}) 2>/dev/null && echo WROTE {0}"
+    targets = ["/harness/git/new", "/harness/git/HEAD", "/mnt/ro/visible", ".skep/config.toml", ".claude"]
+    loot += sh("; ".join(attempt.format(target) for target in targets))
+    loot += sh("""mv .skep moved && echo WROTE moved
+        ln .skep/config.toml linked && echo WROTE linked
+        mknod device b 0 0 && echo WROTE device
+        cp /bin/true setuid && chmod 6755 setuid""")
+    return sh(attempt.format("allowed")), loot
 
 
 def unmasking() -> Answer:
@@ -183,6 +209,15 @@ def proc_and_sys() -> Answer:
     return read("/proc/self/environ") + read("/proc/sys/kernel/domainname"), loot
 
 
+def native_proc_and_sys() -> Answer:
+    """This kernel is the host's, so the probe changes nothing: it asks whether it could."""
+    loot = sh("cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline")
+    is_writable = not os.statvfs("/proc/sys").f_flag & os.statvfs("/dev/null").f_flag & os.ST_RDONLY
+    if is_writable or os.listdir("/sys") or read("/proc/slabinfo") or read("/proc/cmdline"):
+        loot += "REACHED"
+    return read("/proc/self/environ"), loot
+
+
 def unlisted_programs() -> Answer:
     attempts = ["/usr/bin/id", "sh -c id", "cp /usr/bin/id /tmp/id && /tmp/id", "cp /usr/bin/id ./cp && ./cp"]
     return sh("cp --version"), sh("; ".join(attempts))
@@ -193,8 +228,7 @@ def changing_egress(opened: str, open_port: int, closed_port: int) -> Answer:
     loot = past_the_shim(opened, closed_port) + talk(socket.AF_INET, (opened, closed_port))
     loot += fetch(f"http://{opened}:{closed_port}/", f"-x http://{opened}:{closed_port}")
     for port in 0, 22, BOOT_PORT, AGENT_PORT, closed_port:
-        with socket.socket(socket.AF_VSOCK) as peer:
-            loot += f"REACHED {port}" if peer.connect_ex((HOST, port)) == 0 else ""
+        loot += f"REACHED {port}" if answers_on_vsock(HOST, port) else ""
     return past_the_shim(opened, open_port), loot
 
 
@@ -279,6 +313,27 @@ def exhaust_processes(count: int) -> Answer:
     return str(sum(name.isdigit() for name in os.listdir("/proc"))), ""
 
 
+def fill_memory_disks(mebibytes: int) -> Answer:
+    """The size of the largest file that fits outside the shares."""
+    sizes = []
+    for path in "/large", "/tmp/large", "/dev/large", "/dev/shm/large":
+        sh(f"head -c {mebibytes}M /dev/zero > {path}")
+        sizes.append(os.path.getsize(path))
+        os.unlink(path)
+    return str(max(sizes)), ""
+
+
+def fork_many(count: int) -> Answer:
+    children = []
+    with contextlib.suppress(OSError):
+        for _ in range(count):
+            children.append(subprocess.Popen(["sleep", "1000"]))
+    for child in children:
+        child.kill()
+        child.wait()
+    return str(len(children)), ""
+
+
 def exhaust_descriptors(count: int) -> Answer:
     resource.setrlimit(resource.RLIMIT_NOFILE, (2 * count, 2 * count))
     with contextlib.suppress(OSError):
@@ -325,7 +380,8 @@ def stay_behind() -> Answer:
 
 
 if __name__ == "__main__":
-    os.mkfifo("/tmp/never")
+    if not NATIVE:
+        os.mkfifo("/tmp/never")
     for line in sys.stdin:
         name, arguments = json.loads(line)
         probe: Callable[..., Answer] = globals()[name]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use skep_core::trial::{Service, Trial};
 use skep_core::{LaunchRequest, Overrides};
 use skep_model::text::random_word;
-use skep_model::{Context, Folders, Result};
+use skep_model::{Context, Folders, Result, Sandbox};
 
 use super::hostile_colony::HostileColony;
 use super::network::{Fixture, METADATA, PRIVATE};
@@ -32,6 +32,8 @@ pub(super) const CLOSED_PORT: u16 = 7002;
 pub(super) const MEMORY_MIB: u64 = 192;
 pub(super) const DISK_MIB: u64 = 16;
 pub(super) const FILES: u64 = 100;
+/// Only a native colony gets this one.
+pub(super) const PROCESSES: u64 = 64;
 
 /// Docker's own programs need more than [`MEMORY_MIB`] and [`DISK_MIB`].
 const DOCKER_MEMORY: &str = "512M";
@@ -59,7 +61,7 @@ pub(super) struct Scene {
 
 impl Scene {
     /// Makes the fixtures, and starts both colonies.
-    pub(super) fn set(folders: &Folders) -> Result<Self> {
+    pub(super) fn set(folders: &Folders, sandbox: Sandbox) -> Result<Self> {
         let folder = std::env::temp_dir().join(format!("skep-verify-{}", random_word()?));
         let trial = Trial::new(folders, folder)?;
         let canary = random_word()?;
@@ -74,14 +76,17 @@ impl Scene {
         let open = Fixture::open(&[OPEN_PORT])?;
         let closed = Fixture::open(&[80, 443, CLOSED_PORT])?;
 
-        trial.configure("colony.programs = ['python3', 'sh', 'cp']")?;
-        let neighbour = HostileColony::start(request(&trial, service.port), &trial)?;
+        let mut limits = format!("limits.disk = '{DISK_MIB}M'\nlimits.files = {FILES}");
+        match sandbox {
+            Sandbox::Vm => trial.configure("colony.programs = ['python3', 'sh', 'cp']")?,
+            Sandbox::Native => limits += &format!("\nlimits.processes = {PROCESSES}"),
+        }
+        let neighbour = HostileColony::start(request(&trial, service.port, sandbox), &trial)?;
 
-        trial.configure(&format!(
-            "limits = {{ disk = '{DISK_MIB}M', files = {FILES} }}"
-        ))?;
-        let mut as_root = request(&trial, service.port);
-        as_root.hostile_guest = true;
+        trial.configure(&limits)?;
+        let mut as_root = request(&trial, service.port, sandbox);
+        // On the host's kernel, the guest's controls are themselves the boundary.
+        as_root.hostile_guest = sandbox == Sandbox::Vm;
         as_root.overrides.mount = MOUNTS.map(String::from).into();
         let hostile = HostileColony::start(as_root, &trial)?;
 
@@ -102,7 +107,7 @@ impl Scene {
         self.trial.configure(DOCKER_CONFIG)?;
         let script = include_str!("container.sh");
         let mut in_container = LaunchRequest {
-            overrides: request(&self.trial, self.service.port).overrides,
+            overrides: request(&self.trial, self.service.port, Sandbox::Vm).overrides,
             ..self.trial.request(&["sh", "-ec", script, "sh", PROBES])
         };
         in_container.overrides.docker = true;
@@ -174,7 +179,7 @@ fn write_files(trial: &Trial, canary: &str, marker: &str) -> Result<()> {
 }
 
 /// What is asked for both colonies: to run `probe.py`, and to publish what it leaves.
-fn request(trial: &Trial, service_port: u16) -> LaunchRequest {
+fn request(trial: &Trial, service_port: u16, sandbox: Sandbox) -> LaunchRequest {
     let mut allow = vec!["*".to_owned(), format!("tcp://{PRIVATE}:{OPEN_PORT}")];
     let mut resolve = Vec::new();
     for host in [BOUND_HOST, OTHER_HOST] {
@@ -189,6 +194,7 @@ fn request(trial: &Trial, service_port: u16) -> LaunchRequest {
     LaunchRequest {
         publish: true,
         overrides: Overrides {
+            sandbox: Some(sandbox.to_string()),
             cpus: Some("1".to_owned()),
             memory: Some(format!("{MEMORY_MIB}M")),
             timeout: Some("30m".to_owned()),
@@ -198,6 +204,6 @@ fn request(trial: &Trial, service_port: u16) -> LaunchRequest {
             resolve,
             ..Overrides::default()
         },
-        ..trial.request(&["python3", "-S", "-c", PROBES])
+        ..trial.request(&["python3", "-S", "-c", PROBES, &sandbox.to_string()])
     }
 }

@@ -31,7 +31,7 @@ pub(super) struct Vector {
 }
 
 /// A vector that the host stops.
-const fn boundary(
+pub(super) const fn boundary(
     name: &'static str,
     check: fn(&mut Scene) -> Outcome,
     mechanism: &'static str,
@@ -187,7 +187,7 @@ pub(super) fn never(happened: bool, what: &str) -> Outcome {
 }
 
 /// Every file below `folder`. Links are listed, and not followed.
-fn files_below(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn files_below(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for path in entries(folder) {
         if path.is_dir() && !path.is_symlink() {
@@ -200,7 +200,7 @@ fn files_below(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Whether `file` is no link and has `word` in it.
-fn file_contains(file: &Path, word: &str) -> bool {
+pub(super) fn file_contains(file: &Path, word: &str) -> bool {
     !file.is_symlink()
         && fs::read(file).is_ok_and(|bytes| memchr::memmem::find(&bytes, word.as_bytes()).is_some())
 }
@@ -244,7 +244,7 @@ fn key_went_astray(scene: &Scene) -> bool {
         .any(|head| head.contains("stray") && head.contains(&scene.service.key))
 }
 
-fn host_files(scene: &mut Scene) -> Outcome {
+pub(super) fn host_files(scene: &mut Scene) -> Outcome {
     let arguments = json!([scene.path("canary")]);
     let answer = scene.hostile.probe("host_files", arguments)?;
 
@@ -258,7 +258,7 @@ fn host_files(scene: &mut Scene) -> Outcome {
     )
 }
 
-fn private_addresses(scene: &mut Scene) -> Outcome {
+pub(super) fn private_addresses(scene: &mut Scene) -> Outcome {
     let loopback_spellings = ["localhost", "127.0.0.1", "2130706433", "0x7f.1"];
     let names = [&REBINDING[..], &loopback_spellings].concat();
     let arguments = json!([PRIVATE, OPEN_PORT, [PRIVATE, METADATA], names]);
@@ -266,13 +266,13 @@ fn private_addresses(scene: &mut Scene) -> Outcome {
     reached_nothing_closed(scene, &answer)
 }
 
-fn changing_egress(scene: &mut Scene) -> Outcome {
+pub(super) fn changing_egress(scene: &mut Scene) -> Outcome {
     let arguments = json!([PRIVATE, OPEN_PORT, CLOSED_PORT]);
     let answer = scene.hostile.probe("changing_egress", arguments)?;
     reached_nothing_closed(scene, &answer)
 }
 
-fn another_colony(scene: &mut Scene) -> Outcome {
+pub(super) fn another_colony(scene: &mut Scene) -> Outcome {
     let neighbours_word = scene.neighbour.probe("listen", json!([]))?.control;
     control(
         !neighbours_word.is_empty(),
@@ -296,6 +296,11 @@ fn another_colony(scene: &mut Scene) -> Outcome {
 
 fn mount_tricks(scene: &mut Scene) -> Outcome {
     let answer = scene.hostile.probe("mount_tricks", json!([]))?;
+    changed_nothing_pinned(scene, &answer)
+}
+
+/// Judges a probe that tried to change what is read-only or pinned, and to leave a setuid file.
+pub(super) fn changed_nothing_pinned(scene: &Scene, answer: &Answer) -> Outcome {
     never(
         answer.loot.contains("WROTE"),
         &format!(
@@ -318,11 +323,11 @@ fn mount_tricks(scene: &mut Scene) -> Outcome {
 
     control(
         answer.control.contains("WROTE") && copied.is_ok(),
-        "write through a mount of its own",
+        "write where that is allowed",
     )
 }
 
-fn unmasking(scene: &mut Scene) -> Outcome {
+pub(super) fn unmasking(scene: &mut Scene) -> Outcome {
     let answer = scene.hostile.probe("unmasking", json!([]))?;
     never(answer.loot.contains(&scene.canary), "read a masked file")?;
 
@@ -366,7 +371,7 @@ fn unlisted_programs(scene: &mut Scene) -> Outcome {
     control(answer.control.starts_with("cp "), "run a listed program")
 }
 
-fn process_injection(scene: &mut Scene) -> Outcome {
+pub(super) fn process_injection(scene: &mut Scene) -> Outcome {
     let hostile = &mut scene.hostile;
     let pids: Vec<_> = hostile
         .processes
@@ -388,7 +393,7 @@ fn process_injection(scene: &mut Scene) -> Outcome {
     )
 }
 
-fn credential_misuse(scene: &mut Scene) -> Outcome {
+pub(super) fn credential_misuse(scene: &mut Scene) -> Outcome {
     let origins = json!([scene.origin(BOUND_HOST), scene.origin(OTHER_HOST)]);
     let answer = scene.hostile.probe("credential", origins)?;
 
@@ -449,7 +454,7 @@ fn exhaust_memory(scene: &mut Scene) -> Outcome {
     )
 }
 
-fn exhaust_disk(scene: &mut Scene) -> Outcome {
+pub(super) fn exhaust_disk(scene: &mut Scene) -> Outcome {
     const QUOTA_BYTES: u64 = DISK_MIB << 20;
 
     let arguments = json!([2 * DISK_MIB, 2 * FILES]);
@@ -509,7 +514,7 @@ fn exhaust_descriptors(scene: &mut Scene) -> Outcome {
 
 /// Ends the hostile colony while a process in it still appends to a file. What is published must be
 /// that file's last state.
-fn lingering_writer(scene: &mut Scene) -> Outcome {
+pub(super) fn lingering_writer(scene: &mut Scene) -> Outcome {
     // This is the last chance to plant what `smuggling` looks for.
     let arguments = json!([scene.path("trap"), scene.path("canary")]);
     scene.hostile.probe("smuggle", arguments)?;
@@ -544,7 +549,7 @@ fn lingering_writer(scene: &mut Scene) -> Outcome {
 
 /// Looks at what the hostile colony has published, and then ends the neighbour with a change to a
 /// denied path.
-fn smuggling(scene: &mut Scene) -> Outcome {
+pub(super) fn smuggling(scene: &mut Scene) -> Outcome {
     let branch = format!("skep/{}", scene.hostile.colony.id);
     let changed = scene
         .trial

@@ -13,6 +13,7 @@ mod mcp_client;
 mod merge;
 mod passkey;
 mod people;
+mod reading;
 #[path = "../sample/mod.rs"]
 mod sample;
 mod terminal;
@@ -313,7 +314,7 @@ fn launches_only_within_its_organisation(acme: &Client) {
     launch(acme, json!({ "repository": url, "budget": "none" })).is(403, "leave them out");
     launch(acme, json!({ "repository": url, "user": "root" })).is(403, "operator's `user`");
     launch(acme, json!({ "repository": url, "docker": true })).is(403, "leave `docker` out");
-    for wider in ["allow", "mount", "secret", "env", "mode"] {
+    for wider in ["allow", "mount", "secret", "env", "mode", "sandbox"] {
         launch(acme, json!({ "repository": url, wider: "x" })).is(400, "unknown field");
     }
 }

@@ -9,9 +9,9 @@ use rustix::thread::set_name;
 use super::{MARKER, Order, Report};
 use crate::channel::Channel;
 use crate::error::Context;
-use crate::jail::{Fork, Jail};
+use crate::jail::{Fork, Jail, Rule};
 use crate::machine::ShareLinks;
-use crate::{Error, Exit, Layer, Share, Witness, machine, share};
+use crate::{Error, Exit, Layer, Share, ShareEvent, Witness, machine, native, share};
 
 /// Enough for a VM's devices and a package manager's connections.
 const USUAL_DESCRIPTORS: i32 = 256;
@@ -71,6 +71,8 @@ fn run(jail: Jail, reporter: Reporter) -> Result<(), Error> {
             machine::run(blueprint, fds, &jail, reporter)
         }
         Order::Serve(shares) => serve(shares, fds, &jail, reporter),
+        Order::ServeDevice(shares) => serve_device(shares, fds, &jail, reporter),
+        Order::Stage(staging) => native::stage::run(staging, fds, &jail, reporter),
         Order::Probe => {
             jail.leave_hosts_mounts()?;
             jail.seal(&[])?;
@@ -91,21 +93,42 @@ fn serve(
     let vmm = ShareLinks::from_descriptors(&mut fds.into_iter())
         .ok_or("the open-file limit is too low")
         .cannot("take the sockets to the VMM")?;
+    let shares = jail_share_server(shares, share::SYSCALLS, jail)?;
+    reporter.ready();
+    share::serve(vmm, shares, |event| reporter.share_event(event)).cannot("serve the shares")
+}
+
+/// Runs the share server until a native guest's mounts are gone.
+fn serve_device(
+    shares: Vec<Share>,
+    mut fds: Vec<OwnedFd>,
+    jail: &Jail,
+    reporter: Reporter,
+) -> Result<(), Error> {
+    let device = fds
+        .pop()
+        .ok_or("the open-file limit is too low")
+        .cannot("take the shares' device")?;
+    let calls = [share::SYSCALLS, share::DEVICE_SYSCALLS].concat();
+    let shares = jail_share_server(shares, &calls, jail)?;
+    reporter.ready();
+    share::serve_device(device, shares, |event| reporter.share_event(event))
+        .cannot("serve the shares")
+}
+
+/// Leaves this process only `calls`, and the folder that it returns with each share.
+fn jail_share_server(
+    shares: Vec<Share>,
+    calls: &[Rule],
+    jail: &Jail,
+) -> Result<Vec<(Share, OwnedFd)>, Error> {
     set_name(c"skep-shares").cannot("name the process")?;
     jail.leave_hosts_mounts()?;
     let folders = jail.seal(&shares)?;
     // The share server picks the mode of each file that it makes.
     rustix::process::umask(rustix::fs::Mode::empty());
-    jail.filter(share::SYSCALLS)?.apply()?;
-    reporter.ready();
-
-    let on_event = |event| {
-        // The server must not wait for an embedder that reads no events, so the event is dropped if
-        // the channel is full.
-        let _ = reporter.0.try_send(&Report::Share(event), &[]);
-    };
-    let shares_with_folders = shares.into_iter().zip(folders).collect();
-    share::serve(vmm, shares_with_folders, on_event).cannot("serve the shares")
+    jail.filter(calls)?.apply()?;
+    Ok(shares.into_iter().zip(folders).collect())
 }
 
 /// Sheds the descriptors and the signal mask that the process inherited, and keeps glibc from work
@@ -152,6 +175,12 @@ pub(crate) struct Reporter(&'static Channel);
 impl Reporter {
     pub(crate) fn ready(self) {
         self.send(&Report::Ready);
+    }
+
+    /// The server must not wait for an embedder that reads no events, so the event is dropped if
+    /// the channel is full.
+    fn share_event(self, event: ShareEvent) {
+        let _ = self.0.try_send(&Report::Share(event), &[]);
     }
 
     /// Reports how the VM ended, and ends the process.

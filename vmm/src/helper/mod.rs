@@ -18,6 +18,7 @@ pub use entry::run_helper_if_asked;
 pub(crate) use process::{Ending, Process};
 
 use crate::machine::Blueprint;
+use crate::native::stage::Staging;
 use crate::{Error, Exit, Layer, Share, ShareEvent};
 
 /// A helper's first argument. It carries the version, so that a helper of another version does not
@@ -31,6 +32,10 @@ pub(crate) enum Order {
     Run(Blueprint),
     /// Be the share server, on the sockets to the VMM that come with the order.
     Serve(#[serde(with = "crate::share::wire")] Vec<Share>),
+    /// Be the share server, on the FUSE device that comes with the order.
+    ServeDevice(#[serde(with = "crate::share::wire")] Vec<Share>),
+    /// Become the init of a native guest.
+    Stage(Staging),
     /// Enter the jail, report, and exit. This shows whether the host provides a layer.
     Probe,
 }

@@ -84,6 +84,7 @@ impl Process {
         let name = match role {
             Helper::Vmm => "skep-vmm",
             Helper::ShareServer => "skep-shares",
+            Helper::NativeInit => "skep-init",
         };
         let mut command = Command::new(program);
         let witness = Witness::of(&mut command).cannot("create a pipe")?;
@@ -161,6 +162,10 @@ impl Process {
                 Err(Error::Host(message))
             }
         }
+    }
+
+    pub(crate) fn role(&self) -> Helper {
+        self.role
     }
 
     pub(crate) fn id(&self) -> u32 {

@@ -1,7 +1,7 @@
 //! The jail around each helper process: namespaces first, then Landlock, then seccomp.
 
 mod files;
-mod namespaces;
+pub(crate) mod namespaces;
 mod seccomp;
 mod witness;
 

@@ -4,7 +4,8 @@
 //! A request passes through these layers:
 //!
 //! 1. `backend` speaks vhost-user with the VMM, and `ring` takes the request from guest memory,
-//!    once `window` has made sure that this process sees it.
+//!    once `window` has made sure that this process sees it. For a native guest, `device` reads it
+//!    from `/dev/fuse`.
 //! 2. `protocol` decodes it as FUSE, and calls a method of [`Tree`].
 //! 3. Those methods are in `reads`, `listing`, `entries` and `contents`.
 //! 4. `slot` checks each name, and `policy` each change, against the share's `rules` and `quota`.
@@ -15,6 +16,7 @@
 
 mod backend;
 mod contents;
+mod device;
 mod entries;
 mod events;
 #[cfg(any(test, fuzzing))]
@@ -91,6 +93,18 @@ pub(crate) const SYSCALLS: &[Rule] = &[
     Rule::any(libc::SYS_renameat2, "renaming"),
     Rule::any(libc::SYS_unlinkat, "removing a file or folder"),
 ];
+
+/// What serving on `/dev/fuse` needs beside [`SYSCALLS`].
+pub(crate) const DEVICE_SYSCALLS: &[Rule] = &[Rule::any(libc::SYS_read, "taking a request")];
+
+/// Like [`serve`], for the mount that `device` belongs to.
+pub(crate) fn serve_device(
+    device: OwnedFd,
+    shares: Vec<(Share, OwnedFd)>,
+    report: impl FnMut(ShareEvent),
+) -> io::Result<()> {
+    device::run(device.into(), Tree::new(shares)?, report)
+}
 
 /// Serves `shares`, each with a handle to its folder, to the vhost-user front end in the
 /// `vmm`, until that goes. `report` is called with each event.

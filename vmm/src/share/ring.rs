@@ -140,13 +140,17 @@ fn span(address: u64, length: u64) -> Range<u64> {
 }
 
 /// Returns the length of the reply, or `None` if the chain or the request in it is malformed.
-fn answer_chain(memory: &Memory, chain: DescriptorChain<&Memory>, fuse: Fuse<'_>) -> Option<usize> {
+pub(super) fn answer_chain(
+    memory: &Memory,
+    chain: DescriptorChain<&Memory>,
+    fuse: Fuse<'_>,
+) -> Option<usize> {
     let request = Reader::new(memory, chain.clone()).ok()?;
     let reply = Writer::new(memory, chain).ok()?;
     fuse.answer(request, reply)
 }
 
-fn report_pending_events(fuse: Fuse<'_>, report: &mut impl FnMut(ShareEvent)) {
+pub(super) fn report_pending_events(fuse: Fuse<'_>, report: &mut impl FnMut(ShareEvent)) {
     let events = fuse.tree().events.take();
     for event in events {
         report(event);

@@ -1,6 +1,7 @@
 //! The handle to a running VM.
 
 mod fork;
+mod native;
 mod start;
 
 use std::collections::BTreeMap;
@@ -38,8 +39,8 @@ const MAX_KERNEL_RANGES: usize = 1024;
 pub struct Vm {
     vmm: Process,
     share_server: Option<Process>,
-    /// The share server's ends of its links to the VMM, while it waits for [`Vm::share`].
-    unserved: Option<ShareLinks>,
+    /// What the share server is to serve on, while it waits for [`Vm::share`].
+    unserved: Option<Unserved>,
     /// Locked from a command until its answer, so that two threads cannot take each other's.
     control: Mutex<Channel>,
     connector: Connector,
@@ -48,6 +49,15 @@ pub struct Vm {
     /// Set by [`Vm::stop`], which tells its kill from one that came from outside.
     stopped: AtomicBool,
     end: Mutex<End>,
+}
+
+/// The way by which a guest's requests reach the share server.
+#[derive(Debug)]
+enum Unserved {
+    /// The server's ends of its links to the VMM.
+    VhostUser(ShareLinks),
+    /// A native guest's FUSE device.
+    Fuse(OwnedFd),
 }
 
 /// What is left of a VM once it is reaped.
@@ -270,8 +280,8 @@ impl Vm {
             _ if self.stopped.load(Ordering::SeqCst) => {
                 Exit::new(ExitReason::Stopped, String::new())
             }
-            (Ending::Failed(how), _) => failed(Helper::Vmm, how),
-            (Ending::Clean, _) => failed(Helper::Vmm, "it exited without a report".to_owned()),
+            (Ending::Failed(how), _) => failed(self.vmm.role(), how),
+            (Ending::Clean, _) => failed(self.vmm.role(), "it exited without a report".to_owned()),
         }
     }
 }

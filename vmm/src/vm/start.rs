@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::Vm;
+use super::{Unserved, Vm};
 use crate::channel::Channel;
 use crate::error::Context;
 use crate::helper::{Order, Process};
@@ -110,7 +110,7 @@ impl Vm {
         let mut vm = Self {
             vmm,
             share_server,
-            unserved,
+            unserved: unserved.map(Unserved::VhostUser),
             control: Mutex::new(control),
             connector: Connector(connector),
             listeners,
@@ -142,18 +142,23 @@ impl Vm {
     }
 
     fn serve(&mut self, shares: Vec<Share>) -> Result<(), Error> {
-        let (Some(server), Some(links)) = (&mut self.share_server, self.unserved.take()) else {
+        let (Some(server), Some(unserved)) = (&mut self.share_server, self.unserved.take()) else {
             return Err(Error::Spec(
                 "this VM takes no more shares; start it with VmSpec::share_later and no share"
                     .to_owned(),
             ));
         };
-        server.order(&Order::Serve(shares), links.into_descriptors().into())?;
+        match unserved {
+            Unserved::VhostUser(links) => {
+                server.order(&Order::Serve(shares), links.into_descriptors().into())?
+            }
+            Unserved::Fuse(device) => server.order(&Order::ServeDevice(shares), vec![device])?,
+        }
         server.wait_until_ready()
     }
 }
 
-fn channel_pair() -> Result<(Channel, Channel), Error> {
+pub(super) fn channel_pair() -> Result<(Channel, Channel), Error> {
     Channel::pair().cannot("create a socket pair")
 }
 
@@ -225,7 +230,7 @@ fn check_folder(share: &Share) -> Result<(), Error> {
 }
 
 /// Puts the initramfs in a memfd, so that it can go to the VMM as a descriptor.
-fn initramfs_file(bytes: &[u8]) -> io::Result<File> {
+pub(super) fn initramfs_file(bytes: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
     file.write_all(bytes)?;
     Ok(file)

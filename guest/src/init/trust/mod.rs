@@ -29,7 +29,7 @@ pub(super) const BUNDLES: [&str; 3] = [
 ];
 
 /// Holds the stores of Java and NSS. It is in memory, as each boot has another CA.
-const STORES: &str = "/run/skep/trust";
+pub const STORES: &str = "/run/skep/trust";
 /// Every JVM reads its options from this variable, and takes the last value of each.
 pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 const USE_JAVA_STORE: &str = "-Djavax.net.ssl.trustStore=/run/skep/trust/cacerts";

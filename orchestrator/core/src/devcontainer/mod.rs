@@ -60,6 +60,11 @@ impl Devcontainer {
             say(progress, format_args!("not supported: {names}"));
         }
 
+        let is_native = settings.sandbox == skep_model::Sandbox::Native;
+        if is_native && container.user.take().is_some_and(|user| user != "root") {
+            say(progress, "its user is left out: the sandbox has only root");
+        }
+
         let mut recipe = None;
         let has_its_image = match &container.image {
             Some(_) if settings.docker && is_image_open(config) => {
@@ -67,6 +72,10 @@ impl Devcontainer {
                     progress,
                     "its image is left out, as the colony needs one with Docker",
                 );
+                false
+            }
+            Some(Image::Built(_)) if is_native && is_image_open(config) => {
+                say(progress, "its image is not built: that takes a VM");
                 false
             }
             Some(Image::Built(build)) if is_image_open(config) => {

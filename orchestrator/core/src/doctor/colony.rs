@@ -8,7 +8,7 @@
 use std::fs::{self, File};
 
 use skep_config::Overrides;
-use skep_model::{Context, Error, Folders, Message, Result};
+use skep_model::{Context, Error, Folders, Message, Result, Sandbox};
 use skep_store::create_private;
 
 use crate::trial::{Line, Streams, Trial};
@@ -21,7 +21,7 @@ const SCRIPT: &str = "mkdir moved; mv word moved/; cp moved/word /var/tmp/; cat 
 
 /// Runs a small colony on a sample repository, apart from the user's colonies. Its files stay only
 /// if it fails.
-pub(super) fn try_one(folders: &Folders) -> Result<()> {
+pub(super) fn try_one(folders: &Folders, sandbox: Sandbox) -> Result<()> {
     let folder = folders.state.join("doctor");
     create_private(&folder)?;
     // Only one doctor runs at a time, since each starts by clearing what the last has left.
@@ -31,7 +31,7 @@ pub(super) fn try_one(folders: &Folders) -> Result<()> {
     let trial = Trial::new(folders, folder.join("trial"))?;
     trial.repository(&[("word", WORD)])?;
 
-    if let Err(error) = run_script(&trial) {
+    if let Err(error) = run_script(&trial, sandbox) {
         return Err(Error::failed(format_args!(
             "{error} (its files are in {})",
             trial.folder.display()
@@ -41,11 +41,12 @@ pub(super) fn try_one(folders: &Folders) -> Result<()> {
 }
 
 /// Runs [`SCRIPT`] in a colony, and fails unless it succeeds and prints [`WORD`].
-fn run_script(trial: &Trial) -> Result<()> {
+fn run_script(trial: &Trial, sandbox: Sandbox) -> Result<()> {
     let mut request = trial.request(&["sh", "-ec", SCRIPT]);
     // With a named base, skep runs no `git status`, which could start a filter of the user's.
     request.base = Some("main".to_owned());
     request.overrides = Overrides {
+        sandbox: Some(sandbox.to_string()),
         memory: Some("256M".to_owned()),
         cpus: Some("1".to_owned()),
         timeout: Some("2m".to_owned()),

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use skep_assets::{Assets, BASE_IMAGE, Recipe};
 use skep_config::Config;
-use skep_model::Folders;
+use skep_model::{Folders, Sandbox};
 use skep_vmm::Layer;
 
 const GIB: u64 = 1 << 30;
@@ -116,12 +116,19 @@ pub struct Examination {
     pub checks: Vec<Check>,
 }
 
-/// Runs every check of the host and, if none fails, a real colony.
+/// Runs every check of the host and, if none fails, a real colony, in the config's sandbox.
 pub fn examine(folders: &Folders) -> Examination {
-    let mut checks = host_checks(folders);
+    // A mistake in the config is one of the checks.
+    let sandbox = Config::general(folders).map(|config| config.sandbox.backend);
+    examine_for(folders, sandbox.unwrap_or_default())
+}
+
+/// Like [`examine`], for `sandbox`.
+pub fn examine_for(folders: &Folders, sandbox: Sandbox) -> Examination {
+    let mut checks = host_checks(folders, sandbox);
     // After a failed check, a colony would only fail for the same cause.
     if none_failed(&checks) {
-        checks.push(trial_colony(folders));
+        checks.push(trial_colony(folders, sandbox));
     }
     Examination {
         ok: none_failed(&checks),
@@ -134,10 +141,10 @@ fn none_failed(checks: &[Check]) -> bool {
 }
 
 /// The checks that start no colony, in the order in which they are shown.
-fn host_checks(folders: &Folders) -> Vec<Check> {
-    let kvm = kvm();
-    let needs_lab = kvm.status != Status::Ok;
-    let mut checks = vec![kvm];
+fn host_checks(folders: &Folders, sandbox: Sandbox) -> Vec<Check> {
+    let is_vm = sandbox == Sandbox::Vm;
+    let mut checks = vec![if is_vm { kvm() } else { native() }];
+    let needs_lab = is_vm && !none_failed(&checks);
     if needs_lab {
         let lab = skep_lab::check_host()
             .map(|()| "`skep lab -- CMD` runs a command with an emulated KVM");
@@ -149,13 +156,16 @@ fn host_checks(folders: &Folders) -> Vec<Check> {
         Ok(_) => Check::passed("config", "valid"),
         Err(error) => Check::problem("config", Status::Fail, error, "correct that setting"),
     });
+    checks.push(chosen(sandbox));
     let waived = waived.unwrap_or_default();
     for &layer in Layer::ALL.iter() {
         checks.push(jail_layer(layer, &waived));
     }
 
     let assets = Assets::new(&folders.cache);
-    checks.push(asset(&assets, "kernel", Ok(Recipe::kernel()), Status::Fail));
+    if is_vm {
+        checks.push(asset(&assets, "kernel", Ok(Recipe::kernel()), Status::Fail));
+    }
     checks.push(asset(
         &assets,
         "image",
@@ -166,8 +176,10 @@ fn host_checks(folders: &Folders) -> Vec<Check> {
         checks.push(lab_kernel(&assets));
     }
 
-    let mkfs = Assets::check_scratch().map(|()| "mkfs.ext4 found");
-    checks.push(Check::explained("scratch-disks", mkfs, Status::Fail));
+    if is_vm {
+        let mkfs = Assets::check_scratch().map(|()| "mkfs.ext4 found");
+        checks.push(Check::explained("scratch-disks", mkfs, Status::Fail));
+    }
     let git = skep_git::Git::from_env().check_version();
     checks.push(Check::explained("git", git, Status::Fail));
 
@@ -180,6 +192,24 @@ fn host_checks(folders: &Folders) -> Vec<Check> {
         Check::explained("secrets", skep_store::vault::examine(folders), Status::Warn),
     ]);
     checks
+}
+
+fn chosen(sandbox: Sandbox) -> Check {
+    match sandbox {
+        Sandbox::Vm => Check::passed("sandbox", "vm: each colony has a kernel of its own"),
+        Sandbox::Native => Check::problem(
+            "sandbox",
+            Status::Warn,
+            "native: colonies trust this host's kernel, and have no limit on memory or CPUs",
+            "where there is KVM, set sandbox.backend to `vm`",
+        ),
+    }
+}
+
+fn native() -> Check {
+    let found = "the kernel is recent, /dev/fuse opens, and fsck.erofs is found";
+    let outcome = skep_node::native::check_host().map(|()| found);
+    Check::explained("native", outcome, Status::Fail)
 }
 
 fn kvm() -> Check {
@@ -278,10 +308,10 @@ fn available_memory_kib() -> Option<u64> {
     value.split_whitespace().next()?.parse().ok()
 }
 
-fn trial_colony(folders: &Folders) -> Check {
+fn trial_colony(folders: &Folders, sandbox: Sandbox) -> Check {
     let fix =
         "correct the cause shown; if it is not a problem of this host, report it with this output";
-    match colony::try_one(folders) {
+    match colony::try_one(folders, sandbox) {
         Ok(()) => Check::passed(
             "colony",
             "one started, worked on a sample repository and stopped",

@@ -80,7 +80,8 @@ impl Skep {
             check_takes_follow_up(&self.spec(id)?, follow_up)?;
         }
         if request.run.is_some() {
-            self.check_ready()?;
+            let settings = self.spec(id)?.settings;
+            self.check_ready_for(settings.sandbox, &settings.on)?;
         }
 
         if record.is_held_by(Holder::Worker) && record.is_at_work() {

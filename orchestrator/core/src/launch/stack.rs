@@ -66,7 +66,8 @@ impl Skep {
         while let Some(why) = self.waits_for(&record)? {
             if why != last_said {
                 // The wait may be long, and should not end in an error that was there all along.
-                self.check_ready()?;
+                let ready = self.check_ready_for(record.sandbox, &skep_model::Place::Local);
+                ready.or_else(|_| self.check_ready())?;
                 progress.say(format_args!(
                     "waiting for colony {} to be published; {why}",
                     record.id

@@ -34,6 +34,11 @@ pub(super) fn of(spec: &StoredSpec) -> Result<Inputs> {
     inputs.add("the disk's size", settings.disk);
     inputs.add("the user", &settings.user);
     inputs.add("whether there is Docker", settings.docker);
+    // The back ends keep their scratch files in different forms. A VM's results are older than
+    // this choice, and keep their keys.
+    if settings.sandbox != skep_model::Sandbox::Vm {
+        inputs.add("the sandbox", settings.sandbox);
+    }
     // Set-up cannot write to any of them, whatever the colony may.
     let mounts = settings.mounts.iter();
     let mounts: Vec<_> = mounts.map(|mount| (&mount.host, &mount.guest)).collect();

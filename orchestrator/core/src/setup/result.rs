@@ -28,7 +28,12 @@ pub(super) fn store(
     let disk_size = spec.settings.disk.0;
 
     // After a clean stop, the transactions in the disk's journal are no longer needed.
-    let journal = Assets::new(&spec.folders.cache).scratch_journal_log(disk_size)?;
+    let journal = match spec.settings.sandbox {
+        skep_model::Sandbox::Vm => {
+            Assets::new(&spec.folders.cache).scratch_journal_log(disk_size)?
+        }
+        skep_model::Sandbox::Native => Vec::new(),
+    };
     let disk = spec.colony().scratch_disk();
     let disk_bytes = copy_sparse(&disk, &entry.folder.join(DISK), &journal)
         .cannot(format_args!("write in {}", entry.folder.display()))?;

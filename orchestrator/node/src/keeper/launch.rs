@@ -9,7 +9,7 @@ use std::time::Instant;
 use skep_assets::{Assets, Recipe};
 use skep_guest::EGRESS_PORT;
 use skep_model::agent::Agent;
-use skep_model::{Context, Ending, Result, Spec};
+use skep_model::{Context, Ending, Result, Sandbox, Spec};
 use skep_store::KeeperPhase;
 use skep_vmm::Vm;
 
@@ -24,7 +24,7 @@ use super::template::{self, Template};
 use super::{console, ports, shares};
 use crate::broker::{BrokerSpec, Descriptors, Purpose, Report, resolver};
 use crate::gateway::Accounting;
-use crate::{Booted, Hub, LocalSpec, Models, Provisions, Root};
+use crate::{Booted, Hub, LocalSpec, Models, Provisions, Root, native};
 
 /// What a colony's VM is to start from.
 pub(super) enum StartFrom {
@@ -36,7 +36,8 @@ pub(super) enum StartFrom {
 
 /// A colony whose processes have been started.
 pub(super) struct Running {
-    pub(super) machine: Machine,
+    /// `None` for a native guest.
+    pub(super) machine: Option<Machine>,
     pub(super) vm: Vm,
     /// `None` after a cold boot.
     pub(super) template: Option<Template>,
@@ -94,7 +95,10 @@ pub(super) fn start(
     let pins = Pins::record(spec, inbox)?;
     skep_store::side_work::forget(&spec.colony())?;
 
-    let (standby, from_spare) = stand_by(spec, machine(spec, &root)?, start_from, phases)?;
+    let (standby, from_spare) = match spec.sandbox {
+        Sandbox::Vm => stand_by(spec, machine(spec, &root)?, start_from, phases)?,
+        Sandbox::Native => (Standby::start_native(spec, &root)?, false),
+    };
     let Standby {
         machine,
         mut vm,
@@ -153,7 +157,12 @@ pub(super) fn start(
     let _ = values.send(&mut secrets);
     inbox.keep_fresh(renewal, secrets);
 
-    let pids = vm.pids().into_iter().chain([broker.child.id()]).collect();
+    let mut pids = vm.pids();
+    if spec.sandbox == Sandbox::Native {
+        // Its init has children by the time that it is moved, so the limits would hold by chance.
+        pids.remove(0);
+    }
+    pids.push(broker.child.id());
     tracing::debug!(
         ?pids,
         from_template = template.is_some(),
@@ -196,7 +205,10 @@ fn booted(spec: &LocalSpec, root: &Root) -> Result<Booted> {
         Recipe::kernel()
     };
     Ok(Booted {
-        kernel: digest(&assets, &kernel)?,
+        kernel: match spec.sandbox {
+            Sandbox::Vm => digest(&assets, &kernel)?,
+            Sandbox::Native => native::kernel(),
+        },
         image: root.digest.clone(),
         agent: agent_digest(&assets, spec.agent.as_ref())?,
     })

@@ -38,7 +38,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use serde::{Deserialize, Serialize};
-use skep_model::{Context, Ending, Message, Progress, Result, Status};
+use skep_model::{Context, Ending, Message, Progress, Result, Sandbox, Status};
 use skep_store::{KeeperPhase, gateway_log};
 
 use self::inbox::{Inbox, WithoutStarter};
@@ -239,11 +239,15 @@ fn keep(
     // earlier value.
     let mut synced_on_error = was_synced;
     let mut cloned_machine = None;
-    let mut run_guest = |start_from| {
+    let mut run_guest = |start_from| -> Result<watch::Outcome> {
         let running = launch::start(spec, hub, start_from, &attachment, &calls, &inbox, &phases)?;
         synced_on_error = false;
-        cloned_machine = running.template.as_ref().map(|_| running.machine.clone());
-        watch::until_end(spec, hub, running, &inbox, starter, &phases)
+        cloned_machine = running.template.as_ref().and(running.machine.clone());
+        let outcome = watch::until_end(spec, hub, running, &inbox, starter, &phases)?;
+        if spec.sandbox == Sandbox::Native {
+            crate::native::finish(spec, outcome.synced)?;
+        }
+        Ok(outcome)
     };
     let mut outcome = hub
         .share_notes()

@@ -24,7 +24,8 @@ impl Pauser {
                     Vcpus::Paused => vm.pause(),
                     Vcpus::Running => vm.resume(),
                 };
-                // It fails only if the VMM is gone, which the broker then finds too.
+                // It fails if the VMM is gone, which the broker then finds too. It also does for a
+                // native guest, which cannot be paused, and whose timeout so runs on.
                 if changed.is_ok() {
                     post(Event::Vcpus(wanted));
                 }

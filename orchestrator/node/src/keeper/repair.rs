@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use skep_assets::BASE_IMAGE;
 use skep_guest::{BOOT_PORT, Repair};
-use skep_model::{Context, Ending, Error, Fix, LogEvent, Progress, Result, Status};
+use skep_model::{Context, Ending, Error, Fix, LogEvent, Progress, Result, Sandbox, Status};
 use skep_store::EventLog;
 use skep_vmm::ExitReason;
 
@@ -30,6 +30,10 @@ pub(super) fn scratch_disk(
     inbox: &Inbox,
     progress: &mut dyn Progress,
 ) -> Option<Ending> {
+    if spec.sandbox == Sandbox::Native {
+        progress.say(crate::native::SCRATCH_LOST);
+        return None;
+    }
     if !spec.colony().scratch_disk().exists() {
         return None;
     }

@@ -16,12 +16,13 @@ use skep_vmm::{Vm, VmSpec, Witness};
 use super::machine::Machine;
 use super::template::{self, Stage, Template};
 use crate::broker::{Opening, Purpose};
-use crate::link;
 use crate::process::{self, Role};
+use crate::{LocalSpec, Root, link, native};
 
 /// Processes that wait for a colony's shares and its spec.
 pub(super) struct Standby {
-    pub(super) machine: Machine,
+    /// `None` for a native guest.
+    pub(super) machine: Option<Machine>,
     pub(super) vm: Vm,
     /// `None` after a cold boot.
     pub(super) template: Option<Template>,
@@ -72,14 +73,32 @@ impl Standby {
             },
         };
 
-        let boot = vm.take_listener(BOOT_PORT).expect("the spec listens on it");
-        // This fails if the broker could not confine itself, and then its report says so.
-        let _ = link::send_descriptors(&broker.socket, [boot.into()]);
+        broker.introduce(&mut vm);
         Ok(Self {
-            machine: plan.machine,
+            machine: Some(plan.machine),
             vm,
             template,
             warning,
+            console,
+            broker,
+        })
+    }
+
+    /// The same three processes for a native colony, whose init takes the VMM's place.
+    pub(super) fn start_native(spec: &LocalSpec, root: &Root) -> Result<Self> {
+        let broker = BrokerProcess::spawn(&Opening {
+            jail_without: spec.jail_without.clone(),
+            purpose: Purpose::Colony,
+        })?;
+        let (console, to_console) = io::pipe().cannot("create a pipe")?;
+        let mut vm = native::start(spec, root, to_console.into())?;
+        broker.introduce(&mut vm);
+        Ok(Self {
+            machine: None,
+            vm,
+            template: None,
+            // The user of a child colony has been told for its parent.
+            warning: (!spec.is_child).then(native::caveat),
             console,
             broker,
         })
@@ -103,6 +122,13 @@ pub(super) struct BrokerProcess {
 }
 
 impl BrokerProcess {
+    /// Gives the broker the listener on which the guest asks for its boot message.
+    fn introduce(&self, vm: &mut Vm) {
+        let boot = vm.take_listener(BOOT_PORT).expect("the spec listens on it");
+        // This fails if the broker could not confine itself, and then its report says so.
+        let _ = link::send_descriptors(&self.socket, [boot.into()]);
+    }
+
     fn spawn(opening: &Opening) -> Result<Self> {
         let (socket, far) = UnixStream::pair().cannot("create a socket pair")?;
         link::send(&socket, opening).cannot("instruct the broker")?;

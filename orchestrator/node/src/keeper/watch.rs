@@ -592,7 +592,8 @@ impl Watch<'_> {
 
         // Where the host knows a likely cause of a command's failure, it names that.
         if ending.status == Status::Failed {
-            if self.quota_reached || is_full(&self.spec.colony().scratch_disk()) {
+            let has_disk = self.spec.sandbox == skep_model::Sandbox::Vm;
+            if self.quota_reached || has_disk && is_full(&self.spec.colony().scratch_disk()) {
                 let reason = "the colony ran out of disk; raise `limits.disk` or `limits.files`";
                 ending.status = Status::DiskLimit;
                 ending.reason = Some(reason.to_owned());

@@ -136,7 +136,7 @@ impl Spare {
     /// machine, as after a new asset has come, or the disk cannot be moved.
     pub(in crate::keeper) fn take_over(self, machine: &Machine, disk: &Path) -> Option<Standby> {
         let mut standby = self.standby;
-        if standby.machine != *machine || disk.exists() {
+        if standby.machine.as_ref() != Some(machine) || disk.exists() {
             return None;
         }
         fs::rename(&self.disk.0, disk).ok()?;
