@@ -8,6 +8,7 @@ import { build, frozen, main, mark } from "./shell.js";
 import { access } from "./views/access/index.js";
 import { activity } from "./views/activity.js";
 import { approve } from "./views/approve.js";
+import { architecture } from "./views/architecture.js";
 import { chats } from "./views/chats.js";
 import { colonies } from "./views/colonies.js";
 import { colony } from "./views/colony/index.js";
@@ -29,7 +30,10 @@ const PATIENCE_MS = 200;
 const PUBLIC = new Map(Object.entries({ enrol, "sign-in": signIn }));
 /** @type {Map<string, View>} */
 const VIEWS = new Map(
-  Object.entries({ access, activity, approve, chats, doctor, launch, launching, ledger, map, memory, recall, spend }),
+  Object.entries({
+    ...{ access, activity, approve, architecture, chats, doctor },
+    ...{ launch, launching, ledger, map, memory, recall, spend },
+  }),
 );
 VIEWS.set("colonies", (signal, id, tab) => (id ? colony(signal, id, tab) : colonies(signal)));
 

@@ -11,7 +11,19 @@ import { icon } from "./parts/icons.js";
 import { notice, prose } from "./parts/layout.js";
 
 /** @type {import("./parts/icons.js").Icon[]} */
-const PLACES = ["colonies", "chats", "recall", "activity", "spend", "ledger", "memory", "map", "access", "doctor"];
+const PLACES = [
+  "colonies",
+  "chats",
+  "recall",
+  "activity",
+  "spend",
+  "ledger",
+  "memory",
+  "architecture",
+  "map",
+  "access",
+  "doctor",
+];
 const THEMES = ["system", "light", "dark"];
 
 export const main = h("main", { tabindex: -1 });

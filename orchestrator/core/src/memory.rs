@@ -7,13 +7,15 @@ use std::io::Read;
 use std::path::Path;
 
 use skep_config::Config;
+use skep_model::map::Map;
+use skep_model::reading::Reading;
 use skep_model::{Context, Error, Fix, Note, Progress, Result, Review, text};
 use skep_store::activity::Action;
 use skep_store::beneath::Beneath;
 use skep_store::{Store, StoredSpec, create_private};
 
-use crate::Skep;
 use crate::vault::inbox;
+use crate::{Skep, map, mem0};
 
 /// The most bytes in a note. A person has to read each note, and so does every later agent.
 const MAX_NOTE: u64 = 16 << 10;
@@ -21,8 +23,8 @@ const MAX_NOTE: u64 = 16 << 10;
 const MAX_NOTES_PER_SCOPE: usize = 16;
 
 impl Skep {
-    /// Records a person's decision on a note. The vault, if there is one, gets a copy of a note that
-    /// is approved, and loses that of one that is not.
+    /// Records a person's decision on a note. The vault and mem0, if there are any, get a copy of a
+    /// note that is approved, and lose that of one that is not.
     pub fn review_note(
         &self,
         id: i64,
@@ -39,19 +41,22 @@ impl Skep {
             Ok(spec) => spec.repository_names(),
             Err(_) => vec![note.subject.clone()],
         };
-        Config::for_names(&self.folders, names)
-            .and_then(|config| inbox::follow(&note, &config, progress))
-            .map_err(|error| {
+        let left_behind = |place: &'static str| {
+            move |error: Error| {
                 error.map_cause(|cause| {
-                    format!("note {id} is {review}, but the vault is as it was until you review it again: {cause}")
+                    format!("note {id} is {review}, but {place} is as it was until you review it again: {cause}")
                 })
-            })?;
+            }
+        };
+        let config = Config::for_names(&self.folders, names).map_err(left_behind("the vault"))?;
+        inbox::follow(&note, &config, progress).map_err(left_behind("the vault"))?;
+        mem0::follow(self, &note, &config, progress).map_err(left_behind("mem0"))?;
         Ok(note)
     }
 }
 
 /// The scopes that a colony is in, each with its subject. Without a repository it is only in `all`.
-fn scopes(spec: &StoredSpec) -> Vec<(&'static str, &str)> {
+pub(crate) fn scopes(spec: &StoredSpec) -> Vec<(&'static str, &str)> {
     let mut scopes = Vec::new();
     if let Some(repository) = spec.repository.as_deref() {
         scopes.push(("repo", repository));
@@ -71,44 +76,68 @@ fn is_in_scope(note: &Note, scope: &str, subject: &str) -> bool {
 /// none, and none from the vault, the folder does not exist.
 pub(crate) fn share(spec: &StoredSpec, store: &Store) -> Result<()> {
     let folder = spec.colony().memory();
-    // These fail for the vault's folder, which the launch or the resume has just filled.
+    // These fail for the folders of the vault and of mem0, which the launch or the resume has just filled.
     for earlier in fs::read_dir(&folder).into_iter().flatten().flatten() {
         let _ = fs::remove_file(earlier.path());
     }
     let _ = fs::remove_dir(&folder);
 
     let scopes = scopes(spec);
-    for note in store.notes(Some(Review::Approved))? {
+    let write = |name: &str, text: &str| {
+        create_private(&folder)?;
+        fs::write(folder.join(name), text).cannot("share a note")
+    };
+    let notes = store.notes(Some(Review::Approved))?;
+    let mut maps = Vec::new();
+    for note in &notes {
         let applies = scopes
             .iter()
-            .any(|(scope, subject)| is_in_scope(&note, scope, subject));
-        if applies {
-            create_private(&folder)?;
-            let path = folder.join(format!("{}-{}.md", note.scope, note.id));
-            fs::write(path, note.text).cannot("share a note")?;
+            .any(|(scope, subject)| is_in_scope(note, scope, subject));
+        if !applies {
+            continue;
+        }
+        match Map::from_note(&note.text) {
+            Some(map) => maps.push(map),
+            None => write(&format!("{}-{}.md", note.scope, note.id), &note.text)?,
         }
     }
-    Ok(())
+    match map::for_colony(maps, spec) {
+        Some(text) => write("map.md", &text),
+        None => Ok(()),
+    }
+}
+
+/// The review that the colony's note for `scope` has until a person decides.
+pub(crate) fn first_review(spec: &StoredSpec, scope: &str) -> Review {
+    if scope == "repo" && !spec.settings.review_repository_notes {
+        Review::Approved
+    } else {
+        Review::Pending
+    }
 }
 
 /// Stores the notes that a colony proposed, once its VM has been reaped. Tells `progress` which
 /// were left out, and how many wait for review.
 pub(crate) fn collect(spec: &StoredSpec, store: &Store, progress: &mut dyn Progress) -> Result<()> {
-    // A note that needs no review would be a change, so such a colony proposes none.
-    if spec.reading.is_some() {
-        return Ok(());
+    // A note that needs no review would be a change, so a colony that only reads proposes no other
+    // than it was asked for.
+    match spec.reading {
+        Some(Reading::Map) => return map::collect(spec, store, progress),
+        Some(Reading::Chat) => return Ok(()),
+        None => {}
     }
     let mut pending: usize = 0;
     for (scope, subject) in scopes(spec) {
-        let review = if scope == "repo" && !spec.settings.review_repository_notes {
-            Review::Approved
-        } else {
-            Review::Pending
-        };
+        let review = first_review(spec, scope);
         for proposal in proposals(&spec.colony().out(), scope) {
             match proposal {
                 Ok(text) => {
                     let text = spec.redactor().redact_str(&text);
+                    // Only the host may say which commit a map is of.
+                    if Map::from_note(&text).is_some() {
+                        progress.say("a note is left out, as it poses as the repository's map");
+                        continue;
+                    }
                     let is_new = store.propose(scope, subject, &spec.id, review, &text)?;
                     if is_new && review == Review::Pending {
                         pending += 1;
@@ -134,6 +163,9 @@ pub(crate) fn collected(spec: &StoredSpec, store: &Store) -> Result<Vec<String>>
     };
     let notes = store.notes(None)?;
     let mut paths = Vec::new();
+    if spec.reading == Some(Reading::Map) && map::is_collected(spec, store) {
+        paths.push(skep_model::map::FILE.to_owned());
+    }
     for (scope, subject) in scopes(spec) {
         for name in out.names(&format!("memory/{scope}")).unwrap_or_default() {
             let path = format!("memory/{scope}/{name}");

@@ -40,7 +40,7 @@ pub(super) struct Launch {
     task: Option<String>,
     /// The URL or the number of an issue for the agent to work on.
     issue: Option<String>,
-    /// Makes it a colony that only reads the repository. A chat's `task` is its first message.
+    /// Makes it a colony that only reads the repository. A chat's `task` is its first message, and a map has none.
     reading: Option<Reading>,
     /// The id of a chat whose transcript is added to the task. Its repository and agent are the defaults.
     from_chat: Option<String>,
@@ -91,6 +91,7 @@ impl Launch {
 
         let overrides = self.overrides();
         let has_task = self.task.is_some() || self.issue.is_some();
+        let is_map = self.reading == Some(Reading::Map);
         let work = match (self.agent, self.command) {
             (None, None) if self.stay_up && !has_task && !self.terminal && !self.publish => {
                 Work::stay_up()
@@ -98,6 +99,12 @@ impl Launch {
             _ if self.stay_up => {
                 return Err(Error::usage(
                     "`stay_up` runs nothing; leave out `command`, `agent`, `task`, `issue`, `terminal` and `publish`",
+                ));
+            }
+            (Some(name), None) if is_map && !has_task && !self.terminal => Work::map(&name),
+            _ if is_map => {
+                return Err(Error::usage(
+                    "a map takes an `agent`; leave out `command`, `task`, `issue` and `terminal`",
                 ));
             }
             // An agent has either a task or a terminal, never both.

@@ -29,6 +29,7 @@ mod ledger;
 mod line_drawing;
 mod listen;
 mod logs;
+mod maps;
 mod network;
 mod openapi;
 mod paging;

@@ -6,8 +6,8 @@ use skep_store::access::Scope::{Approve, Launch, Operate, Operator, Read};
 use crate::route::{ANYONE, Route};
 use crate::{
     accounts, approvals, colonies, enrolment, exec, fork, host, installs, launch, launches, ledger,
-    logs, network, openapi, people, publishing, recall, resume, session, stream, terminal, tokens,
-    upload, work,
+    logs, maps, network, openapi, people, publishing, recall, resume, session, stream, terminal,
+    tokens, upload, work,
 };
 
 /// The table from which both the router and the OpenAPI document are made.
@@ -95,6 +95,7 @@ pub(super) fn all() -> Vec<Route> {
 
         Route::new(Method::GET, "/api/memory", Read, host::notes, "List the notes that agents proposed"),
         Route::new(Method::PUT, "/api/memory/{note}", Operator, host::review, "Approve or reject a note"),
+        Route::new(Method::GET, "/api/maps", Read, maps::list, "The newest architecture map of each repository"),
         Route::new(Method::GET, "/api/recall", Read, recall::search, "Search the conversations of earlier colonies"),
 
         Route::new(Method::POST, "/api/telemetry/heartbeat", ANYONE, installs::heartbeat, "Take another install's heartbeat, if the receiver is on"),

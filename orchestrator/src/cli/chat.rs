@@ -1,9 +1,12 @@
 //! `skep chat`: talks with an agent about a repository, in a colony that only reads.
 
+use std::ffi::OsString;
+
 use skep_config::Config;
 use skep_core::{LaunchRequest, Skep, Work};
+use skep_git::Source;
 use skep_model::reading::Reading;
-use skep_model::{Error, Result};
+use skep_model::{Error, Fix, Result};
 
 use super::colonies::{Chosen, Format};
 use super::run::ColonyFlags;
@@ -30,16 +33,23 @@ pub(super) struct ReaderFlags {
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
     #[command(flatten)]
-    pub(super) colony: ColonyFlags,
+    colony: ColonyFlags,
 }
 
 impl ReaderFlags {
     /// The repository's folder or URL.
-    pub(super) fn repository(&self) -> Result<std::ffi::OsString> {
+    fn repository(&self) -> Result<OsString> {
         if self.colony.no_repo {
             return Err(Error::usage("this needs a repository; leave --no-repo out"));
         }
         Ok(self.colony.repo.clone().unwrap_or_else(|| ".".into()))
+    }
+
+    pub(super) fn find_repository(&self, skep: &Skep) -> Result<Source> {
+        let layers = self.colony.config(skep.folders())?;
+        let base = self.colony.base.as_deref();
+        let (source, _) = skep.find_repository(&self.repository()?, base, &layers)?;
+        Ok(source)
     }
 
     pub(super) fn agent(&self, skep: &Skep) -> Result<String> {
@@ -60,6 +70,16 @@ impl ReaderFlags {
     }
 }
 
+/// The usual advice for a folder with no repository includes `--no-repo`, which would not help.
+pub(super) fn insist_on_repository(error: Error) -> Error {
+    match error.fix() {
+        Some(Fix::NameRepository) => {
+            Error::usage(format_args!("{}; name one with --repo", error.cause()))
+        }
+        _ => error,
+    }
+}
+
 pub(super) fn run(args: Args) -> Result<u8> {
     let skep = Skep::from_env()?;
     if let Some(id) = &args.resume {
@@ -76,9 +96,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
         Some(message) => Some(message),
         None => {
             // A wrong folder or flag is reported before the user has typed anything.
-            let layers = reader.colony.config(skep.folders())?;
-            let base = reader.colony.base.as_deref();
-            skep.find_repository(&reader.repository()?, base, &layers)?;
+            reader.find_repository(&skep)?;
             sitting.next_message()?
         }
     };

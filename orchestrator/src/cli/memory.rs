@@ -59,8 +59,12 @@ fn show(notes: &[Note], format: Format) -> Result<u8> {
     if notes.is_empty() {
         output::say("there are no such notes");
     }
+    let skep = Skep::from_env()?;
     for note in notes {
         output::print(render(note))?;
+        if let Some(warning) = skep.map_in(note).as_ref().and_then(super::map::staleness) {
+            output::print(format_args!("  {warning}"))?;
+        }
     }
     Ok(0)
 }

@@ -26,6 +26,7 @@ mod ledger;
 mod live;
 mod login;
 mod manual;
+mod map;
 mod mcp;
 mod memory;
 mod merge;
@@ -159,6 +160,8 @@ enum Command {
     /// Review the notes that agents propose for later colonies
     #[command(subcommand)]
     Memory(memory::Args),
+    /// Have a colony write the repository's architecture map, as a note for review
+    Map(Box<map::Args>),
     /// Search the conversations of earlier colonies
     Recall(recall::Args),
     /// Set up an agent's key, its provider's mark and a forge, and run a first task
@@ -235,7 +238,7 @@ impl Command {
 
         match self {
             Self::Run(args) => run::run(*args),
-            Self::Chat(args) => chat::run(*args),
+            Self::Chat(args) => chat::run(*args).map_err(chat::insist_on_repository),
             Self::List(format) => colonies::list(format),
             Self::Status {
                 which,
@@ -271,6 +274,7 @@ impl Command {
             Self::Export(args) => export::export(args),
             Self::Import(args) => export::import(args),
             Self::Fleet(args) => fleet::run(args),
+            Self::Map(args) => map::run(*args).map_err(chat::insist_on_repository),
             Self::Recall(args) => recall::run(args),
             Self::Memory(args) => memory::run(args),
             Self::Init(args) => init::run(args),

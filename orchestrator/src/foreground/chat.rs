@@ -137,8 +137,13 @@ impl Sitting {
                 output::tell(error);
             }
         }
-        turn.join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let outcome = turn.join();
+        let code = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        // An agent that crashes may have said nothing.
+        if self.foreground.skep.find(&id)?.status == Status::Failed {
+            output::say(format_args!("the turn failed, with exit code {code}"));
+        }
+        Ok(code)
     }
 
     /// Gives an open question the next line, if there is one.

@@ -92,6 +92,11 @@ impl Foreground {
 
     /// Starts a new colony and follows it. Returns the code to exit with.
     pub(crate) fn launch(&self, request: LaunchRequest) -> Result<u8> {
+        self.launch_and_name(request).map(|(_, code)| code)
+    }
+
+    /// Like [`Self::launch`], and returns the colony's id too.
+    pub(crate) fn launch_and_name(&self, request: LaunchRequest) -> Result<(String, u8)> {
         let began = Instant::now();
         let plan = self.skep.plan(request, &mut |message| self.tell(message))?;
         let colony = plan.colony().clone();
@@ -109,7 +114,7 @@ impl Foreground {
         if colony.output_log().exists() || is_live() {
             self.sign_off(run.spec())?;
         }
-        outcome
+        Ok((colony.id, outcome?))
     }
 
     /// Runs a colony that has ended again, and follows it. Returns the code to exit with.

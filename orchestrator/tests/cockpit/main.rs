@@ -112,6 +112,29 @@ fn two_people_take_a_stack_from_a_fork_to_its_merges_in_a_browser() {
     );
 }
 
+#[test]
+fn a_person_chats_makes_a_task_of_it_and_sees_the_map_in_a_browser() {
+    let [port, unused_port] = free_ports();
+    let user = User::with(&[]);
+    user.write("agent/run.sh", include_str!("../kvm/scripted-agent.sh"));
+    user.configure(
+        "[agent.scripted]\nstream = 'claude'\nfolder = '~/agent'\ncommand = 'sh /harness/agent/run.sh first'\n\
+         [agent.mapper]\nfolder = '~/agent'\ncommand = 'cp /harness/agent/map.json /harness/out'\n",
+    );
+    let map = json!({ "summary": "<b id=planted>A shop</b>", "parts": [
+        { "name": "<b>web</b>", "path": "web", "about": "<script>1</script>", "uses": ["core", "store"] },
+        { "name": "core", "path": "core", "about": "Prices.", "uses": ["store"] },
+        { "name": "store", "path": "store", "about": "Tables.", "uses": ["core"] },
+    ]});
+    user.write("agent/map.json", &map.to_string());
+
+    let mut host = Host::new(&user, port, unused_port);
+    let settings = json!({ "port": port, "repository": user.path("repo") });
+    drive(&user, "reading.js", settings, |request| {
+        host.answer(request)
+    });
+}
+
 /// Takes the steps of `script` against a server that runs no colony.
 fn drive_without_colonies(user: &User, script: &str) {
     let server = Server::start(user, |command| command);

@@ -10,6 +10,7 @@ const PATHS = {
   spend: "M4.5 16.5v-5M10 16.5v-13M15.5 16.5v-8",
   ledger: "M5 3h10v14H5zM8 7h4M8 10h4M8 13h2",
   memory: "M5.5 3h9v14L10 13.5 5.5 17z",
+  architecture: "M7.5 3h5v4h-5zM3 13h5v4H3zM12 13h5v4h-5zM10 7v3M5.5 13v-3h9v3",
   map: "M3 5.5l4.5-2 5 2 4.5-2v11l-4.5 2-5-2-4.5 2zM7.5 3.5v11M12.5 5.5v11",
   access: "M9.5 10.5L16.5 3.5M14 6l2 2M10.5 13a3.5 3.5 0 1 1-7 0 3.5 3.5 0 0 1 7 0",
   doctor: "M2.5 10.5h3.5l2-6 4 11 2-5h3.5",

@@ -88,9 +88,9 @@ function actions(watched, live) {
   ];
 }
 
-/** @param {Pick<Detail, "live" | "map_error">} colony */
-function mapOutcome({ live, map_error }) {
-  if (live) return null;
+/** @param {Pick<Detail, "live" | "status" | "map_error">} colony */
+function mapOutcome({ live, status, map_error }) {
+  if (live || status === "flagged") return null;
   if (map_error) return notice("bad", h("span", "text", explain(map_error)));
   return notice("good", "It has written the map. ", h("a", { href: "#/architecture" }, "See it"));
 }
@@ -148,7 +148,7 @@ export async function colony(signal, id, wanted) {
       ({ summary }) => summary,
       (summary) => summary && h("p", "text muted", `A model's summary. ${summary.title}: ${summary.text}`),
     ),
-    colony.reading === "map" && bind(({ live, map_error }) => ({ live, map_error }), mapOutcome),
+    colony.reading === "map" && bind(({ live, status, map_error }) => ({ live, status, map_error }), mapOutcome),
     jobs(watched),
     tabs(
       "Colony",
