@@ -35,7 +35,9 @@ struct Answer {
 /// Replaces the colony's summary, if `summary.model` is set. A failure is only reported.
 pub(crate) fn write(spec: &StoredSpec, ending: &Ending, progress: &mut dyn Progress) {
     let colony = spec.colony();
-    if spec.headless_agent().is_none() || Summary::is_current(&colony) {
+    // Each message of a chat is a run, which would wait and pay for a summary.
+    let has_task = spec.headless_agent().is_some() && spec.reading.is_none();
+    if !has_task || Summary::is_current(&colony) {
         return;
     }
     // That of an earlier run must not pass for this one's.

@@ -204,6 +204,15 @@ fn a_colony_that_was_flagged_or_stopped_gets_no_summary() {
 }
 
 #[test]
+fn a_chats_message_gets_no_summary() {
+    let scene = Scene::new();
+    let mut spec = ended(&scene, ON, "Tidy");
+    spec.reading = Some(skep_model::reading::Reading::Chat);
+    sum_up(&spec);
+    assert!(scene.models.requests().is_empty());
+}
+
+#[test]
 fn recall_finds_a_summary_that_came_after_an_earlier_search() {
     let scene = Scene::new();
     let spec = ended(&scene, ON, "Tidy");
