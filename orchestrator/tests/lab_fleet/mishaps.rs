@@ -34,6 +34,23 @@ fn a_colony_that_is_cut_off_goes_on_elsewhere_and_its_old_attempt_leaves_nothing
 }
 
 #[test]
+fn a_guest_that_is_cut_off_is_paused_before_its_colony_goes_on_elsewhere() {
+    let fleet = fleet();
+    let clock = "while sleep 0.2; do echo >> /harness/out/ticks; done > /dev/null 2>&1 &";
+    let id = fleet.give_task("", &format!("{clock} say begun; {HOLD}"));
+    fleet.await_words(&id, "begun", 1);
+    let old = &fleet.members[fleet.member_of(&id)];
+    let ticks = format!("cat ../.local/state/skep/member/attempts/{id}-*/colonies/*/out/ticks");
+
+    old.link.cut();
+    fleet.await_words(&id, "begun", 2);
+    let when_replaced = old.user.sh(&ticks);
+    fleet.let_go_on(&id);
+    fleet.hub.await_end(&id);
+    assert_eq!(old.user.sh(&ticks).len(), when_replaced.len());
+}
+
+#[test]
 fn a_hub_that_restarts_loses_none_of_a_commands_input_output_or_work() {
     let mut fleet = fleet();
     let mut command = fleet.hub.command_line("run --on fleet -- sh -ec");

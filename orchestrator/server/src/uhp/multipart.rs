@@ -1,58 +1,37 @@
 //! Finds the file in a `multipart/form-data` body.
 
-use memchr::memmem;
+use std::convert::Infallible;
+
+use axum::body::Bytes;
+use futures_util::{FutureExt, stream};
+use multer::Multipart;
 
 /// A form for an upload has a file and its purpose.
 const MAX_PARTS: usize = 16;
-/// The most that one part's headers may take.
-const MAX_HEAD: usize = 4 << 10;
-/// The standard's own limit.
-const MAX_BOUNDARY: usize = 70;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct FormFile<'a> {
-    pub(super) name: &'a str,
-    pub(super) content: &'a [u8],
+pub(super) struct FormFile {
+    pub(super) name: String,
+    pub(super) content: Bytes,
 }
 
 /// The part that is called `file`. `None` if there is none, or the form is malformed or cut short.
-pub(super) fn find_file<'a>(content_type: &str, body: &'a [u8]) -> Option<FormFile<'a>> {
-    let (_, boundary) = content_type.split_once("boundary=")?;
-    let boundary = boundary.split(';').next()?.trim().trim_matches('"');
-    if boundary.is_empty() || boundary.len() > MAX_BOUNDARY {
-        return None;
-    }
-    let delimiter = format!("\r\n--{boundary}");
-
-    let mut rest = body.strip_prefix(delimiter.trim_start().as_bytes())?;
-    for _ in 0..MAX_PARTS {
-        let (part, later) = split(rest, delimiter.as_bytes())?;
-        let (head, content) = split(part, b"\r\n\r\n")?;
-        if head.len() > MAX_HEAD {
-            return None;
+pub(super) fn find_file(content_type: &str, body: Vec<u8>) -> Option<FormFile> {
+    let boundary = multer::parse_boundary(content_type).ok()?;
+    let mut form = Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
+    let search = async {
+        for _ in 0..MAX_PARTS {
+            let part = form.next_field().await.ok()??;
+            if part.name() == Some("file") {
+                let name = part.file_name()?.to_owned();
+                let content = part.bytes().await.ok()?;
+                return Some(FormFile { name, content });
+            }
         }
-        let head = str::from_utf8(head).ok()?;
-        if parameter(head, "name") == Some("file") {
-            let name = parameter(head, "filename")?;
-            return Some(FormFile { name, content });
-        }
-        rest = later;
-    }
-    None
-}
-
-fn split<'a>(bytes: &'a [u8], at: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
-    let place = memmem::find(bytes, at)?;
-    Some((&bytes[..place], &bytes[place + at.len()..]))
-}
-
-/// A parameter of a part's `Content-Disposition`, with or without quotes.
-fn parameter<'a>(head: &'a str, name: &str) -> Option<&'a str> {
-    let (_, rest) = head.split_once(&format!("; {name}="))?;
-    match rest.strip_prefix('"') {
-        Some(quoted) => Some(quoted.split_once('"')?.0),
-        None => rest.split([';', '\r']).next(),
-    }
+        None
+    };
+    // The whole body is here, so this never waits.
+    search.now_or_never()?
 }
 
 #[cfg(test)]
@@ -68,30 +47,22 @@ mod tests {
     fn the_file_is_found_after_other_fields() {
         let form = format!("{FIELD}{FILE}");
         let wanted = FormFile {
-            name: "a; b.txt",
-            content: b"one\r\n\r\ntwo",
+            name: "a; b.txt".to_owned(),
+            content: "one\r\n\r\ntwo".into(),
         };
-        assert_eq!(find_file(TYPE, form.as_bytes()), Some(wanted));
+        assert_eq!(find_file(TYPE, form.into()), Some(wanted));
     }
 
     #[test]
     fn a_form_that_is_cut_short_has_no_file() {
         for length in 0..FILE.len() - "--\r\n".len() {
-            assert_eq!(find_file(TYPE, &FILE.as_bytes()[..length]), None);
+            assert_eq!(find_file(TYPE, FILE[..length].into()), None);
         }
     }
 
     #[test]
-    fn a_form_over_a_limit_has_no_file() {
-        let long_boundary = "e".repeat(MAX_BOUNDARY + 1);
-        let with_long = |text: &str| text.replace("edge", &long_boundary);
-        assert_eq!(
-            find_file(&with_long(TYPE), with_long(FILE).as_bytes()),
-            None
-        );
+    fn a_form_with_too_many_parts_has_no_file() {
         let many_parts = FIELD.repeat(MAX_PARTS) + FILE;
-        assert_eq!(find_file(TYPE, many_parts.as_bytes()), None);
-        let long_head = FILE.replace("plain", &"x".repeat(MAX_HEAD));
-        assert_eq!(find_file(TYPE, long_head.as_bytes()), None);
+        assert_eq!(find_file(TYPE, many_parts.into()), None);
     }
 }

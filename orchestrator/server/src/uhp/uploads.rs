@@ -77,19 +77,19 @@ pub(super) fn create(
     let content_type = headers
         .get(CONTENT_TYPE)
         .and_then(|kind| kind.to_str().ok());
-    let Some(file) = multipart::find_file(content_type.unwrap_or_default(), &form) else {
+    let Some(file) = multipart::find_file(content_type.unwrap_or_default(), form) else {
         return Err(Refusal::invalid(
             "the body is no whole form with a part `file`; send it as `curl -F file=@NAME` does",
         ));
     };
-    input::check_name(file.name)?;
+    input::check_name(&file.name)?;
 
     let folder = folder(request);
     check_room(&folder, file.content.len() as u64)?;
     create_private(&folder)?;
     let word = text::random_word()?;
     let draft = TempDir::new_in(&folder).cannot(KEEPING)?;
-    fs::write(draft.path().join(file.name), file.content).cannot(KEEPING)?;
+    fs::write(draft.path().join(&file.name), &file.content).cannot(KEEPING)?;
     fs::rename(draft.path(), folder.join(&word)).cannot(KEEPING)?;
     Ok(json!({
         "id": format!("{ID_PREFIX}{word}"),
