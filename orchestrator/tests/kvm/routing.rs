@@ -41,7 +41,8 @@ fn webhook() -> (String, Receiver<Value>) {
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let mut reader = BufReader::new(&client);
-            (&mut reader).lines().flatten().find(String::is_empty);
+            let mut head = (&mut reader).lines().map(Result::unwrap);
+            head.find(String::is_empty);
             let mut values = serde_json::Deserializer::from_reader(reader).into_iter();
             let _ = sender.send(values.next().unwrap().unwrap());
             let _ = write!(&client, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
