@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -86,6 +86,13 @@ pub fn restrict_mounts() -> io::Result<()> {
 /// Restricts the agent's /proc. If the host's root has started the guest, the agent owns each file
 /// there, so all of it becomes read-only, and what only root may read at its top is covered.
 fn restrict_proc() -> io::Result<()> {
+    // A link in the place of a share's mount point can put that share on /dev.
+    if !fs::symlink_metadata("/dev/null")?
+        .file_type()
+        .is_char_device()
+    {
+        return Err(io::Error::other("/dev/null is not a device"));
+    }
     for entry in fs::read_dir("/proc")? {
         let entry = entry?;
         let metadata = entry.metadata()?;

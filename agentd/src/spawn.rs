@@ -278,13 +278,13 @@ impl Plan {
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
 
         // agentd is spared when memory runs out, and a command must not inherit that. The file is
-        // missing only if a command with the controls off has taken /proc away.
-        if let Ok(adjustment) =
-            rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty())
+        // missing only if a command with the controls off has taken /proc away. In a native guest
+        // nothing is spared.
+        if !is_native()
+            && let Ok(adjustment) =
+                rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty())
         {
-            // A native guest's memory is the host's, which is to kill a command before all else.
-            let score = if is_native() { "1000" } else { "0" };
-            rustix::io::write(adjustment, score.as_bytes())?;
+            rustix::io::write(adjustment, b"0")?;
         }
 
         rustix::process::setsid()?;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use super::native::is_native;
 use super::park::{self, Order, Stage};
 use super::settings::Settings;
 use super::{Account, Report, apply_time_and_seed, die, home, root, template};
@@ -66,7 +67,13 @@ impl Handover {
         report.run(Phase::Shares, || {
             root::mount_shares(self.old_root, &setup.mounts, &account)
         });
-        let trust = report.run(Phase::Settings, || self.settings.apply(&setup));
+        let trust = report.run(Phase::Settings, || {
+            let trust = self.settings.apply(&setup)?;
+            if is_native() {
+                root::mount_native_proc()?;
+            }
+            Ok(trust)
+        });
         Furnished {
             setup,
             account,

@@ -124,8 +124,17 @@ pub(super) fn mount_image() -> io::Result<()> {
 
 /// Adds what [`mount_image`] would to the mounts that a native guest starts with.
 pub(super) fn complete_native() -> io::Result<()> {
+    // This one stays, out of sight, because the kernel allows another only where one is mounted.
+    set_read_only("/proc")?;
     link_descriptors("/harmless")?;
     make_folder("/merged")
+}
+
+/// Gives a native guest its /proc. Call it once init has written its last file: init follows links
+/// that the image or an earlier run has left, and one into /proc would lead to the host's kernel.
+pub(super) fn mount_native_proc() -> io::Result<()> {
+    mount("proc", "proc", "/proc", INERT | MountFlags::NOEXEC, c"")?;
+    set_read_only("/proc")
 }
 
 /// Mounts the scratch disk, or a tmpfs if there is none, and returns its top folder. The kernel
@@ -170,9 +179,14 @@ pub(super) fn enter(devices: Devices) -> io::Result<OwnedFd> {
         }
     };
     for (source, path) in [("proc", "/proc"), ("sys", "/sys"), (dev, "/dev")] {
+        if is_native() && Path::new(path).is_symlink() {
+            // Such a link could lead elsewhere once it is mounted on, and what is then restricted
+            // would not be that mount.
+            fs::remove_file(path)?;
+        }
         make_folder(path)?;
-        // The host's own /sys would tell too much of it.
-        if source == "sys" && is_native() {
+        // The host's own /sys would tell too much of it, and /proc comes later.
+        if is_native() && source != dev {
             continue;
         }
         let flags = MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;

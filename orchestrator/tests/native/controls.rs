@@ -53,6 +53,7 @@ fn story() -> BTreeMap<&'static str, Ran> {
         ("descriptors", "ls /proc/self/fd"),
         ("owner", "touch /tmp/own; sudo chown 12:34 /tmp/own"),
         ("files", FILES),
+        ("score", "cat /proc/self/oom_score_adj"),
     ];
     let seen = probes.map(|(name, script)| (name, host.exec(script)));
     colony.wait().unwrap();
@@ -62,6 +63,11 @@ fn story() -> BTreeMap<&'static str, Ran> {
 #[test]
 fn large_files_programs_and_mappings_work_on_a_share() {
     STORY["files"].assert_ok();
+}
+
+#[test]
+fn a_command_is_the_first_to_be_killed_when_the_host_is_out_of_memory() {
+    assert_eq!(STORY["score"].stdout, "1000\n");
 }
 
 #[test]

@@ -40,6 +40,17 @@ fn a_resume_has_the_files_that_the_last_run_left_outside_its_shares() {
     assert_eq!(host.resume(SHOW).ok().stdout, "new\nsoon\n4710 1000\n");
 }
 
+/// Init adds to that file at each boot. The setting belongs to the colony's own UTS namespace, so
+/// a write that did get through would change nothing of the host's.
+#[test]
+fn a_link_that_a_run_leaves_does_not_lead_the_next_init_into_proc() {
+    let host = Host::new(&[], NATIVE);
+    let file = "/root/.pki/nssdb/pkcs11.txt";
+    host.run(&[], &format!("ln -sf /proc/sys/kernel/domainname {file}"))
+        .ok();
+    host.resume(&format!("test ! -L {file}")).ok();
+}
+
 #[test]
 fn a_fork_keeps_the_sandbox_and_the_files_of_its_original() {
     let host = Host::new(&[], "");

@@ -1,7 +1,6 @@
 //! Colonies in the sandbox `native`, through the real binary. They need no KVM.
 
 #[path = "../kvm/story.rs"]
-#[allow(dead_code, reason = "this program uses a part of it")]
 mod story;
 #[path = "../user/mod.rs"]
 mod user;

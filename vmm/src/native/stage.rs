@@ -54,6 +54,10 @@ pub(crate) fn run(
         .map_err(|_| "the open-file limit is too low")
         .cannot("take the guest's descriptors")?;
 
+    // Without a session of its own, the guest's /dev/tty would be the embedder's terminal.
+    rustix::process::setsid().cannot("start a session")?;
+    // The guest's memory is the host's, which is to kill one of its processes before all else.
+    fs::write("/proc/self/oom_score_adj", "1000").cannot("offer the guest to the OOM killer")?;
     jail.leave_hosts_mounts()?;
     let fuse = make_root(&staging, program.into())?;
     namespaces::pivot_to_working_folder()?;

@@ -10,7 +10,7 @@ mod saved;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::FromRawFd;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::{env, process};
@@ -81,8 +81,8 @@ pub(super) fn restore_scratch(scratch: &str) -> io::Result<()> {
 /// Saves the tmpfs whose top folder is `scratch`. Call it once nothing writes there.
 pub fn save_scratch(scratch: &File) -> io::Result<()> {
     // That folder has no path from the guest's root.
-    let top = format!("/proc/self/fd/{}", scratch.as_raw_fd());
-    saved::save(Path::new(&top), BufWriter::new(inherited("SAVE_TO")?))
+    rustix::process::fchdir(scratch)?;
+    saved::save(Path::new("."), BufWriter::new(inherited("SAVE_TO")?))
         .context("save the files outside the shares")
 }
 
