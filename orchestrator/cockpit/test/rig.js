@@ -139,8 +139,12 @@ export async function newPerson() {
     press: (name, within = page) => within.getByRole("button", { name, exact: true }).click(),
     /** Follows a link of the navigation, and waits until the old page has gone. */
     async visit(name) {
-      await page.getByRole("navigation").getByRole("link", { name }).click();
-      await page.locator("main > [inert]").first().waitFor({ state: "detached" });
+      const link = page.getByRole("navigation").getByRole("link", { name });
+      const leaves = await link.evaluate(({ href }) => href !== location.href);
+      const old = await page.locator("main > :last-child").elementHandle();
+      await link.click();
+      // The old page stays for a moment, and may hold what the next step waits for.
+      if (leaves) await page.waitForFunction((part) => !part.isConnected, old);
     },
     inspect: (name) => inspectPage(page, name),
     /** Waits until a visible element that `selector` matches holds `text`. Fails early if the page reports an error instead. */

@@ -31,8 +31,19 @@ const PUBLIC = new Map(Object.entries({ enrol, "sign-in": signIn }));
 /** @type {Map<string, View>} */
 const VIEWS = new Map(
   Object.entries({
-    ...{ access, activity, approve, architecture, chats, doctor },
-    ...{ launch, launching, ledger, map, memory, recall, spend },
+    access,
+    activity,
+    approve,
+    architecture,
+    chats,
+    doctor,
+    launch,
+    launching,
+    ledger,
+    map,
+    memory,
+    recall,
+    spend,
   }),
 );
 VIEWS.set("colonies", (signal, id, tab) => (id ? colony(signal, id, tab) : colonies(signal)));
