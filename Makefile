@@ -40,7 +40,7 @@ test-hosts: $(if $(PACKAGES),,dist)
 test-agents:
 	scripts/install-packages test
 	cargo build --locked --workspace --all-targets
-	"$(TARGET)/debug/skep" setup --lab --agent claude --agent codex --agent gemini --agent opencode
+	"$(TARGET)/debug/skep" setup --lab --agent claude --agent codex --agent gemini --agent opencode --headroom
 	cargo test --locked --workspace --test kvm_agents -- --test-threads 1
 
 # A hub and two members, each a lab. One test takes a task to a merged pull request, and kills a member on the way.

@@ -16,9 +16,10 @@ use crate::{Assets, Error, Recipe, cannot_write, is_installed, tool_path};
 const BUILD_TIME_LIMIT: Duration = Duration::from_secs(3 * 3600);
 
 /// All that a recipe sees of the environment, beside `PATH`.
-const INHERITED: [&str; 5] = [
+const INHERITED: [&str; 6] = [
     "SKEP_DEBIAN_MIRROR",
     "SKEP_NPM_REGISTRY",
+    "SKEP_PYPI_FILES",
     "http_proxy",
     "https_proxy",
     "no_proxy",

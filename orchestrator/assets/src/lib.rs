@@ -16,6 +16,7 @@
 //! ```
 
 mod build;
+mod headroom;
 mod manifest;
 mod packaged;
 mod recipe;

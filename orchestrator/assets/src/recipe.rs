@@ -286,13 +286,13 @@ impl Recipe {
 }
 
 /// `body` after the prelude that all recipes share.
-fn script(body: &str) -> String {
+pub(crate) fn script(body: &str) -> String {
     normalize(PRELUDE) + &normalize(body)
 }
 
 /// `text` without comment lines, blank lines, trailing space or a byte order mark. This is what
 /// gets hashed, so rewording a comment rebuilds nothing.
-fn normalize(text: &str) -> String {
+pub(crate) fn normalize(text: &str) -> String {
     let mut normalized = String::new();
     for line in skep_text::decode_lossy(text.as_bytes()).lines() {
         let line = line.trim_end();

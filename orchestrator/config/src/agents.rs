@@ -79,6 +79,9 @@ impl Config {
         if scripts[0].is_none() {
             return Err(missing_script(&name, task.as_deref()));
         }
+        if let Some(compressor) = section.compress {
+            compressor.check_fits(&name, builtin, gateway)?;
+        }
 
         settings.agent_folders.program =
             self.shared_folder(section.folder.as_deref(), &format!("agent.{name}.folder"))?;
@@ -88,6 +91,7 @@ impl Config {
             name,
             stream,
             fetched,
+            compressor: section.compress,
             scripts,
             variables,
             task,

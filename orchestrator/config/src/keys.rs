@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use skep_assets::BASE_IMAGE;
 use skep_gateway::{Address, Budget, Rate, Wire};
 use skep_ledger::Permit;
-use skep_model::agent::Stream;
+use skep_model::agent::{Compressor, Stream};
 use skep_model::gateway::{NamedModel, TrustLevel};
 use skep_model::image::Name as ImageName;
 use skep_model::port::Port;
@@ -447,6 +447,8 @@ sections! {
         folder: Option<PathBuf> = maybe(valid).path(),
         /// a folder to share as `/harness/plugins`
         plugins: Option<PathBuf> = maybe(valid).path(),
+        /// `headroom`, to [shorten its requests](agents.md#compression) in the colony
+        compress: Option<Compressor> = maybe(valid),
         /// the model that it asks for, unless `colony.model` is set
         model: Option<String> = maybe(model),
         /// the providers that it is given

@@ -1,20 +1,28 @@
-//! Fetches the program of one of skep's own agents.
+//! Fetches the program of one of skep's own agents, and an agent's compressor.
 
 use skep_assets::{Assets, Recipe};
 use skep_model::agent::Agent;
 use skep_model::{Folders, Progress, Result};
 
-/// Makes sure that the cache has the agent's program, if it is one that skep fetches.
+/// Makes sure that the cache has the agent's program, if it is one that skep fetches, and its
+/// compressor, if it has one.
 pub(crate) fn install(agent: &Agent, folders: &Folders, progress: &mut dyn Progress) -> Result<()> {
-    if !agent.fetched {
-        return Ok(());
+    if agent.fetched {
+        ensure(&Recipe::agent(&agent.name)?, folders, progress)?;
     }
+    if agent.compressor.is_some() {
+        ensure(&Recipe::headroom(), folders, progress)?;
+    }
+    Ok(())
+}
+
+fn ensure(recipe: &Recipe, folders: &Folders, progress: &mut dyn Progress) -> Result<()> {
     let assets = Assets::new(&folders.cache);
     // A lab seldom has a network, so there the error below names the command to run outside it.
-    if assets.agent(&agent.name).is_err() && !skep_lab::inside() {
-        fetch(&assets, &Recipe::agent(&agent.name)?, progress)?;
+    if assets.find(recipe).is_err() && !skep_lab::inside() {
+        fetch(&assets, recipe, progress)?;
     }
-    assets.agent(&agent.name)?;
+    assets.find(recipe)?;
     Ok(())
 }
 

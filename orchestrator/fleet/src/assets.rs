@@ -22,6 +22,8 @@ pub enum Asset {
     Image(ImageId),
     /// The agent of this name, which skep installs.
     Agent(String),
+    /// What shortens an agent's requests.
+    Headroom,
 }
 
 /// Where an asset is kept.
@@ -44,6 +46,11 @@ impl Asset {
         {
             assets.push(Self::Agent(agent.name.clone()));
         }
+        if let Some(agent) = &spec.agent
+            && agent.compressor.is_some()
+        {
+            assets.push(Self::Headroom);
+        }
         assets
     }
 
@@ -54,6 +61,7 @@ impl Asset {
             Self::Image(ImageId::Builtin(name)) => Kept::Built(Recipe::image(name)?),
             Self::Image(ImageId::Converted(digest)) => Kept::Converted(digest),
             Self::Agent(name) => Kept::Built(Recipe::agent(name)?),
+            Self::Headroom => Kept::Built(Recipe::headroom()),
         })
     }
 
@@ -63,6 +71,7 @@ impl Asset {
             Self::Kernel | Self::DockerKernel => "the kernel",
             Self::Image(_) => "the image",
             Self::Agent(_) => "the agent",
+            Self::Headroom => "Headroom",
         }
     }
 

@@ -17,6 +17,9 @@ pub(super) struct Args {
     /// Fetch this agent too: claude, codex, gemini or opencode
     #[arg(long, value_name = "NAME")]
     agent: Vec<String>,
+    /// Fetch Headroom too, for `agent.NAME.compress`
+    #[arg(long)]
+    headroom: bool,
     /// Build the kernel and the image for `skep run --docker` too
     #[arg(long)]
     docker: bool,
@@ -44,6 +47,9 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
     for name in &args.agent {
         recipes.push(Recipe::agent(&name.to_lowercase())?);
+    }
+    if args.headroom {
+        recipes.push(Recipe::headroom());
     }
     if args.lab || skep_vmm::check_kvm().is_err() {
         recipes.push(Recipe::lab_kernel());

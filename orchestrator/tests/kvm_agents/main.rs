@@ -4,6 +4,7 @@ mod claude;
 mod claude_background;
 mod codex;
 mod gemini;
+mod headroom;
 mod later_turns;
 mod opencode;
 mod screen;

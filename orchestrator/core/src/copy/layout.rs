@@ -2,8 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use skep_assets::Assets;
+use skep_assets::{Assets, Recipe};
 use skep_git::OwnGit;
+use skep_model::agent::Compressor;
 use skep_model::{Error, Result};
 use skep_store::StoredSpec;
 
@@ -71,6 +72,11 @@ impl Layout {
             }
             if let Some(folder) = &folders.plugins {
                 shares.push(Share::own("/harness/plugins", folder.clone(), false));
+            }
+            if agent.compressor.is_some()
+                && let Ok(folder) = Assets::new(&spec.folders.cache).find(&Recipe::headroom())
+            {
+                shares.push(Share::own(Compressor::FOLDER, folder, false));
             }
         }
 

@@ -130,6 +130,7 @@ impl Skep {
             name,
             stream: Stream::Text,
             fetched: false,
+            compressor: None,
             scripts: [None, None],
             variables: Vec::new(),
             task: Some(record.task.clone()),

@@ -5,6 +5,7 @@
 
 mod claude;
 mod codex;
+mod compressor;
 mod event;
 mod gemini;
 mod mcp;
@@ -18,6 +19,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 use skep_gateway::{Provider, Wire};
 
+pub use self::compressor::Compressor;
 pub use self::event::{Event, Heard, Question};
 pub use self::mcp::Server;
 pub use self::stream::{Reader, Stream};
@@ -33,6 +35,9 @@ pub struct Agent {
     pub stream: Stream,
     /// Whether its program is one of skep's assets, which a node finds by the agent's name.
     pub fetched: bool,
+    /// What shortens its requests on their way to the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compressor: Option<Compressor>,
     /// Two shell scripts: one that begins a conversation, and one that continues it.
     pub scripts: [Option<String>; 2],
     /// Environment variables for those scripts.
@@ -193,8 +198,9 @@ impl Agent {
         } else {
             first
         };
-        let script = script.as_deref().unwrap_or_default();
-        ["sh", "-c", script, &self.name].map(OsString::from).into()
+        let prelude = self.compressor.map(Compressor::prelude).unwrap_or_default();
+        let script = format!("{prelude}{}", script.as_deref().unwrap_or_default());
+        ["sh", "-c", &script, &self.name].map(OsString::from).into()
     }
 }
 

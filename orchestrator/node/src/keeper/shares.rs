@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use skep_assets::Recipe;
+use skep_model::agent::Compressor;
 use skep_model::{Result, Spec};
 use skep_store::create_private;
 use skep_vmm::Share;
@@ -120,6 +122,11 @@ fn own_shares(spec: &LocalSpec) -> Result<Vec<(Share, Mount)>> {
         if let Some(host) = &spec.agent_folders.plugins {
             let plugins = Folder::read_only("plugins", host.clone(), "/harness/plugins");
             shares.push(plugins.into_share(spec));
+        }
+        if agent.compressor.is_some() {
+            let host = spec.assets().find(&Recipe::headroom())?;
+            let headroom = Folder::read_only("headroom", host, Compressor::FOLDER);
+            shares.push(headroom.into_share(spec));
         }
     }
     Ok(shares)
