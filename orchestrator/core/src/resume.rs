@@ -16,7 +16,7 @@ use skep_store::activity::Action;
 use skep_store::{Colony, EventLog, Lock, Record, Store, StoredSpec};
 
 use crate::run::Undo;
-use crate::{Prepared, RuleChange, Run, Skep, agent, amend, fleet, image, recall, vault};
+use crate::{Prepared, RuleChange, Run, Skep, agent, amend, fleet, image, mem0, recall, vault};
 
 /// What is to be different in a colony's next run. All else stays as it was.
 #[derive(Default, Serialize, Deserialize)]
@@ -132,7 +132,7 @@ impl Skep {
         }
 
         let notes = vault::select(&spec, &config, progress)?;
-        let memories = crate::mem0::select(&spec, &config, progress)?;
+        let memories = mem0::select(&spec, &config, progress)?;
         recall::allow(&mut spec, config.recall.colonies);
 
         self.amend(&spec.id, &rules, progress)?;

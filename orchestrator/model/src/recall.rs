@@ -98,6 +98,11 @@ impl Exposure {
         }
     }
 
+    /// The classes of files that the colony could see.
+    pub fn into_classes(self) -> BTreeSet<Class> {
+        self.classes
+    }
+
     /// Whether a colony with the `reader`'s settings may see all of it. Patterns are compared as
     /// they are written, so two spellings of one mask count as different masks.
     pub fn is_open_to(&self, reader: &Settings) -> bool {

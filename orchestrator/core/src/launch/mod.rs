@@ -23,7 +23,7 @@ pub use self::request::{LaunchRequest, Work};
 use crate::devcontainer::Devcontainer;
 use crate::routing::Ladder;
 use crate::run::Undo;
-use crate::{Prepared, Run, Skep, agent, fleet, image, publishing, recall, setup, vault};
+use crate::{Prepared, Run, Skep, agent, fleet, image, mem0, publishing, recall, setup, vault};
 
 /// A request that has passed every check, with the empty folder of its colony.
 pub struct Plan {
@@ -248,6 +248,7 @@ impl Plan {
         }
 
         vault::select(&spec, &self.config, progress)?.stage(&self.colony)?;
+        mem0::select(&spec, &self.config, progress)?.stage(&self.colony)?;
         recall::allow(&mut spec, self.config.recall.colonies);
         setup::apply(&self.skep, &mut spec, self.source.as_ref(), progress)?;
         spec.save()?;
