@@ -75,15 +75,14 @@ impl Status {
     }
 
     /// Whether a colony may go from this status to `next`. This is the whole state machine: the
-    /// store makes no other change.
+    /// store makes no other change, except that a fleet's hub queues a colony whose member is gone.
     pub fn may_become(self, next: Self) -> bool {
         use Status::*;
         match (self, next) {
             (Queued, Starting) | (Starting | Waiting, Running) | (Running, Waiting) => true,
             (Flagged, _) => false,
-            // A colony that has ended can be resumed, and one whose member has died waits for
-            // another.
-            (_, Queued) => self != Queued,
+            // Any other colony that has ended can be resumed.
+            (_, Queued) => !self.is_live(),
             // A live colony can end in any way.
             _ => self.is_live() && !next.is_live(),
         }

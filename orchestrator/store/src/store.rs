@@ -162,7 +162,8 @@ impl Store {
         })
     }
 
-    /// Gives a colony the lease of a fleet's hub, and moves it to `status` if that may follow.
+    /// Gives a colony the lease of a fleet's hub, and moves it to `status` if that may follow. Only
+    /// here can a colony that runs go back to the queue.
     pub fn hand_to_fleet(&self, id: &str, lease: &Lease, status: Option<Status>) -> Result<()> {
         self.change_row(id, || {
             let record = self.find(id)?;
@@ -176,6 +177,9 @@ impl Store {
             match status {
                 Some(Status::Starting) => {
                     self.advance(id, Status::Starting, ", synced = 0", &[])?
+                }
+                Some(Status::Queued) if record.status.is_live() => {
+                    self.write("UPDATE colonies SET status = 'queued' WHERE id = ?", [id])? > 0
                 }
                 Some(status) => self.advance(id, status, "", &[])?,
                 None => false,

@@ -84,8 +84,8 @@ impl Fixture {
     }
 
     fn assert_is_not_built_again(&self) {
-        let built = self.assets.ensure(&self.recipe, |_| panic!("built again"));
-        assert!(!built.unwrap());
+        // It may report a wait, if another test's child has the lock between its fork and its exec.
+        assert!(!self.ensure(), "built again");
     }
 
     fn quick_check(&self) -> Result<PathBuf, Error> {
