@@ -3,8 +3,8 @@
 //! person unless the settings waive that for a repository's own notes.
 
 use std::fs;
-use std::io::Read;
-use std::path::Path;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
 
 use skep_config::Config;
 use skep_model::map::Map;
@@ -12,7 +12,7 @@ use skep_model::reading::Reading;
 use skep_model::{Context, Error, Fix, Note, Progress, Result, Review, text};
 use skep_store::activity::Action;
 use skep_store::beneath::Beneath;
-use skep_store::{Store, StoredSpec, create_private};
+use skep_store::{Colony, Store, StoredSpec, create_private};
 
 use crate::vault::inbox;
 use crate::{Skep, map, mem0};
@@ -70,6 +70,15 @@ pub(crate) fn scopes(spec: &StoredSpec) -> Vec<(&'static str, &str)> {
 
 fn is_in_scope(note: &Note, scope: &str, subject: &str) -> bool {
     note.scope == scope && note.subject == subject
+}
+
+/// Removes what an earlier run was given in `/harness/memory/NAME`, and returns that folder's path.
+pub(crate) fn take_back(colony: &Colony, name: &str) -> io::Result<PathBuf> {
+    let folder = colony.memory().join(name);
+    match fs::remove_dir_all(&folder) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => Ok(folder),
+    }
 }
 
 /// Writes the colony's approved notes to the folder that it sees as `/harness/memory`. If there are

@@ -182,13 +182,9 @@ impl Follower {
     /// What the store says of a run whose last notices were missed.
     fn last_notice(&self) -> Result<Notice> {
         let record = Store::open(&self.folders)?.find(&self.id)?;
-        let (Some(code), Some(ended)) = (record.exit_code, record.ended) else {
-            return Err(Error::failed(format_args!(
-                "colony {} is {}",
-                self.id,
-                Status::Lost
-            )));
-        };
+        let lost = || Error::failed(format_args!("colony {} is {}", self.id, Status::Lost));
+        let code = record.exit_code.ok_or_else(lost)?;
+        let ended = record.ended.ok_or_else(lost)?;
         self.tell_starter(&Notice::Ended);
         if let Some(reason) = record.reason_message() {
             self.tell_starter(&Notice::Say(reason));

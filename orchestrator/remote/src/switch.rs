@@ -93,14 +93,16 @@ impl Changes {
         let old_relay = old.map(|old| &old.relay);
         let old_account = old.map(|old| &old.account);
 
-        let host = self.host.or_else(|| Some(old?.host.clone()));
-        let destination = self.relay.or_else(|| Some(old_relay?.destination.clone()));
-        let (Some(host), Some(destination)) = (host, destination) else {
-            return Err(Error::usage(
+        let incomplete = || {
+            Error::usage(
                 "remote access needs a name and a relay, as in \
                  `skep remote enable skep.example.com --relay tunnel@relay.example.com`",
-            ));
+            )
         };
+        let host = self.host.or_else(|| Some(old?.host.clone()));
+        let host = host.ok_or_else(incomplete)?;
+        let destination = self.relay.or_else(|| Some(old_relay?.destination.clone()));
+        let destination = destination.ok_or_else(incomplete)?;
         let ssh_port = self.ssh_port.or(old_relay.map(|old| old.ssh_port));
         let ssh_port = ssh_port.unwrap_or(DEFAULT_SSH_PORT);
         let tunnel_port = self.tunnel_port.or(old_relay.map(|old| old.tunnel_port));

@@ -142,12 +142,14 @@ impl Vm {
     }
 
     fn serve(&mut self, shares: Vec<Share>) -> Result<(), Error> {
-        let (Some(server), Some(unserved)) = (&mut self.share_server, self.unserved.take()) else {
-            return Err(Error::Spec(
+        let too_late = || {
+            Error::Spec(
                 "this VM takes no more shares; start it with VmSpec::share_later and no share"
                     .to_owned(),
-            ));
+            )
         };
+        let unserved = self.unserved.take().ok_or_else(too_late)?;
+        let server = self.share_server.as_mut().ok_or_else(too_late)?;
         match unserved {
             Unserved::VhostUser(links) => {
                 server.order(&Order::Serve(shares), links.into_descriptors().into())?

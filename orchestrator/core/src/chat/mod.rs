@@ -33,10 +33,13 @@ impl Skep {
         let id = record.id.clone();
         record.check_not_imported()?;
         let spec = self.spec(&id)?;
-        let (Some(Reading::Chat), Some(agent)) = (spec.reading, &spec.agent) else {
-            return Err(Error::usage(format_args!(
-                "colony {id} is no chat; name one whose task starts with `chat:`"
-            )));
+        let agent = match &spec.agent {
+            Some(agent) if spec.reading == Some(Reading::Chat) => agent,
+            _ => {
+                return Err(Error::usage(format_args!(
+                    "colony {id} is no chat; name one whose task starts with `chat:`"
+                )));
+            }
         };
         if record.status == Status::Flagged {
             return Err(Error::Flagged(id));

@@ -7,11 +7,10 @@ mod api;
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
-use std::io::ErrorKind;
 
 use skep_config::Config;
 use skep_model::agent::prompt;
-use skep_model::gateway::sensitivity::{Class, TrustLevel, cleared_classes};
+use skep_model::gateway::sensitivity::{Class, TrustLevel, cleared_classes, required_level};
 use skep_model::recall::Exposure;
 use skep_model::{Context, Error, Note, Progress, Result, Review};
 use skep_store::{Colony, Store, StoredSpec, check_write_switch, create_private};
@@ -92,11 +91,7 @@ fn classes_for(source: &StoredSpec, mark: TrustLevel) -> Result<Vec<Class>> {
         ));
     }
     for class in classes.iter().rev() {
-        let required = policy
-            .bars
-            .get(class)
-            .copied()
-            .unwrap_or(TrustLevel::Trusted);
+        let required = required_level(policy, *class);
         if mark < required {
             return Err(Error::usage(format_args!(
                 "its colony could see {class} files; if mem0 may too, set `mem0.mark = \"{required}\"` and approve it again"
@@ -192,11 +187,7 @@ impl Selection {
     /// Puts the memories where the colony sees `/harness/memory/mem0`, in the place of an earlier
     /// run's. If there are none, that folder does not exist.
     pub(crate) fn stage(&self, colony: &Colony) -> Result<()> {
-        let folder = colony.memory().join("mem0");
-        match fs::remove_dir_all(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => removed.cannot("take back mem0's memories")?,
-        }
+        let folder = memory::take_back(colony, "mem0").cannot("take back mem0's memories")?;
         if self.0.is_empty() {
             return Ok(());
         }

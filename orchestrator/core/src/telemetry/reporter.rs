@@ -124,8 +124,11 @@ fn send_outbox(folders: &Folders, switches: &Switches) -> Result<Option<Duration
         if Switches::read(folders)? != *switches || check_write_switch(folders).is_err() {
             break;
         }
-        let has_address = otlp.collector.url(waiting.signal).is_some();
-        let Some(batch) = waiting.read().filter(|_| has_address) else {
+        if otlp.collector.url(waiting.signal).is_none() {
+            waiting.remove()?;
+            continue;
+        }
+        let Some(batch) = waiting.read() else {
             waiting.remove()?;
             continue;
         };

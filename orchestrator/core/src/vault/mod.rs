@@ -9,7 +9,7 @@ pub(crate) mod known_secrets;
 mod walk;
 
 use std::fs;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use skep_config::Config;
@@ -21,6 +21,7 @@ use skep_store::{Colony, StoredSpec, create_private};
 
 use self::front_matter::{Audience, FrontMatter};
 use self::walk::Kind;
+use crate::memory;
 
 /// The most bytes in a note. One that is longer would fill an agent's context by itself.
 const MAX_NOTE: u64 = 256 << 10;
@@ -110,11 +111,7 @@ impl Selection {
     /// Puts the notes where the colony sees `/harness/memory/vault`, in the place of an earlier
     /// run's. If there are none, that folder does not exist.
     pub(crate) fn stage(&self, colony: &Colony) -> Result<()> {
-        let folder = colony.memory().join("vault");
-        match fs::remove_dir_all(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => removed.cannot("take back the vault's notes")?,
-        }
+        let folder = memory::take_back(colony, "vault").cannot("take back the vault's notes")?;
         for note in &self.0 {
             let path = folder.join(&note.path);
             create_private(path.parent().unwrap_or(&folder))?;

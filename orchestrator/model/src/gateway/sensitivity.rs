@@ -85,14 +85,16 @@ impl FromStr for TrustLevel {
     }
 }
 
+/// The trust level that a service needs to see paths of `class`.
+pub fn required_level(policy: &GatewayPolicy, class: Class) -> TrustLevel {
+    let bar = policy.bars.get(&class);
+    bar.copied().unwrap_or(TrustLevel::Trusted)
+}
+
 /// Why `offer` may not see paths of `class`, or `None` if it may.
 fn shortfall(policy: &GatewayPolicy, offer: &ConfiguredProvider, class: Class) -> Option<String> {
     let name = &offer.provider.name;
-    let required = policy
-        .bars
-        .get(&class)
-        .copied()
-        .unwrap_or(TrustLevel::Trusted);
+    let required = required_level(policy, class);
     if offer.mark < required {
         return Some(format!(
             "{class} work needs a provider of trust level {required}; if {name} is one, set \
