@@ -307,6 +307,31 @@ fn the_lab_can_visit_more_files_than_the_host_may_open() {
 }
 
 #[test]
+fn code_that_is_read_into_the_page_of_other_code_is_what_runs() {
+    let folder = KEPT.fixture.0.join("unshared/code");
+    fs::create_dir(&folder).unwrap();
+    for number in 0..10 {
+        // mov eax, number; ret
+        let function = [0xb8, number, 0, 0, 0, 0xc3];
+        fs::write(folder.join(number.to_string()), function).unwrap();
+    }
+    // Each file leaves the page cache once it has run, so the next is read into the same page.
+    let call_each = r#"
+import ctypes, mmap, os
+for number in range(10):
+    with open(f"../unshared/code/{number}", "rb") as file:
+        with mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_WRITE | mmap.PROT_EXEC) as page:
+            address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+            print(ctypes.CFUNCTYPE(ctypes.c_int)(address)(), end="")
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+"#;
+    let mut python = KEPT
+        .fixture
+        .skep(&["lab", "--", "python3", "-c", call_each]);
+    assert_eq!(succeeds(&mut python), "0123456789");
+}
+
+#[test]
 fn a_kept_lab_sees_a_file_that_the_host_has_just_changed() {
     let file = KEPT.fixture.0.join("unshared/program");
     let draft = KEPT.fixture.0.join("unshared/draft");

@@ -26,11 +26,14 @@ const DISK_BYTES: u64 = 64 << 30;
 ///   CPU halted with the timer's interrupt pending.
 /// - `norandmaps` is there because, with random addresses, QEMU translates a program anew each time
 ///   that it runs, which doubles its cost.
+/// - `init_on_alloc` is on because QEMU drops what it has translated from a page only when it sees
+///   a write to that page, and it does not see those of the share servers. A program that is read
+///   into a page which was not cleared first would run pieces of the one that was there before.
 /// - The rest spares the emulator other work, or keeps the kernel from taking a slow host for a
 ///   fault.
 const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 nohz=off highres=off mitigations=off \
                            no_timer_check nowatchdog norandmaps cryptomgr.notests \
-                           init_on_alloc=0 audit=0 lsm=landlock,yama";
+                           init_on_alloc=1 audit=0 lsm=landlock,yama";
 
 /// A running QEMU, which ends with the thread that started it.
 pub(crate) struct Machine {
