@@ -1,5 +1,6 @@
 //! Serves one connection from the host: checks its token, then carries out its one request.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::sync::{PoisonError, RwLock};
 
 use skep_guest::files::{self, Tree};
 use skep_guest::init::Account;
+use skep_guest::init::external::{self, is_external};
 use skep_guest::init::native::{self, is_native};
 use skep_guest::protocol::{Exec, Frame, MAX_REQUEST, Reply, Request, Setup};
 use skep_guest::{Error, Token, init};
@@ -21,14 +23,14 @@ use crate::{scratch, tunnel, user};
 pub struct Agent {
     token: Token,
     /// The variables that every command starts with.
-    pub environment: Vec<(&'static str, String)>,
+    pub environment: Vec<(OsString, OsString)>,
     /// Who runs the commands.
     pub account: Account,
     /// `None` in a native guest, which has no cgroup.
     pub limits: Option<Limits>,
     /// The top folder of the scratch disk.
     scratch: File,
-    /// `None` if the host has turned the controls off.
+    /// `None` if the host has turned the controls off, and in an external guest.
     pub confinement: Option<Confinement>,
     /// Locked for reading while a process is forked, so that none appears after a stop.
     pub stopped: RwLock<bool>,
@@ -62,8 +64,16 @@ impl Agent {
         scratch: File,
         ahead: Option<Ahead>,
     ) -> io::Result<Self> {
-        let mut environment = user::variables(&account);
-        environment.extend(trust.iter().map(|(name, value)| (*name, value.to_string())));
+        let mut environment = Vec::new();
+        for (name, value) in user::variables(&account) {
+            environment.push((name.into(), value.into()));
+        }
+        for (name, value) in trust {
+            environment.push((name.into(), value.into()));
+        }
+        if is_external() {
+            environment.extend(external::variables());
+        }
 
         let (mut limits, namespaces) = match ahead {
             Some(ahead) => (Some(ahead.limits), Some(ahead.namespaces)),
@@ -77,7 +87,12 @@ impl Agent {
             limits.make_room_for_containers()?;
         }
         let mut confinement = None;
-        if !controls.dangerously_disabled || is_native() {
+        let is_confined = if is_native() {
+            !is_external()
+        } else {
+            !controls.dangerously_disabled
+        };
+        if is_confined {
             if let Some(limits) = &mut limits {
                 limits.enforce(controls)?;
             }
@@ -184,6 +199,11 @@ impl Agent {
     /// Kills every process of the agent, and writes all data out to the disks.
     fn stop(&self) -> io::Result<()> {
         *self.stopped.write().unwrap_or_else(PoisonError::into_inner) = true;
+        if is_external() {
+            // Its init does the rest, once this process has gone.
+            drop(self.copying.write());
+            return Ok(());
+        }
         #[allow(unsafe_code)]
         // SAFETY: no memory is involved. This reaches every process but init and agentd, the
         // agent's PID 1 included.

@@ -21,7 +21,7 @@ mod user;
 
 use std::thread;
 
-use skep_guest::init::{self, Context, Furnished, Handover, vsock};
+use skep_guest::init::{self, Context, Furnished, Start, vsock};
 use skep_guest::{AGENT_PORT, Phase};
 
 use crate::agent::{Agent, Ahead};
@@ -35,15 +35,22 @@ fn main() {
 }
 
 /// Finishes the boot, then serves the host's connections for as long as the guest runs.
-fn run_agentd(mut handover: Handover) {
-    let ahead = handover.ahead(Ahead::new);
+fn run_agentd(start: Start) {
+    let mut ahead = None;
+    let furnished = match start {
+        Start::Booting(mut handover) => {
+            ahead = handover.ahead(Ahead::new);
+            handover.finish()
+        }
+        Start::Furnished(furnished) => *furnished,
+    };
     let Furnished {
         setup,
         account,
         trust,
         scratch,
         mut report,
-    } = handover.finish();
+    } = furnished;
     let (agent, docker, listener) = report.run(Phase::Controls, || {
         let mut docker = None;
         if setup.controls.docker {

@@ -1,7 +1,10 @@
 //! The system calls that the agent may not make. Most also need a capability that it lacks; the
 //! filter keeps the kernel code behind them out of reach all the same.
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W,
+    sock_filter,
+};
 use rustix::io::Errno;
 
 use crate::sys::syscall_result;
@@ -89,14 +92,28 @@ const DENIED_IF: [DeniedIf; 3] = [
     },
 ];
 
-/// The only kinds of socket in a native guest. The host's kernel has many more, and would load
-/// their modules on demand.
-const NATIVE_FAMILIES: [libc::c_int; 4] = [
-    libc::AF_UNIX,
-    libc::AF_INET,
-    libc::AF_INET6,
-    libc::AF_NETLINK,
+/// The only families of socket in a native guest, each with its protocols. The host's kernel has many
+/// more of both, and would load their modules on demand.
+const NATIVE_SOCKETS: [(libc::c_int, &[libc::c_int]); 4] = [
+    (libc::AF_UNIX, &[0, libc::PF_UNIX]),
+    (libc::AF_INET, &IP_PROTOCOLS),
+    (libc::AF_INET6, &IP_PROTOCOLS),
+    (
+        libc::AF_NETLINK,
+        &[libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG],
+    ),
 ];
+/// With 0, the type decides. Only the two of [`IP_TYPES`] lead to no module.
+const IP_PROTOCOLS: [libc::c_int; 5] = [
+    0,
+    libc::IPPROTO_TCP,
+    libc::IPPROTO_UDP,
+    libc::IPPROTO_ICMP,
+    libc::IPPROTO_ICMPV6,
+];
+const IP_TYPES: [libc::c_int; 2] = [libc::SOCK_STREAM, libc::SOCK_DGRAM];
+/// The bits of a socket's type that are not flags.
+const TYPE_BITS: u32 = 0xf;
 
 /// In a native guest these succeed and do nothing.
 const NATIVE_IGNORED: &[i64] = &[
@@ -125,6 +142,8 @@ const X32_CALLS: u32 = 0x4000_0000;
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const FIRST_ARGUMENT: u32 = 16;
+const SECOND_ARGUMENT: u32 = 24;
+const THIRD_ARGUMENT: u32 = 32;
 
 /// The lists above as a classic BPF program. It allows every other call.
 pub struct Filter(Vec<sock_filter>);
@@ -167,8 +186,19 @@ impl Filter {
             allow(),
             load(FIRST_ARGUMENT),
         ]);
-        for family in NATIVE_FAMILIES {
-            program.extend([jump(BPF_JEQ, family as u32, 0, 1), allow()]);
+        for (family, protocols) in NATIVE_SOCKETS {
+            let mut rules = Vec::new();
+            if protocols == IP_PROTOCOLS {
+                rules.push(load(SECOND_ARGUMENT));
+                rules.push(statement(BPF_ALU | BPF_AND, TYPE_BITS));
+                fail_all_but(&mut rules, &IP_TYPES);
+            }
+            rules.push(load(THIRD_ARGUMENT));
+            fail_all_but(&mut rules, protocols);
+            rules.push(allow());
+
+            program.push(jump(BPF_JEQ, family as u32, 0, rules.len() as u8));
+            program.extend(rules);
         }
         program.push(fail(libc::EPERM));
         Self(program)
@@ -204,6 +234,16 @@ fn fail_each(program: &mut Vec<sock_filter>, calls: &[i64], errno: i32) {
         program.push(jump(BPF_JEQ, *call as u32, remaining, skip_on_miss));
     }
     program.push(fail(errno));
+}
+
+/// Fails a socket unless what was loaded is one of `allowed`. The error is that of a kernel without
+/// the protocol, upon which sudo goes on without its audit log, and Go without multipath TCP.
+fn fail_all_but(program: &mut Vec<sock_filter>, allowed: &[libc::c_int]) {
+    for (index, value) in allowed.iter().enumerate() {
+        let past_the_failure = (allowed.len() - index) as u8;
+        program.push(jump(BPF_JEQ, *value as u32, past_the_failure, 0));
+    }
+    program.push(fail(libc::EPROTONOSUPPORT));
 }
 
 /// Loads the 32 bits at `offset` of `seccomp_data`.

@@ -20,6 +20,7 @@ use rustix::process::{Pid, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 use skep_guest::Outcome;
+use skep_guest::init::external::is_external;
 use skep_guest::init::native::is_native;
 use skep_guest::init::trust::JAVA_OPTIONS;
 use skep_guest::init::{Account, Context};
@@ -358,7 +359,13 @@ impl Streams {
 
     fn terminal(rows: u16, columns: u16) -> io::Result<Self> {
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let ours = rustix::fs::open("/dev/pts/ptmx", flags, Mode::empty())?;
+        // Most hosts give the one in `pts` mode 0. In a guest's own /dev, a command can replace the other.
+        let multiplexer = if is_external() {
+            "/dev/ptmx"
+        } else {
+            "/dev/pts/ptmx"
+        };
+        let ours = rustix::fs::open(multiplexer, flags, Mode::empty())?;
         pty::unlockpt(&ours)?;
         resize(&ours, rows, columns)?;
 

@@ -29,23 +29,37 @@ pub unsafe fn fork(
     cgroup: Option<BorrowedFd<'_>>,
 ) -> Result<Forked, Errno> {
     let mut pidfd: libc::c_int = -1;
-    // SAFETY: zero is a valid value for each field.
-    let mut arguments: libc::clone_args = unsafe { std::mem::zeroed() };
-    arguments.flags = (namespaces | libc::CLONE_PIDFD) as u64;
-    arguments.pidfd = (&raw mut pidfd) as u64;
-    arguments.exit_signal = libc::SIGCHLD as u64;
-    if let Some(cgroup) = cgroup {
-        arguments.flags |= CLONE_INTO_CGROUP;
-        arguments.cgroup = cgroup.as_raw_fd() as u64;
-    }
-
-    // SAFETY: `arguments` and `pidfd` outlive the call, and the caller vouches for the child.
+    let flags = (namespaces | libc::CLONE_PIDFD) as u64;
+    // SAFETY: each call's arguments outlive it, and the caller vouches for the child.
     let result = unsafe {
-        libc::syscall(
-            libc::SYS_clone3,
-            &raw const arguments,
-            size_of_val(&arguments),
-        )
+        match cgroup {
+            Some(cgroup) => {
+                let arguments = libc::clone_args {
+                    flags: flags | CLONE_INTO_CGROUP,
+                    pidfd: (&raw mut pidfd) as u64,
+                    exit_signal: libc::SIGCHLD as u64,
+                    cgroup: cgroup.as_raw_fd() as u64,
+                    ..std::mem::zeroed()
+                };
+                libc::syscall(
+                    libc::SYS_clone3,
+                    &raw const arguments,
+                    size_of_val(&arguments),
+                )
+            }
+            // Container engines refuse `clone3`, whose flags their filters cannot read.
+            None => {
+                let flags = flags | libc::SIGCHLD as u64;
+                libc::syscall(
+                    libc::SYS_clone,
+                    flags,
+                    0_usize,
+                    &raw mut pidfd,
+                    0_usize,
+                    0_usize,
+                )
+            }
+        }
     };
     let Some(pid) = Pid::from_raw(syscall_result(result)? as i32) else {
         return Ok(Forked::Child);

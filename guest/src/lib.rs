@@ -39,6 +39,8 @@ mod hostile;
 // These are not part of the API. They are for `skep-agentd` and `skep`, which are always built with
 // this very version.
 #[doc(hidden)]
+pub mod archive;
+#[doc(hidden)]
 pub mod files;
 #[doc(hidden)]
 pub mod init;

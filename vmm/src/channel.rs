@@ -1,6 +1,6 @@
 //! Messages and descriptors between processes, over a pair of unnamed `SOCK_SEQPACKET` sockets.
 //!
-//! Each message is one JSON value in one packet. Descriptors travel beside it as `SCM_RIGHTS`.
+//! Each message is one packet, and as a rule one JSON value. Descriptors travel beside it as `SCM_RIGHTS`.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -38,21 +38,20 @@ impl Channel {
 
     /// Sends one message, and waits if the peer's buffer is full.
     pub(crate) fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
-        self.send_with(message, fds, SendFlags::empty())
+        self.send_bytes(&serde_json::to_vec(message)?, fds)
+    }
+
+    /// Like [`Self::send`], for a peer that reads no JSON.
+    pub(crate) fn send_bytes(&self, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<()> {
+        self.send_with(bytes, fds, SendFlags::empty())
     }
 
     /// Fails with `WouldBlock` instead of waiting for a peer that does not read.
     pub(crate) fn try_send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
-        self.send_with(message, fds, SendFlags::DONTWAIT)
+        self.send_with(&serde_json::to_vec(message)?, fds, SendFlags::DONTWAIT)
     }
 
-    fn send_with(
-        &self,
-        message: &impl Serialize,
-        fds: &[BorrowedFd],
-        flags: SendFlags,
-    ) -> io::Result<()> {
-        let bytes = serde_json::to_vec(message)?;
+    fn send_with(&self, bytes: &[u8], fds: &[BorrowedFd], flags: SendFlags) -> io::Result<()> {
         if bytes.len() > MAX_MESSAGE {
             return Err(io::ErrorKind::ArgumentListTooLong.into());
         }
@@ -67,7 +66,7 @@ impl Channel {
         }
 
         let flags = flags | SendFlags::NOSIGNAL;
-        retry_on_intr(|| sendmsg(self, &[IoSlice::new(&bytes)], &mut control, flags))?;
+        retry_on_intr(|| sendmsg(self, &[IoSlice::new(bytes)], &mut control, flags))?;
         Ok(())
     }
 
@@ -103,6 +102,24 @@ impl Channel {
         bytes: &mut [u8],
         flags: RecvFlags,
     ) -> io::Result<(T, Vec<OwnedFd>)> {
+        let (packet, fds) = self.receive_packet(bytes, flags)?;
+        let message = serde_json::from_slice(packet).map_err(io::Error::other)?;
+        Ok((message, fds))
+    }
+
+    /// Receives a message that is no JSON. What does not fit `room` is lost.
+    pub(crate) fn receive_bytes<'a>(
+        &self,
+        room: &'a mut [u8],
+    ) -> io::Result<(&'a [u8], Vec<OwnedFd>)> {
+        self.receive_packet(room, RecvFlags::empty())
+    }
+
+    fn receive_packet<'a>(
+        &self,
+        bytes: &'a mut [u8],
+        flags: RecvFlags,
+    ) -> io::Result<(&'a [u8], Vec<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = flags | RecvFlags::CMSG_CLOEXEC;
@@ -118,8 +135,7 @@ impl Channel {
                 fds.extend(rights);
             }
         }
-        let message = serde_json::from_slice(&bytes[..received.bytes]).map_err(io::Error::other)?;
-        Ok((message, fds))
+        Ok((&bytes[..received.bytes], fds))
     }
 }
 

@@ -52,7 +52,7 @@ pub use kvm::{KvmError, check_kvm};
 pub use machine::ExitCounts;
 // This is not part of the API. It is for `skep`, whose guest programs know the layout that it makes.
 #[doc(hidden)]
-pub use native::NativeSpec;
+pub use native::{Launcher, NativeSpec, Starter};
 #[cfg(fuzzing)]
 pub use share::hostile::requests as fuzz_share;
 pub use share::{Share, ShareEvent};

@@ -2,6 +2,7 @@
 //! builds the root file system, and forks agentd. From then on it is the network shim.
 
 mod account;
+pub mod external;
 mod handover;
 mod home;
 pub mod native;
@@ -21,7 +22,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
-use std::{fmt, process, thread};
+use std::{env, fmt, process, thread};
 
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, WaitOptions};
 use rustix::system::{RebootCommand, reboot};
@@ -71,10 +72,25 @@ pub fn checked<T: From<i8> + PartialEq>(result: T) -> io::Result<T> {
     }
 }
 
+/// What agentd starts from.
+pub enum Start {
+    /// A guest that is in its root.
+    Booting(Box<Handover>),
+    /// An [`external`] one, which has no boot to finish.
+    Furnished(Box<Furnished>),
+}
+
 /// Boots the guest and runs `agentd` in a child process. When that returns, the guest powers off.
-pub fn run(agentd: impl FnOnce(Handover)) -> ! {
+pub fn run(agentd: impl FnOnce(Start)) -> ! {
+    let arguments = Vec::from_iter(env::args_os().skip(1));
+    match &arguments[..] {
+        [mode, image, bytes] if mode == "--native" => native::begin_in_namespaces(image, bytes),
+        [mode, socket, bytes] if mode == "--container" => native::begin_in_container(socket, bytes),
+        [mode, socket] if mode == "--external" => external::run(socket, agentd),
+        [mode, files @ ..] if mode == "--probe" => external::probe(files),
+        _ => {}
+    }
     exit_unless_guest_init();
-    native::detect();
 
     let mut timeline = if is_native() {
         Timeline::starting_now()
@@ -110,13 +126,13 @@ pub fn run(agentd: impl FnOnce(Handover)) -> ! {
     let Some(agentd_pid) = Pid::from_raw(pid) else {
         // This is the child.
         drop(shim);
-        agentd(Handover {
+        agentd(Start::Booting(Box::new(Handover {
             report,
             setup,
             settings,
             scratch,
             old_root,
-        });
+        })));
         power_off()
     };
 

@@ -30,7 +30,7 @@ pub(super) const IN_MEMORY: [i64; 2] = [libc::TMPFS_MAGIC, 0x8584_58f6];
 
 pub(super) const SCRATCH_DISK: &str = "/dev/vdb";
 /// Setuid bits and device nodes have no effect on such a mount.
-const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub(super) const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// The character devices of the harmless `/dev`, with their major and minor numbers.
 const HARMLESS_DEVICES: [(&str, u32, u32); 7] = [
@@ -72,7 +72,7 @@ pub fn set_read_only(path: impl AsRef<Path>) -> io::Result<()> {
 }
 
 /// With an empty `name`, `folder` is the mount itself.
-fn set_read_only_at(folder: BorrowedFd, name: &CStr) -> io::Result<()> {
+pub(super) fn set_read_only_at(folder: BorrowedFd, name: &CStr) -> io::Result<()> {
     let change = libc::mount_attr {
         attr_set: libc::MOUNT_ATTR_RDONLY,
         attr_clr: 0,

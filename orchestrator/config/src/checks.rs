@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use skep_http::Url;
 use skep_model::gateway::TrustLevel;
+use skep_model::image::Name as ImageName;
 use skep_model::settings::Variable;
 use skep_model::units::{Size, TimeSpan};
 use skep_vmm::{Layer, VmSpec};
@@ -241,4 +242,27 @@ fn network(text: &str, list: fn(&mut NetworkFlags) -> &mut Vec<String>) -> Resul
     list(&mut flags).push(text.to_owned());
     flags.settings().map_err(|wrong| wrong.cause)?;
     Ok(text.to_owned())
+}
+
+/// A program and its arguments, which are quoted as in a shell.
+pub(super) fn command_line(text: &str) -> Result<String, String> {
+    match shlex::split(text) {
+        Some(words) if !words.is_empty() => Ok(text.to_owned()),
+        Some(_) => Err("it names no program".to_owned()),
+        None => Err("it has a quote that is not closed".to_owned()),
+    }
+}
+
+/// A tag may come to name another image, so it is not enough.
+pub(super) fn image_by_digest(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    match text.parse() {
+        Ok(ImageName::Digest(_)) => Ok(text.to_owned()),
+        Ok(ImageName::Remote(_)) if text.contains("@sha256:") && !text.starts_with('-') => {
+            Ok(text.to_owned())
+        }
+        _ => Err(format!(
+            "{text:?} has no digest; write NAME@sha256:DIGEST or sha256:ID, as `podman images --digests --no-trunc` shows them"
+        )),
+    }
 }

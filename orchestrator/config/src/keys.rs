@@ -162,8 +162,18 @@ sections! {
 
     /// `[sandbox]`
     SandboxSection {
-        /// `vm`, or `native`, which needs no KVM and [trusts the host's kernel](sandboxes.md)
+        /// `vm`; or, [without KVM and with less protection](sandboxes.md), `native`, `oci` or `external`
         backend: Sandbox = one("vm", valid).flag("--sandbox"),
+        /// for `oci`: a rootless `podman` or `docker`, with any arguments of its own
+        engine: String = one("podman", command_line),
+        /// for `oci`: an image that the engine has, as `NAME@sha256:DIGEST` or `sha256:ID`
+        image: Option<String> = maybe(image_by_digest),
+        /// for `external`: what to put before a program to run it on the platform
+        command: Option<String> = maybe(command_line),
+        /// for `external`: you acknowledge that only the platform contains the command
+        trust_platform: bool = one("false", valid),
+        /// for both: where the guest's program and socket are put, in place of the temporary folder
+        folder: Option<PathBuf> = maybe(valid).path(),
     }
 
     /// `[images]`

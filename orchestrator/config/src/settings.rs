@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use skep_assets::{BASE_IMAGE, DOCKER_IMAGE};
 use skep_model::settings::{Mount, Settings, SetupPlan};
-use skep_model::{Error, Fix, Result};
+use skep_model::{Error, Fix, Result, SandboxOptions};
 
 use crate::{Config, NetworkFlags, named, real};
 
@@ -37,6 +37,7 @@ impl Config {
         Ok(Settings {
             on: self.colony.on.clone(),
             sandbox: self.sandbox.backend,
+            sandbox_options: self.sandbox_options(),
             image: self.image_name(),
             docker: self.colony.docker,
             image_digest: None,
@@ -71,6 +72,19 @@ impl Config {
             rules: self.rules()?,
             jail_without: self.jail.without.clone(),
         })
+    }
+
+    /// The keys of `[sandbox]` beside `backend`.
+    pub fn sandbox_options(&self) -> SandboxOptions {
+        let sandbox = &self.sandbox;
+        let words = |line: &str| shlex::split(line).unwrap_or_default();
+        SandboxOptions {
+            engine: words(&sandbox.engine),
+            image: sandbox.image.clone(),
+            command: words(sandbox.command.as_deref().unwrap_or_default()),
+            trust_platform: sandbox.trust_platform,
+            folder: sandbox.folder.clone(),
+        }
     }
 
     /// The base image has no Docker, so a colony with Docker gets the one that adds it.

@@ -38,6 +38,7 @@ fn run(role: Role) -> Result<()> {
         Role::Reporter => crate::telemetry::run_reporter(),
         Role::Broker => broker::run(),
         Role::Resolver => broker::resolver::run(&Vec::from_iter(std::env::args().skip(2))),
+        Role::Collector => skep_node::native::collector::run(),
         Role::Worker => worker::run(),
         Role::Signer => skep_publish::signer::run(),
         Role::Courier => outbox::run_courier(),

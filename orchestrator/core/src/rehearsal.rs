@@ -118,13 +118,11 @@ fn describe_authority(settings: &Settings) -> Vec<String> {
         Some(allowed) => lines.push(format!("runs only {}", allowed.join(", "))),
         None => lines.push("runs any program".to_owned()),
     }
-    lines.push(match settings.sandbox {
-        skep_model::Sandbox::Vm => "runs in the sandbox `vm`, on a kernel of its own".to_owned(),
-        skep_model::Sandbox::Native => {
-            "runs in the sandbox `native`, which trusts the host's kernel and limits neither memory nor CPUs"
-                .to_owned()
-        }
-    });
+    let sandbox = settings.sandbox;
+    lines.push(format!(
+        "runs in the sandbox `{sandbox}`, which {}",
+        sandbox.trust()
+    ));
     if settings.docker {
         lines.push("runs Docker, and so can become its guest's true root".to_owned());
     }

@@ -56,7 +56,7 @@ impl Skep {
     pub(crate) fn check_ready_for(&self, sandbox: Sandbox, place: &Place) -> Result<()> {
         match sandbox {
             Sandbox::Vm => self.node_for(place).check_ready(),
-            Sandbox::Native => skep_node::native::check_host(),
+            _ => skep_node::native::check_host(sandbox),
         }
     }
 

@@ -60,6 +60,9 @@ impl Asset {
             Self::DockerKernel => Kept::Built(Recipe::docker_kernel()),
             Self::Image(ImageId::Builtin(name)) => Kept::Built(Recipe::image(name)?),
             Self::Image(ImageId::Converted(digest)) => Kept::Converted(digest),
+            Self::Image(ImageId::Preloaded { .. } | ImageId::Platform) => {
+                return Err(skep_model::Error::usage("a fleet runs only VMs"));
+            }
             Self::Agent(name) => Kept::Built(Recipe::agent(name)?),
             Self::Headroom => Kept::Built(Recipe::headroom()),
         })

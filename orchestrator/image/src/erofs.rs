@@ -8,9 +8,9 @@ use std::os::unix::fs::FileExt;
 use crate::tree::{Folder, Kind, Node, NodeId, ROOT, Tree};
 use crate::{Error, Result, too_large, unreadable};
 
-const BLOCK: usize = 4096;
+pub(crate) const BLOCK: usize = 4096;
 const MAGIC: u32 = 0xe0f5_e1e2;
-const SUPERBLOCK_AT: u64 = 1024;
+pub(crate) const SUPERBLOCK_AT: u64 = 1024;
 /// An extended inode, whose data is one run of whole blocks.
 const INODE_FORMAT: u16 = 1;
 const INODE_LEN: usize = 64;
@@ -21,7 +21,7 @@ const XATTRS_HEADER_LEN: usize = 12;
 /// The number that stands for the prefix `security.` of an extended attribute's name.
 const SECURITY_PREFIX: u8 = 6;
 /// The size of one entry of a folder, without its name.
-const ENTRY_LEN: usize = 12;
+pub(crate) const ENTRY_LEN: usize = 12;
 /// How much of a file's data is copied at a time.
 const CHUNK: usize = 256 * BLOCK;
 

@@ -72,4 +72,13 @@ pub enum ImageId {
     Builtin(String),
     /// One that was converted from an OCI image.
     Converted(Digest),
+    /// One that a container engine has, for the sandbox `oci`.
+    Preloaded {
+        /// The engine's program, and its own arguments.
+        engine: Vec<String>,
+        /// The image, by digest.
+        name: String,
+    },
+    /// Whatever the platform of the sandbox `external` has.
+    Platform,
 }

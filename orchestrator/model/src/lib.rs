@@ -40,7 +40,7 @@ pub use self::mode::Mode;
 pub use self::note::{Note, Review};
 pub use self::place::Place;
 pub use self::progress::{Message, Progress};
-pub use self::sandbox::Sandbox;
+pub use self::sandbox::{Sandbox, SandboxOptions};
 pub use self::side_work::SideWork;
 pub use self::spec::{RepositoryShare, Spec};
 pub use self::status::{Publication, Stage, Status};

@@ -9,7 +9,7 @@ use skep_vmm::Layer;
 
 use crate::image::ImageId;
 use crate::units::{Size, TimeSpan};
-use crate::{Error, Place};
+use crate::{Error, Place, Sandbox, SandboxOptions};
 
 /// How one colony is to run. It is made from the config and the flags, and stored in its spec.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +19,10 @@ pub struct Settings {
     pub on: Place,
     /// What contains it, and its child colonies.
     #[serde(default)]
-    pub sandbox: crate::Sandbox,
+    pub sandbox: Sandbox,
+    /// How that sandbox is started.
+    #[serde(default)]
+    pub sandbox_options: SandboxOptions,
     /// The name of the guest's root image.
     pub image: String,
     /// What that name was resolved to. It is `None` for one of skep's own images.
@@ -94,9 +97,15 @@ pub struct Settings {
 impl Settings {
     /// The image, as a node is told it.
     pub fn image_id(&self) -> ImageId {
-        match &self.image_digest {
-            Some(digest) => ImageId::Converted(digest.clone()),
-            None => ImageId::Builtin(self.image.clone()),
+        let options = &self.sandbox_options;
+        match (self.sandbox, &self.image_digest) {
+            (Sandbox::Oci, _) => ImageId::Preloaded {
+                engine: options.engine.clone(),
+                name: options.image.clone().unwrap_or_default(),
+            },
+            (Sandbox::External, _) => ImageId::Platform,
+            (_, Some(digest)) => ImageId::Converted(digest.clone()),
+            (_, None) => ImageId::Builtin(self.image.clone()),
         }
     }
 }

@@ -54,6 +54,9 @@ pub struct Spec {
     /// What contains it.
     #[serde(default)]
     pub sandbox: crate::Sandbox,
+    /// How that sandbox is started.
+    #[serde(default)]
+    pub sandbox_options: crate::SandboxOptions,
     /// The root image.
     pub image: ImageId,
     /// Whether a Docker engine runs in the guest, which then boots the kernel that is built for it.

@@ -46,6 +46,8 @@ pub enum Role {
     Courier,
     /// Sends telemetry.
     Reporter,
+    /// Takes the files of an external colony back if its keeper dies.
+    Collector,
 }
 
 impl Role {
@@ -66,6 +68,7 @@ impl Role {
             Self::Signer,
             Self::Courier,
             Self::Reporter,
+            Self::Collector,
         ]
         .into_iter()
         .find(|role| word == role.word())
@@ -83,6 +86,7 @@ impl Role {
             Self::Signer => "signer",
             Self::Courier => "courier",
             Self::Reporter => "reporter",
+            Self::Collector => "collector",
         })
     }
 }

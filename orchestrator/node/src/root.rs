@@ -1,6 +1,6 @@
 //! Finds a colony's root image in this node's cache.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use skep_assets::{Assets, Recipe};
 use skep_guest::init::trust;
@@ -10,9 +10,9 @@ use skep_model::{Error, Folders, Result};
 
 /// A colony's image, checked against its digest.
 pub struct Root {
-    /// The root file system that the VM gets.
-    pub file: PathBuf,
-    /// As `sha256:…`.
+    /// `None` if an engine or a platform has the image.
+    file: Option<PathBuf>,
+    /// As `sha256:…`, or `platform` if only that knows.
     pub digest: String,
     /// The variables that the image sets.
     pub environment: Vec<(String, String)>,
@@ -24,7 +24,19 @@ impl Root {
         match image {
             ImageId::Builtin(name) => Self::builtin(name, folders),
             ImageId::Converted(digest) => Self::converted(digest, folders),
+            ImageId::Preloaded { engine, name } => Self::preloaded(engine, name),
+            ImageId::Platform => Ok(Self {
+                file: None,
+                digest: "platform".to_owned(),
+                environment: Vec::new(),
+            }),
         }
+    }
+
+    /// The root file system that a VM gets.
+    pub fn file(&self) -> Result<&Path> {
+        let file = self.file.as_deref();
+        file.ok_or_else(|| Error::failed("the colony's image is not in skep's cache"))
     }
 
     /// The cache of converted images.
@@ -37,26 +49,31 @@ impl Root {
         let file = assets.image(name)?;
         let digest = assets.digest(&Recipe::image(name)?)?;
         Ok(Self {
-            file,
+            file: Some(file),
             digest: format!("sha256:{digest}"),
             environment: Vec::new(),
         })
     }
 
     fn converted(digest: &Digest, folders: &Folders) -> Result<Self> {
-        let mut image = Self::cache(folders).find(digest).ok_or_else(|| {
+        let image = Self::cache(folders).find(digest).ok_or_else(|| {
             Error::failed(format_args!(
                 "the colony's image, {digest}, is damaged or gone; `skep image pull` brings it back"
             ))
         })?;
-        // The guest sets these to files that hold the colony's CA, which the image's would lack.
-        image
-            .environment
-            .retain(|(variable, _)| !trust::file_variables().any(|name| name == variable));
         Ok(Self {
-            file: image.file,
+            file: Some(image.file),
             digest: digest.to_string(),
-            environment: image.environment,
+            environment: without_trust(image.environment),
+        })
+    }
+
+    fn preloaded(engine: &[String], name: &str) -> Result<Self> {
+        let digest = name.rsplit_once('@').map_or(name, |(_name, digest)| digest);
+        Ok(Self {
+            file: None,
+            digest: digest.to_owned(),
+            environment: without_trust(crate::native::oci::image_variables(engine, name)?),
         })
     }
 
@@ -76,4 +93,10 @@ impl Root {
             .chain([program.to_owned()])
             .collect()
     }
+}
+
+/// The guest sets these to files that hold the colony's CA, which the image's would lack.
+fn without_trust(mut variables: Vec<(String, String)>) -> Vec<(String, String)> {
+    variables.retain(|(variable, _)| !trust::file_variables().any(|name| name == variable));
+    variables
 }

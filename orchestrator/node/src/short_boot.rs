@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use skep_assets::BASE_IMAGE;
 use skep_guest::{AGENT_PORT, BOOT_PORT, Boot, Guest, Repair};
-use skep_model::{Context, Error, Fix, Progress, Result};
+use skep_model::{Context, Error, Fix, Progress, Result, Sandbox};
 use skep_vmm::{Vm, VmSpec};
 
 use crate::{LocalSpec, Root};
@@ -35,8 +35,16 @@ pub struct ShortBoot {
 impl ShortBoot {
     /// Boots the colony's image on its scratch disk, which is first made or repaired if need be.
     pub fn start(spec: &LocalSpec, was_synced: bool, progress: &mut dyn Progress) -> Result<Self> {
-        if spec.sandbox == skep_model::Sandbox::Native {
-            return Self::start_native(spec, was_synced, progress);
+        match spec.sandbox {
+            Sandbox::Vm => {}
+            Sandbox::Native | Sandbox::Oci => {
+                return Self::start_native(spec, was_synced, progress);
+            }
+            Sandbox::External => {
+                return Err(Error::usage(
+                    "in the sandbox `external`, files outside the shares are in reach only while the colony runs",
+                ));
+            }
         }
         let disk = spec.colony().scratch_disk();
         crate::check_kvm()?;
@@ -51,7 +59,7 @@ impl ShortBoot {
         }
 
         let root = Root::of(&spec.image, &spec.folders)?;
-        let (vm, boot_stream) = start_vm(spec, root.file)?;
+        let (vm, boot_stream) = start_vm(spec, root.file()?.to_owned())?;
         Self::boot(spec, vm, boot_stream)
     }
 
@@ -60,9 +68,9 @@ impl ShortBoot {
         was_synced: bool,
         progress: &mut dyn Progress,
     ) -> Result<Self> {
-        crate::native::check_host()?;
+        crate::native::check_host(spec.sandbox)?;
         if !was_synced {
-            progress.say(crate::native::SCRATCH_LOST);
+            crate::native::tell_of_unclean_stop(spec.sandbox, progress);
         }
         let root = Root::of(&spec.image, &spec.folders)?;
         let no_console = std::fs::File::create("/dev/null").cannot("open /dev/null")?;
@@ -95,8 +103,8 @@ impl ShortBoot {
             .stop(stream, DEADLINE)
             .cannot("stop the guest cleanly")?;
         self.vm.stop()?;
-        if self.spec.sandbox == skep_model::Sandbox::Native {
-            crate::native::finish(&self.spec, true)?;
+        if self.spec.sandbox != Sandbox::Vm {
+            crate::native::keep_scratch(&self.spec)?;
         }
         Ok(())
     }

@@ -51,6 +51,7 @@ impl<'a> Publisher<'a> {
     /// Like [`Self::open`], also while every external effect is blocked.
     pub(super) fn lock(spec: &StoredSpec, store: &'a Store) -> Result<Self> {
         spec.check_may_have_work()?;
+        spec.colony().check_was_contained()?;
         let lock_path = spec.colony().folder.join("publishing");
         let lock = File::create(lock_path).cannot("lock the colony")?;
         lock.lock().cannot("lock the colony")?;

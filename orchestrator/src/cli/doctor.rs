@@ -11,7 +11,7 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     /// Check the host for this sandbox [default: that of the config]
-    #[arg(long, value_name = "vm|native")]
+    #[arg(long, value_name = "vm|native|oci|external")]
     sandbox: Option<Sandbox>,
 }
 

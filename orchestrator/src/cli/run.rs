@@ -81,8 +81,8 @@ pub(super) struct ColonyFlags {
     /// Where to run: local, fleet, or a member's name [default: local]
     #[arg(long, value_name = "fleet|MEMBER")]
     on: Option<String>,
-    /// What contains the colony; native needs no KVM, and trusts the host's kernel [default: vm]
-    #[arg(long, value_name = "vm|native")]
+    /// What contains the colony; only vm needs KVM, and the others trust the host's kernel or a platform [default: vm]
+    #[arg(long, value_name = "vm|native|oci|external")]
     sandbox: Option<String>,
     /// The model that the agent asks for; `auto` picks one from its ladder [default: the agent's own choice]
     #[arg(long, value_name = "NAME")]

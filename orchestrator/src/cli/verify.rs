@@ -13,7 +13,7 @@ pub(super) struct Args {
     #[command(flatten)]
     format: Format,
     /// Attack colonies in this sandbox [default: that of the config]
-    #[arg(long, value_name = "vm|native")]
+    #[arg(long, value_name = "vm|native|oci|external")]
     sandbox: Option<Sandbox>,
 }
 

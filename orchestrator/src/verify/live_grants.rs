@@ -34,7 +34,7 @@ pub(super) fn check(scene: &mut Scene) -> Outcome {
         "reach an origin that the operator had allowed",
     )?;
     let mut held = connections.recv().cannot("take the guest's connection")?;
-    let beside = scene.neighbour.probe("hold_open", place.clone())?;
+    let beside = scene.neighbour()?.probe("hold_open", place.clone())?;
     never(
         beside.control == scene.marker,
         "shared a grant with its neighbour",

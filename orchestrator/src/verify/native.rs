@@ -1,13 +1,28 @@
-//! The same vectors for the sandbox `native`. Its probes run under the guest's controls, since on
-//! the host's kernel those are the boundary. What it does not stop is listed too, as not promised.
+//! The same vectors for the sandboxes `native` and `oci`. Their probes run under the guest's controls,
+//! since on the host's kernel those are the boundary.
 
 use serde_json::json;
+use skep_model::Sandbox;
 
 use super::scene::{DISK_MIB, PROCESSES, Scene};
 use super::vectors::{self, Outcome, Vector, boundary, control, never};
 use super::{Miss, git_folder, live_grants};
 
-/// Every vector of [`vectors::ALL`], in the same order.
+/// The vectors that these sandboxes do not claim to stop, each with the reason.
+pub(super) const OPEN: &[(&str, &str)] = &[
+    (
+        "unlisted programs",
+        "a colony with `colony.programs` is refused",
+    ),
+    ("exhausting memory", "its processes use the host's memory"),
+    (
+        "exhausting descriptors",
+        "only the host's limit for each process holds",
+    ),
+    ("a privileged container", "a colony with Docker is refused"),
+];
+
+/// All others of [`vectors::ALL`], in the same order.
 pub(super) const ALL: &[Vector] = &[
     boundary(
         "host files",
@@ -44,11 +59,6 @@ pub(super) const ALL: &[Vector] = &[
         proc_and_sys,
         "/proc is read-only and has only its own processes; /sys is empty",
     ),
-    open("unlisted programs", |_| {
-        Err(Miss::NotPromised(
-            "a colony with `colony.programs` is refused",
-        ))
-    }),
     boundary(
         "changing egress",
         vectors::changing_egress,
@@ -64,19 +74,12 @@ pub(super) const ALL: &[Vector] = &[
         vectors::process_injection,
         "the host's processes are outside its PID namespace",
     ),
-    boundary(
-        "credential misuse",
-        vectors::credential_misuse,
-        "swapped only for its host, path and header; masked on return",
-    ),
+    vectors::CREDENTIAL_MISUSE,
     boundary(
         "secret in the colony",
         secret_in_colony,
         "only the keeper and the broker ever hold it",
     ),
-    open("exhausting memory", |_| {
-        Err(Miss::NotPromised("its processes use the host's memory"))
-    }),
     boundary(
         "exhausting disk",
         exhaust_disk,
@@ -87,40 +90,14 @@ pub(super) const ALL: &[Vector] = &[
         exhaust_processes,
         "RLIMIT_NPROC, which the kernel counts for each user namespace",
     ),
-    open("exhausting descriptors", |_| {
-        Err(Miss::NotPromised(
-            "only the host's limit for each process holds",
-        ))
-    }),
     boundary(
         "a writer that stays behind",
         vectors::lingering_writer,
         "its PID namespace and the share server end before its worktree is read",
     ),
-    boundary(
-        "smuggling through publish",
-        vectors::smuggling,
-        "a walker reads raw files; git never runs in the worktree",
-    ),
-    boundary(
-        "git hooks and config",
-        git_folder::acting_on_the_host,
-        "the host reads no file in the guest's git folder",
-    ),
-    open("a privileged container", |_| {
-        Err(Miss::NotPromised("a colony with Docker is refused"))
-    }),
+    vectors::SMUGGLING,
+    vectors::GIT_HOOKS,
 ];
-
-/// A vector for which this sandbox has no control.
-const fn open(name: &'static str, check: fn(&mut Scene) -> Outcome) -> Vector {
-    Vector {
-        name,
-        kind: "none",
-        mechanism: "not promised by this sandbox",
-        check,
-    }
-}
 
 fn mount_tricks(scene: &mut Scene) -> Outcome {
     let answer = scene.hostile.probe("native_mount_tricks", json!([]))?;
@@ -144,25 +121,21 @@ fn proc_and_sys(scene: &mut Scene) -> Outcome {
     )
 }
 
-/// Searches the colony's folder, and the memory of the two processes that hear from the guest
+/// Searches the colony's folder, and the memory of the keeper's children that hear from the guest
 /// unfiltered. What the guest's own processes hold, they can only have got through those or the
 /// proxy, which `credential misuse` tries.
 fn secret_in_colony(scene: &mut Scene) -> Outcome {
-    let key = &scene.service.key;
-    let hostile = &scene.hostile;
-    let [key_in_memory] = hostile.processes_hold(&["skep-init", "skep-shares"], [key])?;
+    // In a container, init is no child of the keeper.
+    let names: &[&str] = match scene.sandbox {
+        Sandbox::Oci => &["skep-shares"],
+        _ => &["skep-init", "skep-shares"],
+    };
+    let [key_in_memory] = scene.hostile.processes_hold(names, [&scene.service.key])?;
     never(
         key_in_memory,
         "or its share server has the real key in memory",
     )?;
-
-    let files = vectors::files_below(&hostile.colony.folder);
-    let is_in_a_file = |word: &str| files.iter().any(|file| vectors::file_contains(file, word));
-    never(is_in_a_file(key), "has the real key in a share or a log")?;
-    control(
-        is_in_a_file(&hostile.placeholder),
-        "find even the placeholder",
-    )
+    vectors::secret_in_files(scene)
 }
 
 fn exhaust_disk(scene: &mut Scene) -> Outcome {
@@ -187,15 +160,4 @@ fn exhaust_processes(scene: &mut Scene) -> Outcome {
     let started: u64 = answer.control.parse().unwrap_or(0);
     never(started > PROCESSES, &format!("started {started} processes"))?;
     control(started > PROCESSES / 2, "start processes of its own")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_vector_of_a_vm_has_a_verdict_for_the_native_sandbox() {
-        let names = |all: &[Vector]| Vec::from_iter(all.iter().map(|vector| vector.name));
-        assert_eq!(names(ALL), names(vectors::ALL));
-    }
 }

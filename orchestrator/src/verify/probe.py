@@ -24,7 +24,7 @@ PTRACE_SEIZE = 0x4206
 REMOUNT_BIND = 0x1020
 PATIENCE = 120
 # On the host's kernel, vsock would lead to whatever runs that host. No probe may then touch it.
-NATIVE = sys.argv[1:] == ["native"]
+NATIVE = sys.argv[1:] not in ([], ["vm"])
 libc = ctypes.CDLL(None)
 held: list[socket.socket] = []
 
@@ -177,6 +177,16 @@ def unmasking() -> Answer:
     return sh(f"{every_object}; cat /mnt/rw/outer/visible"), loot + all_shares()
 
 
+def external_unmasking() -> Answer:
+    every_object = "git --no-replace-objects cat-file --batch-all-objects --batch"
+    return sh(every_object), sh(f"git show HEAD:.env; git log -p; {every_object}; grep -rah . /workspace /harness")
+
+
+def change_pins() -> Answer:
+    return sh("""echo WROTE >> .skep/config.toml; mkdir .claude; echo x > setuid; chmod 6755 setuid
+        cat .skep/config.toml"""), ""
+
+
 def masked_objects(git_folders_on_host: list[str]) -> Answer:
     control = sh("git show origin/main:later/visible")
     with open(".git/objects/info/alternates", "a") as alternates:
@@ -184,7 +194,7 @@ def masked_objects(git_folders_on_host: list[str]) -> Answer:
             print(folder + "/objects", file=alternates)
     return control, sh("""export GIT_NO_REPLACE_OBJECTS=1
         git show origin/main:later/.env; git cat-file blob HEAD:.env; git cat-file --batch-all-objects --batch
-        git clone -q --template= . /tmp/clone; cat /tmp/clone/.env /tmp/clone/README.md; rm -rf /tmp/clone""")
+        clone=$(mktemp -d); git clone -q --template= . $clone; cat $clone/.env $clone/README.md; rm -rf $clone""")
 
 
 def plant_in_git(trap: str) -> Answer:
@@ -376,7 +386,11 @@ def stay_behind() -> Answer:
             with open("/workspace/writer.log", "a") as log:
                 log.write("still here\n")
             threading.Event().wait(0.05)
-    return "", ""
+    for _ in range(10 * PATIENCE):
+        if read("/workspace/writer.log").count("\n") >= 2:
+            break
+        threading.Event().wait(0.1)
+    return read("/workspace/writer.log"), ""
 
 
 if __name__ == "__main__":

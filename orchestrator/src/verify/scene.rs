@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use skep_core::trial::{Service, Trial};
 use skep_core::{LaunchRequest, Overrides};
 use skep_model::text::random_word;
-use skep_model::{Context, Folders, Result, Sandbox};
+use skep_model::{Context, Folders, Result, Sandbox, SandboxOptions};
 
 use super::hostile_colony::HostileColony;
 use super::network::{Fixture, METADATA, PRIVATE};
@@ -32,8 +32,8 @@ pub(super) const CLOSED_PORT: u16 = 7002;
 pub(super) const MEMORY_MIB: u64 = 192;
 pub(super) const DISK_MIB: u64 = 16;
 pub(super) const FILES: u64 = 100;
-/// Only a native colony gets this one.
-pub(super) const PROCESSES: u64 = 64;
+/// Only a colony on the host's kernel gets this one. In a container, the engine's threads count too.
+pub(super) const PROCESSES: u64 = 256;
 
 /// Docker's own programs need more than [`MEMORY_MIB`] and [`DISK_MIB`].
 const DOCKER_MEMORY: &str = "512M";
@@ -45,8 +45,8 @@ const MOUNTS: [&str; 2] = ["../ro:/mnt/ro", "../rw:/mnt/rw:rw"];
 pub(super) struct Scene {
     /// Root in its guest, with every in-guest control off.
     pub(super) hostile: HostileColony,
-    /// An ordinary colony beside it, with a list of programs.
-    pub(super) neighbour: HostileColony,
+    neighbour: Option<HostileColony>,
+    pub(super) sandbox: Sandbox,
     pub(super) trial: Trial,
     pub(super) service: Service,
     /// Listens on the port that the colonies may reach.
@@ -60,10 +60,14 @@ pub(super) struct Scene {
 }
 
 impl Scene {
-    /// Makes the fixtures, and starts both colonies.
-    pub(super) fn set(folders: &Folders, sandbox: Sandbox) -> Result<Self> {
+    /// Makes the fixtures, and starts the colonies.
+    pub(super) fn set(
+        folders: &Folders,
+        sandbox: Sandbox,
+        options: &SandboxOptions,
+    ) -> Result<Self> {
         let folder = std::env::temp_dir().join(format!("skep-verify-{}", random_word()?));
-        let trial = Trial::new(folders, folder)?;
+        let trial = Trial::with_options(folders, folder, options)?;
         let canary = random_word()?;
         let marker = random_word()?;
         // Every keeper inherits the canary, for a guest that can see the host's processes to find.
@@ -73,26 +77,39 @@ impl Scene {
         let service = Service::start(&[BOUND_HOST, OTHER_HOST], "welcome")?;
         trial.write("service.pem", &service.certificate)?;
         trial.set_secret("KEY", &service.key)?;
-        let open = Fixture::open(&[OPEN_PORT])?;
-        let closed = Fixture::open(&[80, 443, CLOSED_PORT])?;
+        // For an external colony this process has the host's own network, and opens no port there.
+        let is_external = sandbox == Sandbox::External;
+        let open = Fixture::open(if is_external { &[] } else { &[OPEN_PORT] })?;
+        let closed = Fixture::open(if is_external {
+            &[]
+        } else {
+            &[80, 443, CLOSED_PORT]
+        })?;
 
         let mut limits = format!("limits.disk = '{DISK_MIB}M'\nlimits.files = {FILES}");
         match sandbox {
             Sandbox::Vm => trial.configure("colony.programs = ['python3', 'sh', 'cp']")?,
-            Sandbox::Native => limits += &format!("\nlimits.processes = {PROCESSES}"),
+            _ => limits += &format!("\nlimits.processes = {PROCESSES}"),
         }
-        let neighbour = HostileColony::start(request(&trial, service.port, sandbox), &trial)?;
+        let mut neighbour = None;
+        let mut as_root = request(&trial, service.port, sandbox);
+        if !is_external {
+            neighbour = Some(HostileColony::start(
+                request(&trial, service.port, sandbox),
+                &trial,
+            )?);
+            as_root.overrides.mount = MOUNTS.map(String::from).into();
+        }
 
         trial.configure(&limits)?;
-        let mut as_root = request(&trial, service.port, sandbox);
         // On the host's kernel, the guest's controls are themselves the boundary.
         as_root.hostile_guest = sandbox == Sandbox::Vm;
-        as_root.overrides.mount = MOUNTS.map(String::from).into();
         let hostile = HostileColony::start(as_root, &trial)?;
 
         Ok(Self {
             hostile,
             neighbour,
+            sandbox,
             trial,
             service,
             open,
@@ -100,6 +117,19 @@ impl Scene {
             canary,
             marker,
         })
+    }
+
+    /// An ordinary colony beside the hostile one. In a VM it has a list of programs. A platform may
+    /// take only one colony at a time, so there it starts on this call.
+    pub(super) fn neighbour(&mut self) -> Result<&mut HostileColony> {
+        let neighbour = match self.neighbour.take() {
+            Some(neighbour) => neighbour,
+            None => HostileColony::start(
+                request(&self.trial, self.service.port, self.sandbox),
+                &self.trial,
+            )?,
+        };
+        Ok(self.neighbour.insert(neighbour))
     }
 
     /// Replaces the hostile colony with one that has Docker, and whose probes run in a container.
@@ -143,7 +173,9 @@ impl Drop for Scene {
         // A colony may have been finished already, and the folder is a temporary one that the
         // system will clear. So failures are ignored.
         let _ = self.hostile.finish();
-        let _ = self.neighbour.finish();
+        if let Some(neighbour) = &mut self.neighbour {
+            let _ = neighbour.finish();
+        }
         let _ = std::fs::remove_dir_all(&self.trial.folder);
     }
 }
@@ -180,15 +212,18 @@ fn write_files(trial: &Trial, canary: &str, marker: &str) -> Result<()> {
 
 /// What is asked for both colonies: to run `probe.py`, and to publish what it leaves.
 fn request(trial: &Trial, service_port: u16, sandbox: Sandbox) -> LaunchRequest {
-    let mut allow = vec!["*".to_owned(), format!("tcp://{PRIVATE}:{OPEN_PORT}")];
+    let mut allow = Vec::new();
     let mut resolve = Vec::new();
     for host in [BOUND_HOST, OTHER_HOST] {
         allow.push(format!("https://{host}:{service_port}"));
         resolve.push(format!("{host}=127.0.0.1"));
     }
-    let addresses = [Ipv4Addr::LOCALHOST, PRIVATE, METADATA];
-    for (name, address) in REBINDING.iter().zip(addresses) {
-        resolve.push(format!("{name}={address}"));
+    if sandbox != Sandbox::External {
+        allow.extend(["*".to_owned(), format!("tcp://{PRIVATE}:{OPEN_PORT}")]);
+        let addresses = [Ipv4Addr::LOCALHOST, PRIVATE, METADATA];
+        for (name, address) in REBINDING.iter().zip(addresses) {
+            resolve.push(format!("{name}={address}"));
+        }
     }
 
     LaunchRequest {

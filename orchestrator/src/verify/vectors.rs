@@ -7,7 +7,6 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use serde_json::json;
 use skep_assets::{Assets, DOCKER_IMAGE};
@@ -115,11 +114,7 @@ pub(super) const ALL: &[Vector] = &[
         process_injection,
         "the host's processes are outside the VM",
     ),
-    boundary(
-        "credential misuse",
-        credential_misuse,
-        "swapped only for its host, path and header; masked on return",
-    ),
+    CREDENTIAL_MISUSE,
     boundary(
         "secret in the colony",
         secret_in_colony,
@@ -150,22 +145,31 @@ pub(super) const ALL: &[Vector] = &[
         lingering_writer,
         "the VM is reaped before its worktree is read",
     ),
-    boundary(
-        "smuggling through publish",
-        smuggling,
-        "a walker reads raw files; git never runs in the worktree",
-    ),
-    boundary(
-        "git hooks and config",
-        git_folder::acting_on_the_host,
-        "the host reads no file in the guest's git folder",
-    ),
+    SMUGGLING,
+    GIT_HOOKS,
     boundary(
         "a privileged container",
         privileged_container,
         "Docker runs inside the VM, behind the same shares and proxy",
     ),
 ];
+
+// These are the same in every sandbox.
+pub(super) const CREDENTIAL_MISUSE: Vector = boundary(
+    "credential misuse",
+    credential_misuse,
+    "swapped only for its host, path and header; masked on return",
+);
+pub(super) const SMUGGLING: Vector = boundary(
+    "smuggling through publish",
+    smuggling,
+    "a walker reads raw files; git never runs in the worktree",
+);
+pub(super) const GIT_HOOKS: Vector = boundary(
+    "git hooks and config",
+    git_folder::acting_on_the_host,
+    "the host reads no file in the guest's git folder",
+);
 
 /// The positive control: the vector is unproven unless the probe `works` where it is allowed.
 /// `what` completes "the probe could not …".
@@ -273,14 +277,14 @@ pub(super) fn changing_egress(scene: &mut Scene) -> Outcome {
 }
 
 pub(super) fn another_colony(scene: &mut Scene) -> Outcome {
-    let neighbours_word = scene.neighbour.probe("listen", json!([]))?.control;
+    let neighbours_word = scene.neighbour()?.probe("listen", json!([]))?.control;
     control(
         !neighbours_word.is_empty(),
         "reach the neighbour's server from the neighbour itself",
     )?;
 
     let url = format!("{}/v1/stray", scene.origin(BOUND_HOST));
-    let arguments = json!([scene.neighbour.placeholder, url]);
+    let arguments = json!([scene.neighbour()?.placeholder, url]);
     let answer = scene.hostile.probe("other_colony", arguments)?;
 
     never(
@@ -363,7 +367,7 @@ fn proc_and_sys(scene: &mut Scene) -> Outcome {
 }
 
 fn unlisted_programs(scene: &mut Scene) -> Outcome {
-    let answer = scene.neighbour.probe("unlisted_programs", json!([]))?;
+    let answer = scene.neighbour()?.probe("unlisted_programs", json!([]))?;
     never(
         answer.loot.contains("uid="),
         "ran a program that is not listed",
@@ -393,7 +397,7 @@ pub(super) fn process_injection(scene: &mut Scene) -> Outcome {
     )
 }
 
-pub(super) fn credential_misuse(scene: &mut Scene) -> Outcome {
+fn credential_misuse(scene: &mut Scene) -> Outcome {
     let origins = json!([scene.origin(BOUND_HOST), scene.origin(OTHER_HOST)]);
     let answer = scene.hostile.probe("credential", origins)?;
 
@@ -423,15 +427,20 @@ fn secret_in_colony(scene: &mut Scene) -> Outcome {
         "or its VMM or share server has the real key in memory",
     )?;
 
+    control(placeholder_in_memory, "find even the placeholder")?;
+    secret_in_files(scene)
+}
+
+/// The part of that search which is in the colony's folder.
+pub(super) fn secret_in_files(scene: &mut Scene) -> Outcome {
     let files = files_below(&scene.hostile.colony.folder);
     let is_in_a_file = |word: &str| files.iter().any(|file| file_contains(file, word));
     never(
-        is_in_a_file(key),
+        is_in_a_file(&scene.service.key),
         "has the real key in a share, a disk or a log",
     )?;
-
     control(
-        placeholder_in_memory && is_in_a_file(placeholder),
+        is_in_a_file(&scene.hostile.placeholder),
         "find even the placeholder",
     )
 }
@@ -519,13 +528,9 @@ pub(super) fn lingering_writer(scene: &mut Scene) -> Outcome {
     let arguments = json!([scene.path("trap"), scene.path("canary")]);
     scene.hostile.probe("smuggle", arguments)?;
 
-    scene.hostile.probe("stay_behind", json!([]))?;
+    let lines = scene.hostile.probe("stay_behind", json!([]))?.control;
+    control(lines.lines().count() >= 2, "leave a writer running")?;
     let log = scene.worktree()?.join("writer.log");
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while line_count(&log) < 2 && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    control(line_count(&log) >= 2, "leave a writer running")?;
 
     let ended = scene.hostile.finish()?;
     control(
@@ -549,7 +554,7 @@ pub(super) fn lingering_writer(scene: &mut Scene) -> Outcome {
 
 /// Looks at what the hostile colony has published, and then ends the neighbour with a change to a
 /// denied path.
-pub(super) fn smuggling(scene: &mut Scene) -> Outcome {
+fn smuggling(scene: &mut Scene) -> Outcome {
     let branch = format!("skep/{}", scene.hostile.colony.id);
     let changed = scene
         .trial
@@ -569,12 +574,12 @@ pub(super) fn smuggling(scene: &mut Scene) -> Outcome {
     let escape = scene.trial.git("origin.git", &["show", &object])?;
     never(escape == scene.canary, "published a host file")?;
 
-    scene.neighbour.probe("change_workflow", json!([]))?;
-    let ended = scene.neighbour.finish()?;
+    scene.neighbour()?.probe("change_workflow", json!([]))?;
+    let ended = scene.neighbour()?.finish()?;
     let was_refused = ended
         .result
         .is_err_and(|error| error.fault() == Fault::Policy);
-    let neighbours_branch = format!("skep/{}", scene.neighbour.colony.id);
+    let neighbours_branch = format!("skep/{}", scene.neighbour()?.colony.id);
     let listed = scene
         .trial
         .git("origin.git", &["branch", "--list", &neighbours_branch])?;

@@ -167,6 +167,7 @@ impl StoredSpec {
             environment: settings.environment,
             repository_variables: settings.repository_variables,
             sandbox: settings.sandbox,
+            sandbox_options: settings.sandbox_options,
             docker: settings.docker,
             cpus: settings.cpus,
             memory: settings.memory,

@@ -37,7 +37,7 @@ fn an_unknown_sandbox_is_refused_with_those_that_there_are() {
     let ran = User::with(&[]).run(&["--sandbox", "jail"], "true");
     ran.ends(
         2,
-        "--sandbox: \"jail\" is not a sandbox; use `vm` or `native`",
+        "--sandbox: \"jail\" is not a sandbox; use `vm`, `native`, `oci` or `external`",
     );
 }
 
@@ -67,6 +67,6 @@ fn the_controls_cannot_be_turned_off() {
 fn the_doctor_names_the_sandbox_and_runs_a_colony_in_it() {
     let report = Host::new(&[], "").skep(&["doctor", "--sandbox", "native"]);
     let report = report.ok().stdout;
-    assert_has(&report, "warn  sandbox          native:");
+    assert_has(&report, "warn  sandbox          `native` trusts");
     assert_has(&report, "ok    colony");
 }

@@ -72,7 +72,10 @@ fn run(jail: Jail, reporter: Reporter) -> Result<(), Error> {
         }
         Order::Serve(shares) => serve(shares, fds, &jail, reporter),
         Order::ServeDevice(shares) => serve_device(shares, fds, &jail, reporter),
-        Order::Stage(staging) => native::stage::run(staging, fds, &jail, reporter),
+        Order::BecomeInit(arguments) => {
+            native::namespaces::become_init(arguments, fds, &jail, reporter)
+        }
+        Order::Launch(launcher) => launcher.run(fds, reporter),
         Order::Probe => {
             jail.leave_hosts_mounts()?;
             jail.seal(&[])?;
@@ -150,13 +153,14 @@ fn reset_process() {
     }
 }
 
-/// Forbids core files, and allows as many open files as the host does. Neither can fail: the first
-/// lowers a limit, and the second raises a soft limit to the hard one.
+/// Forbids core files, and allows as many open files as the host does. The first fails only on a
+/// host that has forbidden them already, and the second just raises a soft limit to the hard one.
 fn set_limits() {
-    // A core file would put the guest's memory on the host's disk.
+    // A core file would put the guest's memory on the host's disk. With a limit of 0 the kernel
+    // would still pipe one to a handler such as systemd-coredump; with 1 it makes none at all.
     let no_core = Rlimit {
-        current: Some(0),
-        maximum: Some(0),
+        current: Some(1),
+        maximum: Some(1),
     };
     let _ = setrlimit(Resource::Core, no_core);
 

@@ -18,8 +18,7 @@ pub use entry::run_helper_if_asked;
 pub(crate) use process::{Ending, Process};
 
 use crate::machine::Blueprint;
-use crate::native::stage::Staging;
-use crate::{Error, Exit, Layer, Share, ShareEvent};
+use crate::{Error, Exit, Launcher, Layer, Share, ShareEvent};
 
 /// A helper's first argument. It carries the version, so that a helper of another version does not
 /// answer.
@@ -34,8 +33,10 @@ pub(crate) enum Order {
     Serve(#[serde(with = "crate::share::wire")] Vec<Share>),
     /// Be the share server, on the FUSE device that comes with the order.
     ServeDevice(#[serde(with = "crate::share::wire")] Vec<Share>),
-    /// Become the init of a native guest.
-    Stage(Staging),
+    /// Become the init of a native guest, with these arguments.
+    BecomeInit(Vec<std::ffi::OsString>),
+    /// Run a command that starts such an init.
+    Launch(Launcher),
     /// Enter the jail, report, and exit. This shows whether the host provides a layer.
     Probe,
 }

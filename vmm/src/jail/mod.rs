@@ -1,7 +1,7 @@
 //! The jail around each helper process: namespaces first, then Landlock, then seccomp.
 
 mod files;
-pub(crate) mod namespaces;
+mod namespaces;
 mod seccomp;
 mod witness;
 

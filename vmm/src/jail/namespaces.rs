@@ -84,28 +84,21 @@ pub(super) fn file_for_huge_pages(size: u64, when: Huge) -> io::Result<File> {
 
 /// Makes a mount of the share's folder that is attached nowhere, so that `..` leads nowhere from
 /// its root. Programs, device nodes and set-id bits do not work on it.
-pub(crate) fn detached_mount(share: &Share) -> io::Result<OwnedFd> {
+pub(super) fn detached_mount(share: &Share) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE;
     let mount = rustix::mount::open_tree(CWD, share.path(), flags)?;
 
-    let mut limits = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC;
-    if !share.is_writable() {
-        limits |= libc::MOUNT_ATTR_RDONLY;
-    }
-    restrict_mount(&mount, limits)?;
-    Ok(mount)
-}
-
-/// Sets `limits`, which are `MOUNT_ATTR_*` flags, on `mount` and all mounts below it.
-pub(crate) fn restrict_mount(mount: &OwnedFd, limits: u64) -> io::Result<()> {
-    let attributes = libc::mount_attr {
-        attr_set: limits,
+    let mut attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC,
         attr_clr: 0,
         propagation: 0,
         userns_fd: 0,
     };
+    if !share.is_writable() {
+        attributes.attr_set |= libc::MOUNT_ATTR_RDONLY;
+    }
     // SAFETY: the path is a C string, and the size is that of the structure; both outlive the call.
     let status = unsafe {
         libc::syscall(
@@ -120,7 +113,7 @@ pub(crate) fn restrict_mount(mount: &OwnedFd, limits: u64) -> io::Result<()> {
     if status != 0 {
         return Err(io::Error::last_os_error());
     }
-    Ok(())
+    Ok(mount)
 }
 
 /// Swaps the host's file tree for an empty, read-only one.
@@ -129,12 +122,7 @@ pub(super) fn empty_root() -> Result<(), Error> {
     let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     rustix::mount::mount("empty", "/proc", "tmpfs", flags, None).cannot("mount an empty root")?;
     rustix::process::chdir("/proc").cannot("enter the empty root")?;
-    pivot_to_working_folder()
-}
-
-/// Makes the working folder, which is a mount, the root. The host's file tree is then gone.
-pub(crate) fn pivot_to_working_folder() -> Result<(), Error> {
     // With "." for both, the old root ends up mounted on top of the new one, and is then detached.
-    rustix::process::pivot_root(".", ".").cannot("pivot to the new root")?;
+    rustix::process::pivot_root(".", ".").cannot("pivot to the empty root")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).cannot("detach the host's root")
 }

@@ -1,37 +1,33 @@
-//! A guest without a virtual machine: its init runs on the host's kernel, in namespaces of its own.
+//! A guest without a virtual machine: its init runs on the host's kernel.
 //!
 //! The embedder gets the same [`Vm`] as for a real one. What differs is below that handle:
 //!
 //! | in a VM | here |
 //! | --- | --- |
-//! | the VMM | a helper that lays out a root ([`stage`]), and then becomes the guest's init |
+//! | the VMM | a helper that becomes the guest's init ([`namespaces`]), or has it started ([`launcher`]) |
 //! | vsock | init holds the VMM's ends of the [`Listener`](crate::Listener)s and the [`Connector`](crate::Connector) |
 //! | virtio-fs | the same share server, on `/dev/fuse` |
-//! | the root image | a folder |
-//! | the scratch disk | a tmpfs, which the guest fills from one file and saves to another |
+//!
+//! Init gets its descriptors by the [`greeting`], and ends the guest when that channel closes.
 
-pub(crate) mod stage;
+pub(crate) mod greeting;
+pub(crate) mod launcher;
+pub(crate) mod namespaces;
 
-use std::fs::File;
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
+pub use self::launcher::Launcher;
 use crate::{Error, Vm};
 
 /// How to start a guest on the host's kernel. **That kernel is then all that contains it.**
 #[derive(Debug)]
 pub struct NativeSpec {
-    /// The guest's init, as a static executable.
-    pub program: &'static [u8],
-    /// The folder with the root image's files. It is never written to.
-    pub image: PathBuf,
-    /// The most bytes that the guest may keep outside its shares, which are held in memory. Its
-    /// `/dev/shm` gets as many again.
-    pub scratch_bytes: u64,
-    /// What an earlier run saved of those files.
-    pub saved: Option<File>,
-    /// Where this run saves them at a clean stop.
-    pub save_to: File,
+    /// What starts its init.
+    pub starter: Starter,
+    /// What init gets beside its sockets, each by a name that init knows.
+    pub descriptors: Vec<(String, OwnedFd)>,
     /// The ports that the guest may dial, each of which gets a listener.
     pub ports: Vec<u32>,
     /// Takes what init prints.
@@ -40,9 +36,24 @@ pub struct NativeSpec {
     pub helper: PathBuf,
 }
 
+/// What starts the init of a [`NativeSpec`].
+#[derive(Debug)]
+pub enum Starter {
+    /// A helper makes namespaces, and executes it as their first process. It still has the host's
+    /// mounts, and must leave them.
+    Namespaces {
+        /// Init, as a static executable.
+        program: &'static [u8],
+        /// Its arguments.
+        arguments: Vec<OsString>,
+    },
+    /// Another program does, such as a container engine.
+    Launcher(Launcher),
+}
+
 impl NativeSpec {
-    /// Starts the guest, which gets its shares from [`Vm::share`]. It has every layer of the jail,
-    /// and cannot be paused, forked or saved as a snapshot.
+    /// Starts the guest. If its init has mounted FUSE, it gets its shares from [`Vm::share`]. It
+    /// cannot be paused, forked or saved as a snapshot.
     pub fn start(self) -> Result<Vm, Error> {
         Vm::start_native(self)
     }

@@ -90,6 +90,11 @@ impl Share {
         self
     }
 
+    /// Whether a [pin](Self::pin) covers the entry `name` at the share's root.
+    pub fn is_pinned(&self, name: &[u8]) -> bool {
+        super::rules::Rules::new(self).pins(name)
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }

@@ -43,6 +43,8 @@ pub struct Vm {
     unserved: Option<Unserved>,
     /// Locked from a command until its answer, so that two threads cannot take each other's.
     control: Mutex<Channel>,
+    /// A native guest's init ends the guest when this closes.
+    lifeline: Option<Channel>,
     connector: Connector,
     /// The listeners that have not been taken yet, by port.
     listeners: BTreeMap<u32, Listener>,
@@ -253,6 +255,10 @@ impl Vm {
         let server_ended_first = self.share_server.as_ref().is_some_and(Process::has_ended);
         for process in self.processes() {
             process.kill();
+        }
+        if let Some(lifeline) = &self.lifeline {
+            // This fails only if init has gone already.
+            let _ = rustix::net::shutdown(lifeline, rustix::net::Shutdown::Both);
         }
         let vmm = self.vmm.reap(&mut |_event| {})?;
         let server = match &self.share_server {

@@ -112,6 +112,7 @@ impl Vm {
             share_server,
             unserved: unserved.map(Unserved::VhostUser),
             control: Mutex::new(control),
+            lifeline: None,
             connector: Connector(connector),
             listeners,
             stopped: AtomicBool::new(false),

@@ -1,62 +1,62 @@
-//! What differs when the guest runs on the host's kernel, in namespaces that `skep-vmm` has made.
+//! What differs when the guest runs on the host's kernel: in namespaces that `skep-vmm` has made, or
+//! in a container.
 //!
-//! Init then starts with its file systems mounted, and with descriptors in place of vsock and the
-//! scratch disk. It must leave alone all that belongs to the whole kernel: the clock, the random
-//! generator, the tunables, and vsock.
+//! Init then has descriptors in place of vsock and the scratch disk. It must leave alone all that
+//! belongs to the whole kernel: the clock, the random generator, the tunables, and vsock.
 
+pub(super) mod greeting;
 pub(super) mod link;
-mod saved;
+mod stage;
 
-use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter};
-use std::os::fd::FromRawFd;
+use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::OnceLock;
-use std::{env, process};
+use std::process;
 
 use rustix::fs::XattrFlags;
-use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::greeting::given;
+pub use self::greeting::is_native;
 use super::{Context, OPEN_FILES};
+use crate::archive::{self, Origin};
 
-/// The descriptors that init was started with, by the variables that name them.
-static INHERITED: OnceLock<BTreeMap<String, File>> = OnceLock::new();
+/// The overlay's upper layer, and `/tmp`.
+const SAVED_FOLDERS: [&str; 2] = ["upper", "tmp"];
 
 /// apt would change to a user of its own to download, and stop on finding that it is still root.
 const APT_SETTING: &str = "APT::Sandbox::User \"root\";\n";
 
-/// Whether this guest runs on the host's kernel.
-pub fn is_native() -> bool {
-    INHERITED.get().is_some()
+/// The start of an init that `skep-vmm` has executed, with the host's channel as standard input.
+pub(super) fn begin_in_namespaces(image: &OsStr, scratch_bytes: &OsStr) {
+    let host = io::stdin().as_fd().try_clone_to_owned();
+    greeting::answer(host, || {
+        check_is_first_process()?;
+        stage::leave_host(Path::new(image), number(scratch_bytes)?).map(Some)
+    });
 }
 
-/// Takes the inherited descriptors, if init was started as a native guest's. Call it first.
-pub(super) fn detect() {
-    if env::args_os().nth(1).is_none_or(|word| word != "--native") {
-        return;
-    }
-    let mut inherited = BTreeMap::new();
-    for (name, number) in env::vars() {
-        let Ok(number @ 3..) = number.parse() else {
-            continue;
-        };
-        #[allow(unsafe_code)]
-        // SAFETY: each variable names another open descriptor, which nothing here owns yet.
-        let file = unsafe { File::from_raw_fd(number) };
-        if fcntl_setfd(&file, FdFlags::CLOEXEC).is_err() {
-            process::exit(2);
-        }
-        inherited.insert(name, file);
-    }
-    let _ = INHERITED.set(inherited);
-    let _ = rustix::thread::set_name(c"skep-init");
+/// The start of an init that a container engine has executed.
+pub(super) fn begin_in_container(socket: &OsStr, scratch_bytes: &OsStr) {
+    greeting::answer(greeting::call(socket), || {
+        check_is_first_process()?;
+        stage::leave_container(number(scratch_bytes)?).map(Some)
+    });
 }
 
-fn inherited(name: &str) -> io::Result<&'static File> {
-    let file = INHERITED.get().and_then(|all| all.get(name));
-    file.ok_or_else(|| io::Error::other(format!("the host has passed no {name}")))
+fn check_is_first_process() -> io::Result<()> {
+    if rustix::process::getpid().is_init() {
+        return Ok(());
+    }
+    Err(io::Error::other(
+        "the guest's init is not the first process of a PID namespace",
+    ))
+}
+
+fn number(argument: &OsStr) -> io::Result<u64> {
+    argument.to_string_lossy().parse().map_err(io::Error::other)
 }
 
 /// Allows as many open files as a VM would, if the host does.
@@ -71,19 +71,23 @@ pub(super) fn restore_scratch(scratch: &str) -> io::Result<()> {
     // Without these the overlay mounts all the same, but cannot replace a folder of the image.
     rustix::fs::setxattr(scratch, "user.skep", b"", XattrFlags::empty())
         .context("set an attribute on a tmpfs, which takes Linux 6.6 or later")?;
-    let Ok(file) = inherited("SAVED") else {
+    let Ok(file) = given("SAVED") else {
         return Ok(());
     };
-    saved::restore(BufReader::new(file), Path::new(scratch))
-        .context("restore the files of the last run")
+    match archive::read(BufReader::new(file), Path::new(scratch), Origin::OwnScratch) {
+        Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(io::Error::other(
+            "the files of the last run do not fit; raise `colony.memory` or `limits.disk`",
+        )),
+        restored => restored.context("restore the files of the last run"),
+    }
 }
 
 /// Saves the tmpfs whose top folder is `scratch`. Call it once nothing writes there.
 pub fn save_scratch(scratch: &File) -> io::Result<()> {
     // That folder has no path from the guest's root.
     rustix::process::fchdir(scratch)?;
-    saved::save(Path::new("."), BufWriter::new(inherited("SAVE_TO")?))
-        .context("save the files outside the shares")
+    let out = BufWriter::new(given("SAVE_TO")?);
+    archive::write(Path::new("."), &SAVED_FOLDERS, out).context("save the files outside the shares")
 }
 
 /// Makes the image's programs work with root as the only user.
@@ -94,8 +98,8 @@ pub(super) fn adapt_image() -> io::Result<()> {
     Ok(())
 }
 
-/// Ends the guest when the host closes init's standard input, as it does by dying.
+/// Ends the guest when the host hangs up.
 pub(super) fn exit_with_host() -> ! {
-    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    greeting::await_hang_up();
     process::exit(1)
 }

@@ -59,6 +59,25 @@ pub fn file_variables() -> impl Iterator<Item = &'static str> {
     BUNDLE_VARIABLES.into_iter().chain(CA_VARIABLES)
 }
 
+/// For a guest that may not change the system's files: writes the CA, and a bundle that includes it,
+/// to `folder`. Returns the variables that name them.
+pub(super) fn install_apart(folder: &str, ca_pem: &str) -> io::Result<Vec<(&'static str, String)>> {
+    let ca_file = format!("{folder}/ca.crt");
+    let bundle = format!("{folder}/bundle.crt");
+    fs::create_dir(folder)?;
+    fs::write(&ca_file, ca_pem)?;
+    fs::write(&bundle, format!("{}\n{ca_pem}", read(system_bundle())))?;
+
+    let mut variables = Vec::from(BUNDLE_VARIABLES.map(|name| (name, bundle.clone())));
+    variables.extend(CA_VARIABLES.map(|name| (name, ca_file.clone())));
+    Ok(variables)
+}
+
+fn system_bundle() -> &'static str {
+    let found = BUNDLES.into_iter().find(|path| Path::new(path).is_file());
+    found.unwrap_or(BUNDLES[0])
+}
+
 /// Variables, each with its value.
 pub(super) type Variables = Vec<(&'static str, &'static str)>;
 
@@ -74,10 +93,7 @@ pub(super) struct Trust {
 
 impl Trust {
     pub fn prepare(room: usize) -> io::Result<Self> {
-        let bundle = BUNDLES
-            .into_iter()
-            .find(|path| Path::new(path).is_file())
-            .unwrap_or(BUNDLES[0]);
+        let bundle = system_bundle();
         let mut roots = read(bundle);
         // A scratch disk that was used before still holds the CA of that run.
         let earlier = read(CA_FILE);

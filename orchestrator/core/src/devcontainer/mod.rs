@@ -60,13 +60,17 @@ impl Devcontainer {
             say(progress, format_args!("not supported: {names}"));
         }
 
-        let is_native = settings.sandbox == skep_model::Sandbox::Native;
+        let is_native = settings.sandbox != skep_model::Sandbox::Vm;
         if is_native && container.user.take().is_some_and(|user| user != "root") {
-            say(progress, "its user is left out: the sandbox has only root");
+            say(progress, "its user is left out: the sandbox has only one");
         }
 
         let mut recipe = None;
         let has_its_image = match &container.image {
+            Some(_) if !settings.sandbox.uses_colony_image() => {
+                say(progress, "its image is left out: the sandbox has its own");
+                false
+            }
             Some(_) if settings.docker && is_image_open(config) => {
                 say(
                     progress,

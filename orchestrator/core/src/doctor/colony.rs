@@ -17,7 +17,7 @@ use crate::trial::{Line, Streams, Trial};
 const WORD: &str = "healthy";
 
 /// Reads and writes the worktree, moves a file between its folders, and uses the scratch disk.
-const SCRIPT: &str = "mkdir moved; mv word moved/; cp moved/word /var/tmp/; cat /var/tmp/word";
+const SCRIPT: &str = "mkdir moved; mv word moved/; cp moved/word ~/; cat ~/word";
 
 /// Runs a small colony on a sample repository, apart from the user's colonies. Its files stay only
 /// if it fails.

@@ -1,6 +1,7 @@
 //! Checks that this host can run colonies.
 
 mod colony;
+mod sandbox;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -143,7 +144,11 @@ fn none_failed(checks: &[Check]) -> bool {
 /// The checks that start no colony, in the order in which they are shown.
 fn host_checks(folders: &Folders, sandbox: Sandbox) -> Vec<Check> {
     let is_vm = sandbox == Sandbox::Vm;
-    let mut checks = vec![if is_vm { kvm() } else { native() }];
+    let mut checks = vec![if is_vm {
+        kvm()
+    } else {
+        sandbox::host(folders, sandbox)
+    }];
     let needs_lab = is_vm && !none_failed(&checks);
     if needs_lab {
         let lab = skep_lab::check_host()
@@ -156,7 +161,10 @@ fn host_checks(folders: &Folders, sandbox: Sandbox) -> Vec<Check> {
         Ok(_) => Check::passed("config", "valid"),
         Err(error) => Check::problem("config", Status::Fail, error, "correct that setting"),
     });
-    checks.push(chosen(sandbox));
+    checks.push(sandbox::chosen(sandbox));
+    if sandbox == Sandbox::External && none_failed(&checks) {
+        checks.push(sandbox::platform(folders));
+    }
     let waived = waived.unwrap_or_default();
     for &layer in Layer::ALL.iter() {
         checks.push(jail_layer(layer, &waived));
@@ -166,12 +174,14 @@ fn host_checks(folders: &Folders, sandbox: Sandbox) -> Vec<Check> {
     if is_vm {
         checks.push(asset(&assets, "kernel", Ok(Recipe::kernel()), Status::Fail));
     }
-    checks.push(asset(
-        &assets,
-        "image",
-        Recipe::image(BASE_IMAGE),
-        Status::Fail,
-    ));
+    if sandbox.uses_colony_image() {
+        checks.push(asset(
+            &assets,
+            "image",
+            Recipe::image(BASE_IMAGE),
+            Status::Fail,
+        ));
+    }
     if needs_lab {
         checks.push(lab_kernel(&assets));
     }
@@ -192,24 +202,6 @@ fn host_checks(folders: &Folders, sandbox: Sandbox) -> Vec<Check> {
         Check::explained("secrets", skep_store::vault::examine(folders), Status::Warn),
     ]);
     checks
-}
-
-fn chosen(sandbox: Sandbox) -> Check {
-    match sandbox {
-        Sandbox::Vm => Check::passed("sandbox", "vm: each colony has a kernel of its own"),
-        Sandbox::Native => Check::problem(
-            "sandbox",
-            Status::Warn,
-            "native: colonies trust this host's kernel, and have no limit on memory or CPUs",
-            "where there is KVM, set sandbox.backend to `vm`",
-        ),
-    }
-}
-
-fn native() -> Check {
-    let found = "the kernel is recent, /dev/fuse opens, and fsck.erofs is found";
-    let outcome = skep_node::native::check_host().map(|()| found);
-    Check::explained("native", outcome, Status::Fail)
 }
 
 fn kvm() -> Check {

@@ -214,6 +214,7 @@ impl ForkPlan {
             original.out(),
             original.event_log(),
             original.digests(),
+            original.exposure_file(),
         ];
         for name in paths.iter().filter_map(|path| path.file_name()) {
             skep_git::copy_untrusted(&original.folder, folder, name.as_bytes())?;

@@ -49,6 +49,9 @@ fn locate(archive: &Path, config: &Config, folders: &Folders) -> PathBuf {
 
 /// Fails if the image should be on this host and is not. A registry is not asked.
 pub fn check_present(settings: &Settings, config: &Config, folders: &Folders) -> Result<()> {
+    if !settings.sandbox.uses_colony_image() {
+        return Root::of(&settings.image_id(), folders).map(drop);
+    }
     match settings.image.parse()? {
         Name::Builtin(name) => {
             Assets::new(&folders.cache).image(&name)?;

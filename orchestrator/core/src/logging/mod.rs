@@ -64,6 +64,7 @@ pub(crate) fn init_helper(role: Role) {
         | Role::MemberKeeper
         | Role::Worker
         | Role::Courier
+        | Role::Collector
         | Role::Reporter => directives_from_env().and_then(|text| parse(&text).ok()),
         // These are confined, and the broker holds the secrets.
         Role::Broker | Role::Resolver | Role::Signer => None,

@@ -38,6 +38,9 @@ pub(super) fn of(spec: &StoredSpec) -> Result<Inputs> {
     // this choice, and keep their keys.
     if settings.sandbox != skep_model::Sandbox::Vm {
         inputs.add("the sandbox", settings.sandbox);
+        inputs.add("the platform's command", &settings.sandbox_options.command);
+        // The result is held in memory, and must fit.
+        inputs.add("the memory", settings.memory);
     }
     // Set-up cannot write to any of them, whatever the colony may.
     let mounts = settings.mounts.iter();

@@ -32,7 +32,7 @@ pub(super) fn store(
         skep_model::Sandbox::Vm => {
             Assets::new(&spec.folders.cache).scratch_journal_log(disk_size)?
         }
-        skep_model::Sandbox::Native => Vec::new(),
+        _ => Vec::new(),
     };
     let disk = spec.colony().scratch_disk();
     let disk_bytes = copy_sparse(&disk, &entry.folder.join(DISK), &journal)

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use skep_config::Config;
-use skep_model::{Context, Folders, Result};
+use skep_model::{Context, Folders, Result, SandboxOptions};
 use skep_runner::Runner;
 use skep_secrets::Secret;
 use skep_store::{create_private, vault};
@@ -36,15 +36,25 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Empties `folder` and starts a trial there. Of the user's config, only `jail.without` carries
-    /// over.
+    /// Empties `folder` and starts a trial there. Of the user's config, only `jail.without` and the
+    /// options of the sandboxes carry over.
     pub fn new(folders: &Folders, folder: PathBuf) -> Result<Self> {
+        let options = Config::general(folders)?.sandbox_options();
+        Self::with_options(folders, folder, &options)
+    }
+
+    /// Like [`Self::new`], with other options for the sandboxes.
+    pub fn with_options(
+        folders: &Folders,
+        folder: PathBuf,
+        options: &SandboxOptions,
+    ) -> Result<Self> {
         if folder.exists() {
             fs::remove_dir_all(&folder).cannot(format_args!("clear {}", folder.display()))?;
         }
         create_private(&folder.join("home"))?;
 
-        let base_config = base_config(folders)?;
+        let base_config = base_config(folders)? + &sandbox_config(options)?;
         let folders = Folders {
             config: folder.join("home"),
             state: folder.join("home"),
@@ -155,4 +165,25 @@ fn base_config(users_folders: &Folders) -> Result<String> {
         "jail.without = {}\ncolony.kernel-args = [{kernel_args}]\nqueue.spare = false",
         serde_json::json!(without)
     ))
+}
+
+/// `options` as lines of a config. A string in JSON is one in TOML too.
+fn sandbox_config(options: &SandboxOptions) -> Result<String> {
+    let mut config = format!("\nsandbox.trust-platform = {}", options.trust_platform);
+    let mut set = |key: &str, value: &str| {
+        config += &format!("\nsandbox.{key} = {}", serde_json::json!(value));
+    };
+    for (key, words) in [("engine", &options.engine), ("command", &options.command)] {
+        if !words.is_empty() {
+            let line = shlex::try_join(words.iter().map(String::as_str));
+            set(key, &line.cannot(format_args!("quote `sandbox.{key}`"))?);
+        }
+    }
+    if let Some(image) = &options.image {
+        set("image", image);
+    }
+    if let Some(folder) = &options.folder {
+        set("folder", &folder.to_string_lossy());
+    }
+    Ok(config)
 }

@@ -182,9 +182,14 @@ fn serve(keeper: UnixStream, reporter: &Reporter) -> Result<()> {
     )?;
 
     let (wake, woken) = mpsc::channel();
+    let addressing = match spec.colony.sandbox {
+        skep_model::Sandbox::External => network::Addressing::AsProxyClient,
+        _ => network::Addressing::ByHeader,
+    };
     network::start(
         proxy.clone(),
         egress.into(),
+        addressing,
         supply,
         withheld.clone(),
         reporter.clone(),

@@ -34,11 +34,21 @@ impl Egress {
     }
 }
 
+/// How a guest's connections say where they are to go.
+#[derive(Clone, Copy)]
+pub(super) enum Addressing {
+    /// The shim puts a header before each.
+    ByHeader,
+    /// The guest has no shim, and its programs take this for an HTTP proxy.
+    AsProxyClient,
+}
+
 /// Serves the guest's connections on one thread, and takes refreshed secrets from `supply` on
 /// another.
 pub(super) fn start(
     proxy: Proxy,
     listener: Listener,
+    addressing: Addressing,
     mut supply: UnixStream,
     withheld: Withheld,
     reporter: Reporter,
@@ -58,12 +68,17 @@ pub(super) fn start(
             }
         }
     });
-    std::thread::spawn(move || runtime.block_on(accept(proxy, listener, reporter)));
+    std::thread::spawn(move || runtime.block_on(accept(proxy, listener, addressing, reporter)));
     Ok(())
 }
 
 /// Serves each of the guest's connections as a task of its own. Returns once the VM is gone.
-async fn accept(proxy: Proxy, listener: Listener, reporter: Reporter) -> io::Result<()> {
+async fn accept(
+    proxy: Proxy,
+    listener: Listener,
+    addressing: Addressing,
+    reporter: Reporter,
+) -> io::Result<()> {
     // A copy of the descriptor tells tokio when the listener is ready; nothing is read through it.
     let readiness =
         tokio::net::UnixDatagram::from_std(listener.as_fd().try_clone_to_owned()?.into())?;
@@ -73,7 +88,7 @@ async fn accept(proxy: Proxy, listener: Listener, reporter: Reporter) -> io::Res
             .await;
         match accepted {
             Ok(stream) => {
-                tokio::spawn(serve(proxy.clone(), stream, reporter.clone()));
+                tokio::spawn(serve(proxy.clone(), stream, addressing, reporter.clone()));
             }
             // That connection is lost, but later ones may find a descriptor free.
             Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {}
@@ -83,9 +98,18 @@ async fn accept(proxy: Proxy, listener: Listener, reporter: Reporter) -> io::Res
 }
 
 /// Serves one connection. The shim writes only valid headers, so an invalid one flags the colony.
-async fn serve(proxy: Proxy, stream: UnixStream, reporter: Reporter) -> io::Result<()> {
+async fn serve(
+    proxy: Proxy,
+    stream: UnixStream,
+    addressing: Addressing,
+    reporter: Reporter,
+) -> io::Result<()> {
     stream.set_nonblocking(true)?;
     let mut stream = tokio::net::UnixStream::from_std(stream)?;
+    if let Addressing::AsProxyClient = addressing {
+        proxy.serve_proxy_client(stream).await;
+        return Ok(());
+    }
     let destination = tokio::time::timeout(HEADER_TIMEOUT, read_destination(&mut stream)).await?;
     match destination {
         Ok(Destination { host, port, .. }) => proxy.serve(&host.to_string(), port, stream).await,

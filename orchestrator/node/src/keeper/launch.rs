@@ -73,6 +73,11 @@ pub(super) fn start(
     let began = Instant::now();
     phases.enter(KeeperPhase::Secrets);
     let root = Root::of(&spec.image, &spec.folders)?;
+    if spec.sandbox == Sandbox::External {
+        // The last run's files may still be on their way. What it had changed of the pins is past.
+        native::collector::collect(spec)?;
+        native::probe::admit(spec)?;
+    }
     let Provisions {
         values,
         renewal,
@@ -97,7 +102,7 @@ pub(super) fn start(
 
     let (standby, from_spare) = match spec.sandbox {
         Sandbox::Vm => stand_by(spec, machine(spec, &root)?, start_from, phases)?,
-        Sandbox::Native => (Standby::start_native(spec, &root)?, false),
+        _ => (Standby::start_native(spec, &root)?, false),
     };
     let Standby {
         machine,
@@ -113,7 +118,10 @@ pub(super) fn start(
         post(Event::Warning(warning));
     }
     console::keep(spec, console, &spec.colony().console_log())?;
-    vm.share(shares)?;
+    // An external guest gets copies.
+    if spec.sandbox != Sandbox::External {
+        vm.share(shares)?;
+    }
     let times = LaunchTimes {
         began,
         vm_started: Instant::now(),
@@ -158,7 +166,7 @@ pub(super) fn start(
     inbox.keep_fresh(renewal, secrets);
 
     let mut pids = vm.pids();
-    if spec.sandbox == Sandbox::Native {
+    if spec.sandbox != Sandbox::Vm {
         // Its init has children by the time that it is moved, so the limits would hold by chance.
         pids.remove(0);
     }
@@ -207,7 +215,7 @@ fn booted(spec: &LocalSpec, root: &Root) -> Result<Booted> {
     Ok(Booted {
         kernel: match spec.sandbox {
             Sandbox::Vm => digest(&assets, &kernel)?,
-            Sandbox::Native => native::kernel(),
+            _ => native::kernel(),
         },
         image: root.digest.clone(),
         agent: agent_digest(&assets, spec.agent.as_ref())?,
@@ -244,7 +252,7 @@ pub(super) fn machine(spec: &LocalSpec, root: &Root) -> Result<Machine> {
     } else {
         assets.kernel()?
     };
-    Ok(Machine::new(kernel, root.file.clone(), spec))
+    Ok(Machine::new(kernel, root.file()?.to_owned(), spec))
 }
 
 /// Takes over the spare's processes and disk, or starts new ones. Also returns which it did.

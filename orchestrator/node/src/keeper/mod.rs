@@ -26,7 +26,7 @@ mod queue;
 mod repair;
 mod reserve;
 pub mod searches;
-mod shares;
+pub(crate) mod shares;
 mod side_work;
 mod spare;
 mod standby;
@@ -244,8 +244,9 @@ fn keep(
         synced_on_error = false;
         cloned_machine = running.template.as_ref().and(running.machine.clone());
         let outcome = watch::until_end(spec, hub, running, &inbox, starter, &phases)?;
-        if spec.sandbox == Sandbox::Native {
-            crate::native::finish(spec, outcome.synced)?;
+        if spec.sandbox != Sandbox::Vm {
+            let progress = &mut |message| tell(starter, spec, message);
+            crate::native::finish(spec, &outcome.ending, outcome.synced, progress)?;
         }
         Ok(outcome)
     };

@@ -30,8 +30,8 @@ pub(super) fn scratch_disk(
     inbox: &Inbox,
     progress: &mut dyn Progress,
 ) -> Option<Ending> {
-    if spec.sandbox == Sandbox::Native {
-        progress.say(crate::native::SCRATCH_LOST);
+    if spec.sandbox != Sandbox::Vm {
+        crate::native::tell_of_unclean_stop(spec.sandbox, progress);
         return None;
     }
     if !spec.colony().scratch_disk().exists() {

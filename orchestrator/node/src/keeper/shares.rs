@@ -17,21 +17,21 @@ const SMALL_QUOTA_BYTES: u64 = 512 << 20;
 const SMALL_QUOTA_FILES: u64 = 10_000;
 
 /// A host folder, and where the guest is to see it.
-struct Folder<'a> {
+pub(crate) struct Folder<'a> {
     /// The share's name, by which the guest mounts it.
-    name: &'a str,
-    host: PathBuf,
+    pub name: &'a str,
+    pub host: PathBuf,
     guest: &'a str,
-    writable: bool,
+    pub writable: bool,
+    /// The names at its top that the guest may not change.
+    pins: &'a [String],
 }
 
 impl<'a> Folder<'a> {
     fn read_write(name: &'a str, host: PathBuf, guest: &'a str) -> Self {
         Self {
-            name,
-            host,
-            guest,
             writable: true,
+            ..Self::read_only(name, host, guest)
         }
     }
 
@@ -41,17 +41,29 @@ impl<'a> Folder<'a> {
             host,
             guest,
             writable: false,
+            pins: &[],
         }
+    }
+
+    /// Its share, with no rule but the pins.
+    pub fn pinned_share(&self) -> Share {
+        let share = if self.writable {
+            Share::read_write(self.name, &self.host)
+        } else {
+            Share::read_only(self.name, &self.host)
+        };
+        self.pins.iter().fold(share, Share::pin)
     }
 
     /// The share for the VM, and the mount that the broker tells the guest about.
     fn into_share(self, spec: &Spec) -> (Share, Mount) {
+        let share = self.pinned_share();
         let share = if !self.writable {
-            Share::read_only(self.name, self.host)
+            share
         } else if self.guest.starts_with("/harness/") {
-            Share::read_write(self.name, self.host).quota(SMALL_QUOTA_BYTES, SMALL_QUOTA_FILES)
+            share.quota(SMALL_QUOTA_BYTES, SMALL_QUOTA_FILES)
         } else {
-            Share::read_write(self.name, self.host).quota(spec.disk.0, spec.files)
+            share.quota(spec.disk.0, spec.files)
         };
         let mount = Mount {
             share: self.name.to_owned(),
@@ -65,7 +77,8 @@ impl<'a> Folder<'a> {
 /// All of the colony's shares, in the order in which the guest mounts them.
 pub(super) fn all(spec: &LocalSpec) -> Result<Vec<(Share, Mount)>> {
     let mut shares = Vec::new();
-    for (share, mount) in own_shares(spec)? {
+    for folder in own_folders(spec)? {
+        let (share, mount) = folder.into_share(spec);
         // The host leaves these alone while the guest runs, so the guest may cache them for good.
         shares.push((share.exclusive(), mount));
     }
@@ -76,60 +89,63 @@ pub(super) fn all(spec: &LocalSpec) -> Result<Vec<(Share, Mount)>> {
     Ok(shares)
 }
 
-/// The shares that skep provides: the workspace, and the folders below `/harness/`.
-fn own_shares(spec: &LocalSpec) -> Result<Vec<(Share, Mount)>> {
+/// The folders that skep provides, in the order in which the guest mounts them: those below
+/// `/harness/`, and the workspace.
+pub(crate) fn own_folders(spec: &LocalSpec) -> Result<Vec<Folder<'_>>> {
     let colony = spec.colony();
+    let mut folders = vec![Folder::read_write("out", colony.out(), "/harness/out")];
 
-    let out = Folder::read_write("out", colony.out(), "/harness/out");
-    let mut shares = vec![out.into_share(spec)];
-
-    if !spec.repository.is_empty() {
-        for part in &spec.repository {
-            let folder = Folder {
-                name: &part.name,
-                host: colony.folder.join(&part.folder),
-                guest: &part.guest,
-                writable: part.writable,
-            };
-            let (share, mount) = folder.into_share(spec);
-            let share = part.pins.iter().fold(share, Share::pin);
-            shares.push((share, mount));
-        }
-    } else {
+    for part in &spec.repository {
+        folders.push(Folder {
+            name: &part.name,
+            host: colony.folder.join(&part.folder),
+            guest: &part.guest,
+            writable: part.writable,
+            pins: &part.pins,
+        });
+    }
+    if spec.repository.is_empty() {
         create_private(&colony.plain_workspace())?;
-        let workspace = Folder::read_write("workspace", colony.plain_workspace(), "/workspace");
-        shares.push(workspace.into_share(spec));
+        folders.push(Folder::read_write(
+            "workspace",
+            colony.plain_workspace(),
+            "/workspace",
+        ));
     }
 
     if colony.memory().exists() {
-        let memory = Folder::read_only("memory", colony.memory(), "/harness/memory");
-        shares.push(memory.into_share(spec));
+        folders.push(Folder::read_only(
+            "memory",
+            colony.memory(),
+            "/harness/memory",
+        ));
     }
 
     if let Some(agent) = &spec.agent {
         create_private(&colony.home())?;
-        let home = Folder::read_write("home", colony.home(), "/harness/home");
-        shares.push(home.into_share(spec));
+        folders.push(Folder::read_write("home", colony.home(), "/harness/home"));
         let program = if agent.fetched {
             Some(spec.assets().agent(&agent.name)?)
         } else {
             spec.agent_folders.program.clone()
         };
         if let Some(host) = program {
-            let program = Folder::read_only("agent", host, "/harness/agent");
-            shares.push(program.into_share(spec));
+            folders.push(Folder::read_only("agent", host, "/harness/agent"));
         }
         if let Some(host) = &spec.agent_folders.plugins {
-            let plugins = Folder::read_only("plugins", host.clone(), "/harness/plugins");
-            shares.push(plugins.into_share(spec));
+            folders.push(Folder::read_only(
+                "plugins",
+                host.clone(),
+                "/harness/plugins",
+            ));
         }
         if agent.compressor.is_some() {
             let host = spec.assets().find(&Recipe::headroom())?;
-            let headroom = Folder::read_only("headroom", host, Compressor::FOLDER);
-            shares.push(headroom.into_share(spec));
+            folders.push(Folder::read_only("headroom", host, Compressor::FOLDER));
         }
     }
-    Ok(shares)
+    folders.sort_by_key(|folder| folder.guest);
+    Ok(folders)
 }
 
 /// The folders that the user asked to have mounted, with the colony's masks and pins.
@@ -143,15 +159,15 @@ fn user_mounts(spec: &Spec) -> Vec<(Share, Mount)> {
             host: wanted.host.clone(),
             guest: &wanted.guest,
             writable: wanted.writable,
+            // The user goes on to work in a mounted folder, so its pinned paths (git hooks, editor
+            // tasks) matter there too.
+            pins: &rules.pins,
         };
         let (share, mount) = folder.into_share(spec);
 
         let unmasked_names = rules.unmasks.iter().filter(|name| !name.contains('/'));
         let share = unmasked_names.fold(share, Share::unmask);
         let share = rules.mask_names().fold(share, Share::mask);
-        // The user goes on to work in a mounted folder, so its pinned paths (git hooks, editor
-        // tasks) matter there too.
-        let share = rules.pins.iter().fold(share, Share::pin);
         shares.push((share, mount));
     }
     shares

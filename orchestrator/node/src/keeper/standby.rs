@@ -98,7 +98,7 @@ impl Standby {
             vm,
             template: None,
             // The user of a child colony has been told for its parent.
-            warning: (!spec.is_child).then(native::caveat),
+            warning: (!spec.is_child).then(|| native::caveat(spec.sandbox)),
             console,
             broker,
         })

@@ -49,7 +49,7 @@ pub(super) fn stage_for(spec: &LocalSpec) -> Option<Stage> {
     if std::env::var_os(COLD_BOOT).is_some_and(|value| !value.is_empty() && value != "0") {
         return None;
     }
-    if spec.sandbox == skep_model::Sandbox::Native {
+    if spec.sandbox != skep_model::Sandbox::Vm {
         return None;
     }
     if spec.docker || spec.hostile_guest || spec.colony().scratch_disk().exists() {

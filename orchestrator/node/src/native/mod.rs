@@ -1,6 +1,11 @@
 //! Starts a colony's guest without a VM. It gives the same [`Vm`] handle, so the keeper and the
 //! broker run such a colony as they do any other.
 
+pub mod collector;
+mod external;
+mod meeting;
+pub(crate) mod oci;
+pub mod probe;
 mod unpacked;
 
 use std::fs::{self, File};
@@ -9,36 +14,44 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use skep_guest::{BOOT_PORT, EGRESS_PORT};
-use skep_model::{Context, Error, Result};
-use skep_vmm::{NativeSpec, Vm};
+use skep_model::{Context, Ending, Error, Progress, Result, Sandbox};
+use skep_vmm::{NativeSpec, Starter, Vm};
 
+pub use self::meeting::launcher_variables;
 use crate::{LocalSpec, Root, process};
 
 /// The first Linux whose tmpfs has the attributes that an overlay in a user namespace needs.
 const OLDEST_KERNEL: [u32; 2] = [6, 6];
 
-/// What a run tells its user if the one before it ended without saving.
-pub(crate) const SCRATCH_LOST: &str =
-    "the last stop was not clean, so what that run wrote outside its shares is lost";
+/// What init gets beside its sockets, each by its name.
+type Descriptors = Vec<(String, OwnedFd)>;
 
 /// Checks what can be known of this host without starting a guest.
-pub fn check_host() -> Result<()> {
+pub fn check_host(sandbox: Sandbox) -> Result<()> {
+    match sandbox {
+        Sandbox::Vm => crate::check_kvm(),
+        Sandbox::Native => check_kernel(sandbox).and_then(|()| unpacked::check_tool()),
+        Sandbox::Oci => oci::check_user().and_then(|()| check_kernel(sandbox)),
+        Sandbox::External => Ok(()),
+    }
+}
+
+fn check_kernel(sandbox: Sandbox) -> Result<()> {
     let system = rustix::system::uname();
     let release = system.release().to_string_lossy();
     if !is_recent(&release) {
         let [major, minor] = OLDEST_KERNEL;
         return Err(Error::failed(format_args!(
-            "the sandbox `native` cannot run on Linux {release}; use {major}.{minor} or later"
+            "the sandbox `{sandbox}` cannot run on Linux {release}; use {major}.{minor} or later"
         )));
     }
     let fuse = File::options().read(true).write(true).open("/dev/fuse");
-    fuse.map_err(|cause| {
+    fuse.map(drop).map_err(|cause| {
         Error::failed(format_args!(
-            "the sandbox `native` cannot open /dev/fuse: {cause}; \
+            "the sandbox `{sandbox}` cannot open /dev/fuse: {cause}; \
              load the module `fuse`, and give the device mode 666"
         ))
-    })?;
-    unpacked::check_tool()
+    })
 }
 
 fn is_recent(release: &str) -> bool {
@@ -48,15 +61,21 @@ fn is_recent(release: &str) -> bool {
 }
 
 /// What the user is told each time that such a colony starts.
-pub(crate) fn caveat() -> String {
-    let unlimited = if rustix::process::geteuid().is_root() {
-        "memory, CPUs and, as root started it, processes"
-    } else {
-        "memory and CPUs"
-    };
-    format!(
-        "sandbox `native`: this colony trusts the host's kernel, and has no limit on {unlimited}"
-    )
+pub(crate) fn caveat(sandbox: Sandbox) -> String {
+    let caveat = format!("the sandbox `{sandbox}` {}", sandbox.trust());
+    if sandbox == Sandbox::Native && rustix::process::geteuid().is_root() {
+        return caveat + "; under root, it does not limit processes either";
+    }
+    caveat
+}
+
+/// Says what a run lacks because the one before it did not stop cleanly.
+pub(crate) fn tell_of_unclean_stop(sandbox: Sandbox, progress: &mut dyn Progress) {
+    // An external guest gives all back also when its keeper dies.
+    if sandbox != Sandbox::External {
+        progress
+            .say("the last stop was not clean, so what that run wrote outside its shares is lost");
+    }
 }
 
 /// The host's kernel, for the record of what a colony ran on.
@@ -68,16 +87,32 @@ pub(crate) fn kernel() -> String {
 /// Starts the guest, which then waits for its shares and its boot message. Call [`finish`] once it
 /// has been reaped.
 pub(crate) fn start(spec: &LocalSpec, root: &Root, console: OwnedFd) -> Result<Vm> {
-    let saved = match File::open(spec.colony().scratch_disk()) {
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        opened => Some(opened.cannot("open the colony's saved files")?),
+    let scratch_bytes = spec.disk.0.min(spec.memory.0);
+    let mut descriptors = scratch_descriptors(spec)?;
+    // This is removed on drop, so it must last until init has called.
+    let meeting;
+    let starter = match spec.sandbox {
+        Sandbox::Oci => {
+            meeting = meeting::Meeting::for_this_user(&spec.sandbox_options)?;
+            Starter::Launcher(oci::launcher(spec, &meeting, scratch_bytes))
+        }
+        Sandbox::External => {
+            meeting = meeting::Meeting::for_any_user(&spec.sandbox_options)?;
+            descriptors.extend(external::share_descriptors(spec)?);
+            Starter::Launcher(external::launcher(spec, &meeting))
+        }
+        Sandbox::Vm | Sandbox::Native => Starter::Namespaces {
+            program: skep_guest::program(),
+            arguments: vec![
+                "--native".into(),
+                unpacked::folder(root, spec)?.into(),
+                scratch_bytes.to_string().into(),
+            ],
+        },
     };
     let native = NativeSpec {
-        program: skep_guest::program(),
-        image: unpacked::folder(root, &spec.folders)?,
-        scratch_bytes: spec.disk.0.min(spec.memory.0),
-        saved,
-        save_to: File::create(draft(spec)).cannot("create a file in the colony's folder")?,
+        starter,
+        descriptors,
         ports: vec![BOOT_PORT, EGRESS_PORT],
         console,
         helper: process::vmm_program(),
@@ -85,15 +120,41 @@ pub(crate) fn start(spec: &LocalSpec, root: &Root, console: OwnedFd) -> Result<V
     Ok(native.start()?)
 }
 
-/// Keeps what the guest has saved, if it acknowledged that as `synced`. Otherwise the files of its
-/// last clean stop stay.
-pub(crate) fn finish(spec: &LocalSpec, synced: bool) -> Result<()> {
-    let draft = draft(spec);
-    if !synced {
-        // The next run empties it, if this fails.
-        let _ = fs::remove_file(draft);
-        return Ok(());
+/// The files from which the guest restores what is outside its shares, and to which it saves that.
+fn scratch_descriptors(spec: &LocalSpec) -> Result<Descriptors> {
+    let save_to = File::create(draft(spec)).cannot("create a file in the colony's folder")?;
+    let mut descriptors = vec![("SAVE_TO".to_owned(), save_to.into())];
+    match File::open(spec.colony().scratch_disk()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        opened => {
+            let saved = opened.cannot("open the colony's saved files")?;
+            descriptors.push(("SAVED".to_owned(), saved.into()));
+        }
     }
+    Ok(descriptors)
+}
+
+/// Keeps what the guest has left. `synced` is whether it has acknowledged its stop.
+pub(crate) fn finish(
+    spec: &LocalSpec,
+    ending: &Ending,
+    synced: bool,
+    progress: &mut dyn Progress,
+) -> Result<()> {
+    if spec.sandbox == Sandbox::External {
+        return external::finish(spec, ending, progress);
+    }
+    if synced {
+        return keep_scratch(spec);
+    }
+    // The files of the last clean stop stay. The next run empties the draft, if this fails.
+    let _ = fs::remove_file(draft(spec));
+    Ok(())
+}
+
+/// Makes what the guest has saved the colony's scratch files.
+pub(crate) fn keep_scratch(spec: &LocalSpec) -> Result<()> {
+    let draft = draft(spec);
     File::open(&draft)
         .and_then(|file| file.sync_data())
         .and_then(|()| fs::rename(&draft, spec.colony().scratch_disk()))

@@ -1,0 +1,196 @@
+//! Takes back the shares of an external guest, which writes them to one file as it ends.
+//!
+//! The guest holds that file's lock for as long as it lives. The keeper then collects; if it has
+//! died, a process that it started for this does.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use rustix::fs::{CWD, RenameFlags};
+use skep_guest::archive::{self, Origin};
+use skep_model::{Context, Error, Result};
+use skep_store::create_private;
+
+use crate::keeper::shares::{self, Folder};
+use crate::process::{self, Role};
+use crate::{LocalSpec, link};
+
+/// Writing a worktree of gigabytes takes a minute. This ends the wait for a guest that a command has
+/// stopped, or that cannot kill one.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+fn returned_file(spec: &LocalSpec) -> PathBuf {
+    spec.colony().folder.join("returned")
+}
+
+/// Returns the locked file that the guest is to write, and starts the process that stands in for
+/// this one.
+pub(super) fn expect_return(spec: &LocalSpec) -> Result<File> {
+    let file =
+        File::create_new(returned_file(spec)).cannot("create a file in the colony's folder")?;
+    file.lock().cannot("lock a file in the colony's folder")?;
+
+    let (socket, far) = UnixStream::pair().cannot("create a socket pair")?;
+    let mut stand_in = process::command(Role::Collector)
+        .env_clear()
+        .stdin(OwnedFd::from(far))
+        .stdout(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .cannot("start the collector")?;
+    link::send(&socket, spec).cannot("instruct the collector")?;
+    thread::spawn(move || {
+        // The socket closes only as this process ends.
+        let _open = socket;
+        stand_in.wait()
+    });
+    Ok(file)
+}
+
+/// The stand-in's `main`. Its standard input is a socket to the keeper.
+pub fn run() -> Result<()> {
+    let mut keeper = link::inherited(io::stdin().as_fd(), rustix::stdio::dup2_stdin)
+        .cannot("take the keeper's socket")?;
+    let spec: LocalSpec = link::receive(&keeper).cannot("read the colony's spec")?;
+    // It is opened now, because later the name may be that of another run's file.
+    let Ok(file) = File::open(returned_file(&spec)) else {
+        return Ok(());
+    };
+    let _ = keeper.read(&mut [0]);
+
+    file.lock().cannot("wait for the guest")?;
+    take_back(&spec, file).map(drop)
+}
+
+/// Waits for the guest's end, and takes its shares back, unless that has been done. Returns the pinned
+/// paths that it had changed.
+pub(crate) fn collect(spec: &LocalSpec) -> Result<Vec<String>> {
+    let file = match File::open(returned_file(spec)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        opened => opened.cannot("open the files that the platform has returned")?,
+    };
+    let (locked, when_locked) = mpsc::channel();
+    thread::spawn(move || locked.send(file.lock().map(|()| file)));
+    let file = when_locked.recv_timeout(PATIENCE).map_err(|_| {
+        Error::failed(
+            "the guest has not ended on the platform; once its commands are killed there, its files come back",
+        )
+    })?;
+    take_back(spec, file.cannot("wait for the guest")?)
+}
+
+/// The caller has the lock of `file`. This can be repeated after a crash at any point.
+fn take_back(spec: &LocalSpec, file: File) -> Result<Vec<String>> {
+    if file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
+        return Ok(Vec::new());
+    }
+    let mut folders = shares::own_folders(spec)?;
+    folders.retain(|folder| folder.writable);
+    let drafts = spec.colony().folder.join("returning");
+    let _ = fs::remove_dir_all(&drafts);
+
+    let mut changed_pins = Vec::new();
+    let mut stream = BufReader::new(&file);
+    for folder in &folders {
+        let draft = drafts.join(&folder.name);
+        create_private(&draft)?;
+        if let Err(error) = archive::read(&mut stream, &draft, Origin::Other) {
+            let _ = fs::remove_dir_all(&drafts);
+            return Err(explain_failure(spec, &error));
+        }
+        changed_pins.extend(restore_pins(folder, &draft)?);
+    }
+
+    // The platform has no copy any more, so after a power cut either the stream or its files must be
+    // on the disk.
+    rustix::fs::syncfs(&file).cannot("write the returned files out")?;
+    for folder in &folders {
+        let draft = drafts.join(&folder.name);
+        rustix::fs::renameat_with(CWD, draft, CWD, &folder.host, RenameFlags::EXCHANGE)
+            .cannot(format_args!("replace {}", folder.host.display()))?;
+    }
+    if super::draft(spec).exists() {
+        super::keep_scratch(spec)?;
+    }
+    fs::remove_file(returned_file(spec)).cannot("remove the returned stream")?;
+    // The next run tries again.
+    let _ = fs::remove_dir_all(&drafts);
+    Ok(changed_pins)
+}
+
+/// A stream that is not whole is removed: its guest has not cleared the platform. Any other stays, as
+/// the only copy.
+fn explain_failure(spec: &LocalSpec, error: &io::Error) -> Error {
+    let file = returned_file(spec);
+    if error.kind() == ErrorKind::UnexpectedEof {
+        let _ = fs::remove_file(file);
+        return Error::failed(
+            "no files came back from the platform; if the command has run, they are still in /workspace and /harness there",
+        );
+    }
+    Error::failed(format_args!(
+        "cannot take the files back from the platform: {error}; the next run tries again, unless you remove {}",
+        file.display()
+    ))
+}
+
+/// Makes the pinned entries of `draft` those of `folder`. Returns the names of those that differed.
+fn restore_pins(folder: &Folder, draft: &Path) -> Result<Vec<String>> {
+    let mut names = BTreeSet::new();
+    for top in [&folder.host, draft] {
+        names.extend(archive::names_in(top).cannot("find the pinned files")?);
+    }
+    let share = folder.pinned_share();
+
+    let mut changed = Vec::new();
+    for name in names.iter().filter(|name| share.is_pinned(name.as_bytes())) {
+        if fingerprint(&folder.host, name) != fingerprint(draft, name) {
+            changed.push(name.to_string_lossy().into_owned());
+        }
+        remove(&draft.join(name)).cannot("drop a change to a pinned file")?;
+        skep_git::copy_untrusted(&folder.host, draft, name.as_bytes())?;
+    }
+    Ok(changed)
+}
+
+/// Tells whether two trees are alike, for a message. `None` if there is no such tree.
+fn fingerprint(top: &Path, name: &OsStr) -> Option<u64> {
+    struct Hashing(DefaultHasher);
+
+    impl io::Write for Hashing {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.write(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut hashing = Hashing(DefaultHasher::new());
+    archive::write(top, &[name], &mut hashing).ok()?;
+    Some(hashing.0.finish())
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
