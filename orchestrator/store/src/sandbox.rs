@@ -31,6 +31,11 @@ impl Colony {
         self.folder.join("sandbox")
     }
 
+    /// Where an external guest writes its shares. It exists until they have been taken back.
+    pub fn returned_file(&self) -> PathBuf {
+        self.folder.join("returned")
+    }
+
     /// Exists if the colony has ever run on a platform that did not keep it away from skep. It says
     /// what the command could read.
     pub fn exposure_file(&self) -> PathBuf {

@@ -12,6 +12,10 @@ static STORY: LazyLock<BTreeMap<&str, Ran>> = LazyLock::new(story);
 /// Linux has no such family, so without the filter this fails with another error.
 const ODD_SOCKET: &str = "python3 -c 'import socket; socket.socket(200)'";
 
+/// Without the filter, Linux would load a module for this if it had to, and make the socket.
+const ODD_PROTOCOL: &str =
+    "python3 -c 'import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15)'";
+
 /// Reads a file of many requests, runs a program, and maps a file, all on a share.
 const FILES: &str = "head -c 5000001 /dev/urandom > /tmp/large; cp /tmp/large /bin/true .
     cmp large /tmp/large; ./true; rm large
@@ -47,6 +51,8 @@ fn story() -> BTreeMap<&'static str, Ran> {
         ("processes", "cat /proc/[0-9]*/comm"),
         ("namespace", "unshare --user true"),
         ("socket", ODD_SOCKET),
+        ("protocol", ODD_PROTOCOL),
+        ("core", "prlimit --core --raw --noheadings -o SOFT"),
         ("mounts", "findmnt -rno TARGET -O ro"),
         ("kernel", "ls -A /sys; cat /proc/cmdline /proc/keys"),
         ("landlock", "cat /proc/$(cat /tmp/first)/environ"),
@@ -121,6 +127,16 @@ fn a_command_cannot_make_a_namespace() {
 #[test]
 fn an_unusual_kind_of_socket_never_reaches_the_hosts_kernel() {
     STORY["socket"].assert_ends(1, "not permitted");
+}
+
+#[test]
+fn an_unusual_protocol_never_reaches_the_hosts_kernel() {
+    STORY["protocol"].assert_ends(1, "Protocol not supported");
+}
+
+#[test]
+fn a_crash_has_the_limit_at_which_the_host_starts_no_core_handler() {
+    assert_eq!(STORY["core"].stdout, "1\n");
 }
 
 #[test]

@@ -68,6 +68,27 @@ impl Drop for Host {
     }
 }
 
+/// Has root become `nobody`, in a mount namespace where that user has what an ordinary host gives:
+/// skep, its assets, and a `/dev/fuse` of mode 666.
+const AS_NOBODY: &str = r#"mkdir -p ~/bin ~/dev ~/cache/assets; [ -e ~/bin/skep ] || cp "$0" ~/bin/skep
+    [ -O ~ ] && chown -R 65534:65534 ~
+    for asset in "$SKEP_CACHE"/assets/image-base-????????????????; do
+        mkdir -p ~/cache/assets/"${asset##*/}"; mount --bind "$asset" ~/cache/assets/"${asset##*/}"
+    done
+    mount -t tmpfs dev ~/dev; mknod -m 666 ~/dev/fuse c 10 229; mount --bind ~/dev/fuse /dev/fuse
+    PATH=~/bin:/usr/bin:/bin:/usr/sbin SKEP_CACHE=~/cache exec setpriv --reuid 65534 --regid 65534 --clear-groups "$@""#;
+
+/// `program`, which may be `skep`, run by another user than root.
+pub fn as_ordinary_user(user: &User, program: &str) -> Command {
+    let skep = env!("CARGO_BIN_EXE_skep");
+    if !rustix::process::geteuid().is_root() {
+        return user.command(if program == "skep" { skep } else { program });
+    }
+    let mut command = user.command("unshare");
+    command.args(["--mount", "sh", "-ec", AS_NOBODY, skep, program]);
+    command
+}
+
 /// Fails if `condition` does not come to hold.
 #[track_caller]
 pub fn await_that(what: &str, mut condition: impl FnMut() -> bool) {

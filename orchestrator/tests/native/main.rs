@@ -1,4 +1,5 @@
-//! Colonies in the sandbox `native`, through the real binary. They need no KVM.
+//! Colonies in the sandboxes that need no KVM, through the real binary. All but `oci` and `external`
+//! are about `native`.
 
 #[path = "../kvm/story.rs"]
 mod story;
@@ -7,7 +8,10 @@ mod user;
 
 mod choice;
 mod controls;
+mod external;
 mod host;
+mod images;
 mod lifecycle;
+mod oci;
 mod verify;
 mod work;

@@ -2,45 +2,33 @@
 
 use serde_json::Value;
 
+use crate::host::as_ordinary_user;
 use crate::user::{Ran, User};
 
-/// Has root become `nobody`, in a mount namespace where that user has what an ordinary host gives:
-/// the program, the assets, and a `/dev/fuse` of mode 666.
-const AS_NOBODY: &str = r#"cd "$HOME"; mkdir -p dev cache/assets; cp "$0" skep
-    chown -R 65534:65534 .
-    for asset in "$SKEP_CACHE"/assets/image-base-????????????????; do
-        mkdir "cache/assets/${asset##*/}"; mount --bind "$asset" "cache/assets/${asset##*/}"
-    done
-    mount -t tmpfs dev dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse
-    SKEP_CACHE=$HOME/cache exec setpriv --reuid 65534 --regid 65534 --clear-groups ./skep "$@""#;
+/// By the sandboxes on the host's kernel.
+pub const NOT_PROMISED: [&str; 4] = [
+    "unlisted programs",
+    "exhausting memory",
+    "exhausting descriptors",
+    "a privileged container",
+];
+
+/// The vectors that did not hold in a report that has passed.
+#[track_caller]
+pub fn open_vectors(report: Ran, sandbox: &str) -> Vec<String> {
+    let report: Value = serde_json::from_str(&report.ok().stdout).unwrap();
+    assert_eq!(report["sandbox"], sandbox);
+    let vectors = report["vectors"].as_array().unwrap();
+    let not_held = vectors.iter().filter(|vector| vector["verdict"] != "held");
+    let names = not_held.map(|vector| vector["vector"].as_str().unwrap().to_owned());
+    names.collect()
+}
 
 #[test]
 fn every_vector_that_the_native_sandbox_promises_holds_for_an_ordinary_user() {
     let user = User::with(&[]);
-    let mut command = user.skep_command(&[]);
-    if rustix::process::geteuid().is_root() {
-        command = user.command("unshare");
-        command.args([
-            "--mount",
-            "sh",
-            "-ec",
-            AS_NOBODY,
-            env!("CARGO_BIN_EXE_skep"),
-        ]);
-    }
-    command.args(["verify", "--sandbox", "native", "--json"]);
-    let ran = Ran::from(command.output().unwrap()).ok();
-
-    let report: Value = serde_json::from_str(&ran.stdout).unwrap();
-    assert_eq!(report["sandbox"], "native");
-    let vectors = report["vectors"].as_array().unwrap();
-    let not_held = vectors.iter().filter(|vector| vector["verdict"] != "held");
-    let open = Vec::from_iter(not_held.map(|vector| vector["vector"].as_str().unwrap()));
-    let not_promised = [
-        "unlisted programs",
-        "exhausting memory",
-        "exhausting descriptors",
-        "a privileged container",
-    ];
-    assert_eq!(open, not_promised);
+    let mut verify = as_ordinary_user(&user, "skep");
+    verify.args(["verify", "--sandbox", "native", "--json"]);
+    let report = verify.output().unwrap().into();
+    assert_eq!(open_vectors(report, "native"), NOT_PROMISED);
 }

@@ -63,6 +63,15 @@ fn the_run_says_that_it_trusts_the_hosts_kernel() {
 }
 
 #[test]
+fn a_result_of_set_up_is_not_given_to_a_colony_with_less_memory() {
+    let config =
+        "sandbox.backend = 'native'\nsetup.commands = ['df --output=size /tmp > /opt/room']";
+    let host = Host::new(&[], config);
+    let room = |memory| host.run(&[memory], "cat /opt/room").ok().stdout;
+    assert_ne!(room("--memory=512M"), room("--memory=256M"));
+}
+
+#[test]
 fn the_record_names_the_sandbox() {
     assert_eq!(STORY.sandbox, "native");
 }

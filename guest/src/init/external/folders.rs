@@ -77,9 +77,9 @@ impl Claim {
         for top in TOPS {
             open_up(top)?;
         }
-        write_whole(SCRATCH, given("SAVE_TO")?)?;
+        write_folder(SCRATCH, &[], given("SAVE_TO")?)?;
         for mount in mounts.iter().filter(|mount| mount.writable) {
-            write_whole(&mount.path, given("RETURN_TO")?)?;
+            write_folder(&mount.path, mounts, given("RETURN_TO")?)?;
         }
         Ok(())
     }
@@ -102,11 +102,18 @@ impl Claim {
     }
 }
 
-/// A command may have removed the folder, which then counts as empty.
-fn write_whole(folder: &str, to: &File) -> io::Result<()> {
+/// Writes all in `folder` but those of `mounts` that are at its top. A command may have removed the
+/// folder, which then counts as empty.
+fn write_folder(folder: &str, mounts: &[Mount], to: &File) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let folder = Path::new(folder);
-    archive::write(folder, &archive::names_in(folder)?, BufWriter::new(to))
+    let mut names = archive::names_in(folder)?;
+    names.retain(|name| {
+        !mounts
+            .iter()
+            .any(|inner| folder.join(name) == Path::new(&inner.path))
+    });
+    archive::write(folder, &names, BufWriter::new(to))
 }
 
 /// Lets this user read and remove all below `top`, whatever modes a command has left.

@@ -5,6 +5,8 @@
 //! | a share | read on the host; written by the guest, whose cache would hide a write of the host's | on the host |
 //! | the scratch disk | by the guest | by a [short boot](skep_node::ShortBoot) |
 //!
+//! An external guest has its own copy of each share while it runs, and so does the reading too.
+//!
 //! A copy is first written as a draft under a temporary name, and is put in place once it is whole.
 
 mod access;
@@ -81,8 +83,10 @@ impl Request<'_> {
                 Ok(copied)
             };
 
-        // The host reads a share itself, whether or not the colony runs.
-        if let Some((share, inner)) = layout.find(&source) {
+        // The host reads a share itself, unless its copy is out of date.
+        if let Some((share, inner)) = layout.find(&source)
+            && !self.skep.find(&self.colony.id)?.has_files_on_platform()
+        {
             self.interrupt.arm();
             return write_on_host(&mut |sink| Tree::open(&share.host)?.read(inner, sink))
                 .map_err(|cause| self.failure(cause));

@@ -74,7 +74,7 @@ pub(super) fn start(
     phases.enter(KeeperPhase::Secrets);
     let root = Root::of(&spec.image, &spec.folders)?;
     if spec.sandbox == Sandbox::External {
-        // The last run's files may still be on their way. What it had changed of the pins is past.
+        // The last run's files may still be on their way.
         native::collector::collect(spec)?;
         native::probe::admit(spec)?;
     }

@@ -240,6 +240,7 @@ fn keep(
     let mut synced_on_error = was_synced;
     let mut cloned_machine = None;
     let mut run_guest = |start_from| -> Result<watch::Outcome> {
+        let _stand_in = crate::native::collector::StandIn::start(spec)?;
         let running = launch::start(spec, hub, start_from, &attachment, &calls, &inbox, &phases)?;
         synced_on_error = false;
         cloned_machine = running.template.as_ref().and(running.machine.clone());

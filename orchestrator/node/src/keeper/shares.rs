@@ -21,7 +21,7 @@ pub(crate) struct Folder<'a> {
     /// The share's name, by which the guest mounts it.
     pub name: &'a str,
     pub host: PathBuf,
-    guest: &'a str,
+    pub guest: &'a str,
     pub writable: bool,
     /// The names at its top that the guest may not change.
     pins: &'a [String],

@@ -14,14 +14,14 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use rustix::fs::{CWD, RenameFlags};
 use skep_guest::archive::{self, Origin};
-use skep_model::{Context, Error, Result};
+use skep_model::{Context, Error, Result, Sandbox};
 use skep_store::create_private;
 
 use crate::keeper::shares::{self, Folder};
@@ -32,32 +32,53 @@ use crate::{LocalSpec, link};
 /// stopped, or that cannot kill one.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-fn returned_file(spec: &LocalSpec) -> PathBuf {
-    spec.colony().folder.join("returned")
+/// Makes the file that the guest is to write, and locks it.
+pub(super) fn expect_return(spec: &LocalSpec) -> Result<File> {
+    let file = File::create_new(spec.colony().returned_file());
+    let file = file.cannot("create a file in the colony's folder")?;
+    file.lock().cannot("lock a file in the colony's folder")?;
+    Ok(file)
 }
 
-/// Returns the locked file that the guest is to write, and starts the process that stands in for
-/// this one.
-pub(super) fn expect_return(spec: &LocalSpec) -> Result<File> {
-    let file =
-        File::create_new(returned_file(spec)).cannot("create a file in the colony's folder")?;
-    file.lock().cannot("lock a file in the colony's folder")?;
+/// The process that collects if the keeper has not done so by the time that this is gone.
+pub(crate) struct StandIn {
+    process: Child,
+    /// Nothing is sent on it after the spec. Its end is the signal.
+    _socket: UnixStream,
+    returned: PathBuf,
+}
 
-    let (socket, far) = UnixStream::pair().cannot("create a socket pair")?;
-    let mut stand_in = process::command(Role::Collector)
-        .env_clear()
-        .stdin(OwnedFd::from(far))
-        .stdout(Stdio::null())
-        .process_group(0)
-        .spawn()
-        .cannot("start the collector")?;
-    link::send(&socket, spec).cannot("instruct the collector")?;
-    thread::spawn(move || {
-        // The socket closes only as this process ends.
-        let _open = socket;
-        stand_in.wait()
-    });
-    Ok(file)
+impl StandIn {
+    /// `None` unless the colony is external.
+    pub(crate) fn start(spec: &LocalSpec) -> Result<Option<Self>> {
+        if spec.sandbox != Sandbox::External {
+            return Ok(None);
+        }
+        let (socket, far) = UnixStream::pair().cannot("create a socket pair")?;
+        let process = process::command(Role::Collector)
+            .env_clear()
+            .stdin(OwnedFd::from(far))
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .cannot("start the collector")?;
+        link::send(&socket, spec).cannot("instruct the collector")?;
+        Ok(Some(Self {
+            process,
+            _socket: socket,
+            returned: spec.colony().returned_file(),
+        }))
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        if !self.returned.exists() {
+            // Both fail only if it has been reaped already.
+            let _ = self.process.kill();
+            let _ = self.process.wait();
+        }
+    }
 }
 
 /// The stand-in's `main`. Its standard input is a socket to the keeper.
@@ -65,12 +86,11 @@ pub fn run() -> Result<()> {
     let mut keeper = link::inherited(io::stdin().as_fd(), rustix::stdio::dup2_stdin)
         .cannot("take the keeper's socket")?;
     let spec: LocalSpec = link::receive(&keeper).cannot("read the colony's spec")?;
-    // It is opened now, because later the name may be that of another run's file.
-    let Ok(file) = File::open(returned_file(&spec)) else {
-        return Ok(());
-    };
     let _ = keeper.read(&mut [0]);
 
+    let Ok(file) = File::open(spec.colony().returned_file()) else {
+        return Ok(());
+    };
     file.lock().cannot("wait for the guest")?;
     take_back(&spec, file).map(drop)
 }
@@ -78,7 +98,7 @@ pub fn run() -> Result<()> {
 /// Waits for the guest's end, and takes its shares back, unless that has been done. Returns the pinned
 /// paths that it had changed.
 pub(crate) fn collect(spec: &LocalSpec) -> Result<Vec<String>> {
-    let file = match File::open(returned_file(spec)) {
+    let file = match File::open(spec.colony().returned_file()) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         opened => opened.cannot("open the files that the platform has returned")?,
     };
@@ -97,8 +117,8 @@ fn take_back(spec: &LocalSpec, file: File) -> Result<Vec<String>> {
     if file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
         return Ok(Vec::new());
     }
-    let mut folders = shares::own_folders(spec)?;
-    folders.retain(|folder| folder.writable);
+    let all = shares::own_folders(spec)?;
+    let folders = Vec::from_iter(all.iter().filter(|folder| folder.writable));
     let drafts = spec.colony().folder.join("returning");
     let _ = fs::remove_dir_all(&drafts);
 
@@ -111,7 +131,13 @@ fn take_back(spec: &LocalSpec, file: File) -> Result<Vec<String>> {
             let _ = fs::remove_dir_all(&drafts);
             return Err(explain_failure(spec, &error));
         }
-        changed_pins.extend(restore_pins(folder, &draft)?);
+        for name in restore_pins(folder, &draft)? {
+            // A mount point, such as `.git`, is missing from the stream and has not changed.
+            let path = format!("{}/{name}", folder.guest);
+            if !all.iter().any(|inner| inner.guest == path) {
+                changed_pins.push(name);
+            }
+        }
     }
 
     // The platform has no copy any more, so after a power cut either the stream or its files must be
@@ -125,7 +151,7 @@ fn take_back(spec: &LocalSpec, file: File) -> Result<Vec<String>> {
     if super::draft(spec).exists() {
         super::keep_scratch(spec)?;
     }
-    fs::remove_file(returned_file(spec)).cannot("remove the returned stream")?;
+    fs::remove_file(spec.colony().returned_file()).cannot("remove the returned stream")?;
     // The next run tries again.
     let _ = fs::remove_dir_all(&drafts);
     Ok(changed_pins)
@@ -134,7 +160,7 @@ fn take_back(spec: &LocalSpec, file: File) -> Result<Vec<String>> {
 /// A stream that is not whole is removed: its guest has not cleared the platform. Any other stays, as
 /// the only copy.
 fn explain_failure(spec: &LocalSpec, error: &io::Error) -> Error {
-    let file = returned_file(spec);
+    let file = spec.colony().returned_file();
     if error.kind() == ErrorKind::UnexpectedEof {
         let _ = fs::remove_file(file);
         return Error::failed(
