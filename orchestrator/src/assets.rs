@@ -6,13 +6,22 @@ use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use skep_assets::{Assets, BASE_IMAGE, Progress, Recipe};
-use skep_model::{Folders, Result};
+use skep_model::{Folders, Result, Sandbox};
 
 use crate::output::say;
 
 /// What a colony boots unless it names an image.
 pub(crate) fn usual() -> Result<Vec<Recipe>> {
     Ok(vec![Recipe::kernel(), Recipe::image(BASE_IMAGE)?])
+}
+
+/// The part of that which a colony in `sandbox` needs.
+pub(crate) fn usual_for(sandbox: Sandbox) -> Result<Vec<Recipe>> {
+    match sandbox {
+        Sandbox::Vm => usual(),
+        Sandbox::Native => Ok(vec![Recipe::image(BASE_IMAGE)?]),
+        Sandbox::Oci | Sandbox::External => Ok(Vec::new()),
+    }
 }
 
 /// Builds those of `recipes` that are missing or damaged, and shows how far each has come.

@@ -42,6 +42,8 @@ pub struct Collected {
     pub kept: BTreeMap<String, Unsaved>,
     /// How many unused copies of repositories went from the cache.
     pub git_caches: usize,
+    /// How many unused images of the sandbox `native` went.
+    pub unpacked_images: usize,
 }
 
 impl Skep {
@@ -118,6 +120,7 @@ impl Skep {
             );
         }
         collected.git_caches = prune_git_cache(&self.folders, &store, age, dry_run)?;
+        collected.unpacked_images = skep_node::native::prune_images(&self.folders, age, dry_run)?;
         Ok(collected)
     }
 

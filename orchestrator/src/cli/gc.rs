@@ -74,6 +74,7 @@ pub(super) fn collect(args: Gc) -> Result<u8> {
         removed,
         kept,
         git_caches: caches,
+        unpacked_images,
     } = Skep::from_env()?.collect(&collection, &mut output::tell)?;
 
     if args.format.json {
@@ -82,6 +83,7 @@ pub(super) fn collect(args: Gc) -> Result<u8> {
             "kept": Vec::from_iter(kept.keys()),
             "unsaved": kept,
             "git_caches": caches,
+            "unpacked_images": unpacked_images,
             "dry_run": args.dry_run,
         })));
     }
@@ -93,12 +95,17 @@ pub(super) fn collect(args: Gc) -> Result<u8> {
     };
     if !removed.is_empty() {
         output::say(text::listed(verb, &removed));
-    } else if caches == 0 {
+    } else if caches + unpacked_images == 0 {
         output::say("nothing to remove");
     }
     if caches > 0 {
         output::say(format_args!(
             "{verb} unused copies of repositories from the cache: {caches}"
+        ));
+    }
+    if unpacked_images > 0 {
+        output::say(format_args!(
+            "{verb} unused images from the cache: {unpacked_images}"
         ));
     }
     for unsaved in kept.values() {

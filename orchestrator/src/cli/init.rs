@@ -90,7 +90,8 @@ struct Questions {
 pub(super) fn run(args: Args) -> Result<u8> {
     let folders = Folders::from_env()?;
     let config = Config::general(&folders)?;
-    let needs_lab = !skep_lab::inside() && skep_vmm::check_kvm().is_err();
+    let needs_kvm = config.sandbox.backend == skep_model::Sandbox::Vm;
+    let needs_lab = needs_kvm && !skep_lab::inside() && skep_vmm::check_kvm().is_err();
     let mut store = skep_store::vault::secrets(&folders);
     // No Secret Service answers in the lab, so runs there need their secrets in the file.
     if args.file || needs_lab {
@@ -182,7 +183,7 @@ impl FirstRun {
     }
 
     fn ensure_assets(&self, folders: &Folders, config: &Config) -> Result<()> {
-        let mut recipes = assets::usual()?;
+        let mut recipes = assets::usual_for(config.sandbox.backend)?;
         // A run in the lab does not fetch its agent, so that is done here, unless the config gives
         // the agent's command.
         if self.needs_lab {

@@ -3,14 +3,18 @@
 use std::path::PathBuf;
 
 use skep_assets::{Assets, BASE_IMAGE, DOCKER_IMAGE, Recipe};
+use skep_config::Config;
 use skep_core::Skep;
-use skep_model::{Folders, Result};
+use skep_model::{Folders, Result, Sandbox};
 
 use crate::assets;
 use crate::output::say;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// Build only what this sandbox needs [default: that of the config]
+    #[arg(long, value_name = "vm|native|oci|external")]
+    sandbox: Option<Sandbox>,
     /// Build this image too
     #[arg(long, value_name = "NAME")]
     image: Vec<String>,
@@ -35,7 +39,13 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
-    let mut recipes = assets::usual()?;
+    let folders = Folders::from_env()?;
+    // A mistake in the config is reported by whatever needs it.
+    let configured = Config::general(&folders).map(|config| config.sandbox.backend);
+    let sandbox = args.sandbox.or(configured.ok()).unwrap_or_default();
+    let is_vm = sandbox == Sandbox::Vm;
+
+    let mut recipes = assets::usual_for(sandbox)?;
     for name in args.image.iter().filter(|name| *name != BASE_IMAGE) {
         recipes.push(Recipe::image(name)?);
     }
@@ -51,11 +61,10 @@ pub(super) fn run(args: Args) -> Result<u8> {
     if args.headroom {
         recipes.push(Recipe::headroom());
     }
-    if args.lab || skep_vmm::check_kvm().is_err() {
+    if args.lab || is_vm && skep_vmm::check_kvm().is_err() {
         recipes.push(Recipe::lab_kernel());
     }
 
-    let folders = Folders::from_env()?;
     if args.rebuild {
         assets::rebuild(&folders, &recipes)?;
     } else {
@@ -66,13 +75,20 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
 
     // Without it, the first colony makes the template or says why it boots without one.
-    if skep_vmm::check_kvm().is_ok()
+    if is_vm
+        && skep_vmm::check_kvm().is_ok()
         && let Err(error) = Skep::at(folders).make_default_template()
     {
         say(format_args!("no template is made yet: {error}"));
     }
 
     let titles: Vec<_> = recipes.iter().map(Recipe::title).collect();
-    say(format_args!("ready: {}", titles.join(", ")));
+    if titles.is_empty() {
+        say(format_args!(
+            "ready: the sandbox `{sandbox}` needs no asset"
+        ));
+    } else {
+        say(format_args!("ready: {}", titles.join(", ")));
+    }
     Ok(0)
 }

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shutil
 import sys
 import tarfile
 
@@ -21,6 +22,8 @@ with tarfile.open(fileobj=layer, mode="w") as files:
         add(files, f"{half}/file")
         add(files, "link", kind=tarfile.SYMTYPE, to=half)
         add(files, f"link/{half}/file")
+    elif sys.argv[1] == "busybox":
+        files.add(str(shutil.which("busybox")), "busybox")
     else:
         add(files, "file", bytes(1 << 20))
         for number in range(5000):

@@ -18,6 +18,7 @@ use skep_model::{Context, Ending, Error, Progress, Result, Sandbox};
 use skep_vmm::{NativeSpec, Starter, Vm};
 
 pub use self::meeting::launcher_variables;
+pub use self::unpacked::prune as prune_images;
 use crate::{LocalSpec, Root, process};
 
 /// The first Linux whose tmpfs has the attributes that an overlay in a user namespace needs.
@@ -101,14 +102,15 @@ pub(crate) fn start(spec: &LocalSpec, root: &Root, console: OwnedFd) -> Result<V
             descriptors.extend(external::share_descriptors(spec)?);
             Starter::Launcher(external::launcher(spec, &meeting))
         }
-        Sandbox::Vm | Sandbox::Native => Starter::Namespaces {
-            program: skep_guest::program(),
-            arguments: vec![
-                "--native".into(),
-                unpacked::folder(root, spec)?.into(),
-                scratch_bytes.to_string().into(),
-            ],
-        },
+        Sandbox::Vm | Sandbox::Native => {
+            let image = unpacked::take(root, spec)?;
+            descriptors.push(("IMAGE_IN_USE".to_owned(), image.in_use.into()));
+            let scratch_bytes = scratch_bytes.to_string();
+            Starter::Namespaces {
+                program: skep_guest::program(),
+                arguments: vec!["--native".into(), image.folder.into(), scratch_bytes.into()],
+            }
+        }
     };
     let native = NativeSpec {
         starter,
