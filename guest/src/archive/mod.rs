@@ -19,5 +19,9 @@ pub use self::write::{names_in, write};
 const MAGIC: &[u8; 16] = b"skep scratch v1\n";
 /// Marks a folder of an overlay that hides the lower folder of the same name.
 const OPAQUE: &str = "user.overlay.opaque";
+/// Stands in place of a path, before a text that says what the writer could not read.
+const LEFT_OUT: &str = "/";
+/// Linux takes no longer path, or target of a symlink.
+const MAX_PATH: u64 = 4095;
 /// Stands in place of the mode, for another name of an earlier file.
 const HARD_LINK: u64 = 0;

@@ -10,10 +10,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
-use super::{HARD_LINK, MAGIC, OPAQUE};
+use super::{HARD_LINK, LEFT_OUT, MAGIC, MAX_PATH, OPAQUE};
 
-/// Linux takes no longer path, or target of a symlink.
-pub(super) const MAX_PATH: u64 = 4095;
 /// The bytes of all paths, which are held in memory. A million files have about a fifth of this.
 const MAX_TEXT: usize = 512 << 20;
 /// The sizes of all files, with their holes, and once for each name.
@@ -30,8 +28,9 @@ pub enum Origin {
 }
 
 /// Makes what [`write`](super::write) wrote, in the folder `top`. Nothing else may write there
-/// meanwhile. It reads no byte beyond the stream's end, so another may follow.
-pub fn read(mut from: impl Read, top: &Path, origin: Origin) -> io::Result<()> {
+/// meanwhile. It reads no byte beyond the stream's end, so another may follow. Returns the
+/// writer's own words for what it has left out.
+pub fn read(mut from: impl Read, top: &Path, origin: Origin) -> io::Result<Vec<String>> {
     let mut magic = [0; MAGIC.len()];
     from.read_exact(&mut magic)?;
     if magic != *MAGIC {
@@ -47,12 +46,17 @@ pub fn read(mut from: impl Read, top: &Path, origin: Origin) -> io::Result<()> {
         text: 0,
         bytes: 0,
     };
+    let mut left_out = Vec::new();
     loop {
         let name = reader.path()?;
         if name.as_os_str().is_empty() {
-            return reader.set_times();
+            reader.set_times()?;
+            return Ok(left_out);
+        } else if name.as_os_str() == LEFT_OUT {
+            left_out.push(reader.path()?.to_string_lossy().into_owned());
+        } else {
+            reader.entry(name)?;
         }
-        reader.entry(name)?;
     }
 }
 
@@ -72,11 +76,6 @@ struct Reader<R> {
 impl<R: Read> Reader<R> {
     fn entry(&mut self, name: PathBuf) -> io::Result<()> {
         self.check_place(&name)?;
-        self.text += name.as_os_str().len() + size_of::<(PathBuf, Timespec)>();
-        if self.text > MAX_TEXT {
-            return Err(invalid("there are too many files"));
-        }
-
         let mode = self.number()?;
         if mode == HARD_LINK {
             return self.hard_link(&name);
@@ -195,6 +194,10 @@ impl<R: Read> Reader<R> {
         let len = self.number()?;
         if len > MAX_PATH {
             return Err(Errno::NAMETOOLONG.into());
+        }
+        self.text += len as usize + size_of::<(PathBuf, Timespec)>();
+        if self.text > MAX_TEXT {
+            return Err(invalid("there are too many files"));
         }
         let mut bytes = vec![0; len as usize];
         self.from.read_exact(&mut bytes)?;

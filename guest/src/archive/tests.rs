@@ -5,7 +5,6 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::read::MAX_PATH;
 use super::write::{write_number, write_path};
 use super::*;
 
@@ -65,7 +64,7 @@ impl Forged {
     }
 
     /// Reads it into `top` of the returned folder, which also has the file `secret`.
-    fn read(self) -> (TempDir, io::Result<()>) {
+    fn read(self) -> (TempDir, io::Result<Vec<String>>) {
         let outer = tempfile::tempdir().unwrap();
         fs::write(outer.path().join("secret"), "kept").unwrap();
         let top = outer.path().join("top");

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use skep_git::{Candidate, Git, Journals};
-use skep_model::{Error, Progress, Result, Status, text};
+use skep_model::{Progress, Result, Status, text};
 use skep_publish::shown;
 use skep_store::activity::Action;
 
@@ -54,12 +54,6 @@ impl Skep {
         let record = self.find(id)?;
         if record.status == Status::Flagged {
             progress.say("this colony defeated a control; treat its work as hostile");
-        }
-        if record.has_files_on_platform() {
-            return Err(Error::usage(format_args!(
-                "colony {id} runs in the sandbox `external`, so its work is on the platform until it stops; \
-                 `skep exec {id} -- git diff` shows it there"
-            )));
         }
         if record.status.is_live()
             && let Some(lease) = &record.lease

@@ -12,6 +12,7 @@ use skep_model::network::{Amendment, SecretSetting};
 use skep_model::units::{Size, TimeSpan};
 use skep_model::{Error, Fault, LogEvent, Place, Progress, Result, Stage, Status, Terminal};
 use skep_node::egress::Supply;
+use skep_node::native::{collector, probe};
 use skep_store::activity::Action;
 use skep_store::{Colony, EventLog, Lock, Record, Store, StoredSpec};
 
@@ -92,6 +93,9 @@ impl Skep {
         let store = self.store()?;
         let record = store.find(id)?;
         check_may_run_again(&record)?;
+        if record.sandbox == skep_model::Sandbox::External {
+            self.collect_from_platform(&record.id, progress)?;
+        }
         let is_follow_up = request.follow_up.is_some();
         let detail = request.describe();
         self.renew_for(&record, &mut request, progress)?;
@@ -126,6 +130,7 @@ impl Skep {
         }
         fleet::make_portable(&mut spec.settings, spec.terminal)?;
         self.check_ready_for(spec.settings.sandbox, &spec.settings.on)?;
+        probe::check_ahead(&spec.settings, spec.publish, &self.folders)?;
         image::keep(&spec.settings, &self.folders, progress)?;
         if let Some(agent) = &spec.agent {
             agent::install(agent, &self.folders, progress)?;
@@ -206,6 +211,15 @@ impl Skep {
         spec.checkout = current.checkout;
         spec.publishing = current.publishing;
         spec.save()
+    }
+
+    /// Takes back the files of an external colony's last run, if they are still on their way.
+    fn collect_from_platform(&self, id: &str, progress: &mut dyn Progress) -> Result<()> {
+        let local = skep_node::LocalSpec {
+            spec: self.spec(id)?.for_node()?,
+            folders: self.folders.clone(),
+        };
+        collector::collect(&local, progress)
     }
 }
 

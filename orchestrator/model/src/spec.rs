@@ -26,6 +26,9 @@ pub struct Spec {
     pub id: String,
     /// Whether it works for another colony. A child stops once whoever started it is gone.
     pub is_child: bool,
+    /// The id of that other colony.
+    #[serde(default)]
+    pub parent: Option<String>,
     /// `token:NAME`, if an API token launched it. That token's budget then applies.
     pub launcher: Option<String>,
     /// The person whom its spending counts against.

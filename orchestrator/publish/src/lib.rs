@@ -74,6 +74,7 @@ pub struct Options<'a> {
 
 /// Reads the colony's worktree, and says what was left out of it.
 pub fn candidate(spec: &StoredSpec, progress: &mut dyn Progress) -> Result<Candidate> {
+    spec.colony().check_files_are_here()?;
     let candidate = spec.checkout()?.read(&Git::from_env())?;
     if !candidate.dropped().is_empty() {
         progress.say(skep_model::text::listed("left out", candidate.dropped()));

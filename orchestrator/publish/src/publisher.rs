@@ -52,6 +52,7 @@ impl<'a> Publisher<'a> {
     pub(super) fn lock(spec: &StoredSpec, store: &'a Store) -> Result<Self> {
         spec.check_may_have_work()?;
         spec.colony().check_was_contained()?;
+        spec.colony().check_files_are_here()?;
         let lock_path = spec.colony().folder.join("publishing");
         let lock = File::create(lock_path).cannot("lock the colony")?;
         lock.lock().cannot("lock the colony")?;
@@ -228,6 +229,8 @@ impl<'a> Publisher<'a> {
         act: impl FnOnce(&str) -> Result<(Done, T)>,
     ) -> Result<T> {
         check_write_switch(&self.spec.folders)?;
+        // A check or a review may have found that out since the colony was locked.
+        self.spec.colony().check_was_contained()?;
         let history = self.history()?;
         let (proposed, _) = history
             .proposal()

@@ -71,11 +71,6 @@ pub struct Record {
 }
 
 impl Record {
-    /// Whether a guest has its own copy of the colony's files, so that the host's is out of date.
-    pub fn has_files_on_platform(&self) -> bool {
-        self.sandbox == skep_model::Sandbox::External && self.status.is_live()
-    }
-
     /// Whether a process is still responsible for the colony. That outlasts its run while its
     /// work is published.
     pub fn is_at_work(&self) -> bool {

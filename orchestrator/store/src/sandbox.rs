@@ -36,6 +36,18 @@ impl Colony {
         self.folder.join("returned")
     }
 
+    /// Fails while the host's copy of the colony's files is out of date.
+    pub fn check_files_are_here(&self) -> Result<()> {
+        if !self.returned_file().exists() {
+            return Ok(());
+        }
+        let id = &self.id;
+        Err(Error::usage(format_args!(
+            "the files of colony {id} are on the platform until it stops; if it runs, `skep exec {id} -- git diff` \
+             shows its work, and if not, `skep resume {id}` takes them back"
+        )))
+    }
+
     /// Exists if the colony has ever run on a platform that did not keep it away from skep. It says
     /// what the command could read.
     pub fn exposure_file(&self) -> PathBuf {

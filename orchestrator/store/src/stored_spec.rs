@@ -155,6 +155,7 @@ impl StoredSpec {
         Ok(Spec {
             id: self.id.clone(),
             is_child: self.parent.is_some(),
+            parent: self.parent.clone(),
             launcher: self.launcher.clone(),
             person: self.person.clone(),
             origin: self.repository.clone(),

@@ -12,7 +12,7 @@ use crate::user::Ran;
 use crate::verify::open_vectors;
 
 /// It shares the host's processes and loopback, so what keeps a command from them is not namespaces.
-const BUBBLEWRAP: &str = "bwrap --unshare-user --uid 1000 --ro-bind /usr /usr --ro-bind /etc /etc \
+const BUBBLEWRAP: &str = "bwrap --die-with-parent --unshare-user --uid 1000 --ro-bind /usr /usr --ro-bind /etc /etc \
     --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64 \
     --bind /proc /proc --dev /dev --setenv PATH /usr/bin";
 
@@ -273,8 +273,7 @@ fn a_live_colonys_files_are_never_read_from_the_hosts_old_copy() {
     let id = host.user.newest("id");
     host.skep(&["cp", &format!("{id}:README.md"), "../copy"])
         .ok();
-    host.skep(&["diff", &id])
-        .ends(2, "on the platform until it stops");
+    host.skep(&["diff", &id]).ends(2, "are on the platform");
     colony.wait().unwrap();
     assert_eq!(fs::read_to_string(host.user.path("copy")).unwrap(), "new\n");
 }
@@ -332,6 +331,86 @@ fn a_guest_that_is_killed_fails_the_run_and_leaves_its_work_on_the_platform() {
     host.run(&[], kill_init)
         .ends(125, "still in /workspace and /harness there");
     assert!(host.user.path("workspace/work").exists());
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named_and_costs_no_other() {
+    let host = contained();
+    let too_deep =
+        "name=$(printf %0250d 0); for level in $(seq 17); do mkdir $name; cd -P $name; done";
+    let ran = host.run(
+        &[],
+        &format!("echo work > work; cd /harness/out; {too_deep}"),
+    );
+    assert_has(&ran.ok().stderr, "could not be read on the platform");
+    assert_has(&diff(&host), "+work");
+}
+
+#[test]
+fn a_change_that_keeps_a_files_size_and_time_comes_back() {
+    let host = contained();
+    host.run(
+        &[],
+        "cp -p README.md ~/; echo jello > README.md; touch -r ~/README.md README.md",
+    )
+    .ok();
+    assert_has(&diff(&host), "+jello");
+}
+
+#[test]
+fn what_is_removed_or_replaced_on_the_platform_is_so_on_the_host() {
+    let host = contained();
+    host.run(&[], "mkdir -p a/b c; touch a/b/x a/y d; ln -s a e")
+        .ok();
+    host.resume("rm -r a/b c d e README.md; touch c; mkdir d; ln -s c e")
+        .ok();
+    let listed = host.resume("find . -name '.?*' -prune -o -printf '%p %y%l\\n' | sort");
+    assert_eq!(
+        listed.ok().stdout,
+        ". d\n./a d\n./a/y f\n./c f\n./d d\n./e lc\n"
+    );
+}
+
+#[test]
+fn set_up_is_not_said_to_change_the_files_that_it_left_alone() {
+    assert_lacks(&WORK.run.stderr, "changed");
+}
+
+#[test]
+fn a_stop_at_which_no_files_come_back_is_not_clean() {
+    let host = contained();
+    let mut colony = host.hold(&[], "truncate -s 2T large");
+    let _input = colony.stdin.take();
+    let id = host.user.newest("id");
+    host.skep(&["stop", &id]).ok();
+    colony.wait().unwrap();
+    assert_eq!(host.user.newest("synced"), "false");
+}
+
+#[test]
+fn nothing_uses_the_old_files_of_a_colony_whose_new_ones_are_held_up() {
+    let host = contained();
+    host.run(&[], "truncate -s 2T large")
+        .ends(125, "more than 1 TiB");
+    let id = host.user.newest("id");
+    let place = format!("{id}:/workspace/");
+    for command in [
+        &["diff", &id][..],
+        &["fork", &id],
+        &["publish", "--unclean", &id],
+        &["cp", "README.md", &place],
+    ] {
+        host.skep(command).ends(2, "are on the platform");
+    }
+}
+
+#[test]
+fn a_check_that_finds_the_platform_exposed_stops_the_publishing() {
+    let host = on_platform("--ro-bind-try ~/later /srv/host", "checks.run = ['true']");
+    host.run(&[], "echo work > work").ok();
+    host.user.sh("ln -s . ../later");
+    let ran = host.skep(&["publish", &host.user.newest("id")]);
+    ran.ends(3, "as its command could read");
 }
 
 #[test]

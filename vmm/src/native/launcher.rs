@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::WaitOptions;
 use rustix::rand::GetRandomFlags;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +94,19 @@ impl Launcher {
             .ok_or_else(|| Error::Spec("the launcher has no command".to_owned()))?;
 
         rustix::thread::set_name(c"skep-launcher").cannot("name the process")?;
+        // Some commands end when their parent does, and a guest may have work left when the embedder
+        // kills this process. So the parent is another.
+        #[allow(unsafe_code)]
+        // SAFETY: a helper has no other thread yet, so the child may do anything.
+        match unsafe { libc::fork() } {
+            0 => {}
+            -1 => return Err(io::Error::last_os_error()).cannot("start the launcher"),
+            _ => {
+                let parent = rustix::process::wait(WaitOptions::empty());
+                return parent.map(drop).cannot("wait for the launcher");
+            }
+        }
+
         let mut child = Command::new(program)
             .args(arguments)
             .envs(self.environment)

@@ -57,9 +57,12 @@ impl Claim {
     pub fn fill(&self, mounts: &[Mount]) -> io::Result<()> {
         let mut shares = BufReader::new(given("SHARES")?);
         for Mount { path, .. } in mounts {
-            fs::create_dir_all(path)
+            let left_out = fs::create_dir_all(path)
                 .and_then(|()| archive::read(&mut shares, Path::new(path), Origin::Other))
                 .context(format_args!("copy in {path}"))?;
+            if let Some(first) = left_out.first() {
+                return Err(io::Error::other(format!("the host cannot read {first}")));
+            }
         }
 
         fs::create_dir(SCRATCH)?;
@@ -75,13 +78,17 @@ impl Claim {
     /// has the scratch files too.
     pub fn give_back(&self, mounts: &[Mount]) -> io::Result<()> {
         for top in TOPS {
-            open_up(top)?;
+            open_up(top);
         }
-        write_folder(SCRATCH, &[], given("SAVE_TO")?)?;
+        let scratch = given("SAVE_TO")?;
+        write_folder(SCRATCH, &[], scratch)?;
+        let shares = given("RETURN_TO")?;
         for mount in mounts.iter().filter(|mount| mount.writable) {
-            write_folder(&mount.path, mounts, given("RETURN_TO")?)?;
+            write_folder(&mount.path, mounts, shares)?;
         }
-        Ok(())
+        // They are about to become the only copy.
+        scratch.sync_data()?;
+        shares.sync_data()
     }
 
     /// Empties the folders for the next colony.
@@ -103,32 +110,35 @@ impl Claim {
 }
 
 /// Writes all in `folder` but those of `mounts` that are at its top. A command may have removed the
-/// folder, which then counts as empty.
+/// folder or put a file in its place, and it then counts as empty.
 fn write_folder(folder: &str, mounts: &[Mount], to: &File) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
     let folder = Path::new(folder);
-    let mut names = archive::names_in(folder)?;
-    names.retain(|name| {
-        !mounts
-            .iter()
-            .any(|inner| folder.join(name) == Path::new(&inner.path))
-    });
-    archive::write(folder, &names, BufWriter::new(to))
+    let mut names = Vec::new();
+    if folder.is_dir() {
+        names = archive::names_in(folder)?;
+    }
+    let is_mount = |path: PathBuf| mounts.iter().any(|inner| path == Path::new(&inner.path));
+    names.retain(|name| !is_mount(folder.join(name)));
+    // The stream tells the host what is left out.
+    archive::write(folder, &names, BufWriter::new(to)).map(drop)
 }
 
-/// Lets this user read and remove all below `top`, whatever modes a command has left.
-fn open_up(top: &str) -> io::Result<()> {
+/// Lets this user read and remove all below `top`, whatever modes a command has left. What stays
+/// closed, such as a file of another user, is reported when it is read.
+fn open_up(top: &str) {
     let mut pending = vec![PathBuf::from(top)];
     while let Some(path) = pending.pop() {
-        let metadata = fs::symlink_metadata(&path)?;
+        let Ok(metadata) = fs::symlink_metadata(&path) else {
+            continue;
+        };
         let mode = metadata.permissions().mode();
         let needed = if metadata.is_dir() { 0o700 } else { 0o400 };
         if mode & needed != needed {
-            fs::set_permissions(&path, Permissions::from_mode(mode | needed))?;
+            let _ = fs::set_permissions(&path, Permissions::from_mode(mode | needed));
         }
         if metadata.is_dir() {
-            pending.extend(archive::names_in(&path)?.iter().map(|name| path.join(name)));
+            let names = archive::names_in(&path).unwrap_or_default();
+            pending.extend(names.iter().map(|name| path.join(name)));
         }
     }
-    Ok(())
 }

@@ -78,7 +78,9 @@ pub(super) fn restore_scratch(scratch: &str) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(io::Error::other(
             "the files of the last run do not fit; raise `colony.memory` or `limits.disk`",
         )),
-        restored => restored.context("restore the files of the last run"),
+        restored => restored
+            .map(drop)
+            .context("restore the files of the last run"),
     }
 }
 
@@ -87,7 +89,14 @@ pub fn save_scratch(scratch: &File) -> io::Result<()> {
     // That folder has no path from the guest's root.
     rustix::process::fchdir(scratch)?;
     let out = BufWriter::new(given("SAVE_TO")?);
-    archive::write(Path::new("."), &SAVED_FOLDERS, out).context("save the files outside the shares")
+    let left_out = archive::write(Path::new("."), &SAVED_FOLDERS, out);
+    match left_out
+        .context("save the files outside the shares")?
+        .first()
+    {
+        Some(first) => Err(io::Error::other(format!("cannot save {first}"))),
+        None => Ok(()),
+    }
 }
 
 /// Makes the image's programs work with root as the only user.

@@ -14,6 +14,7 @@ use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount_change,
     mount_move, move_mount, open_tree,
 };
+use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
 use crate::init::Context;
@@ -44,6 +45,13 @@ pub(super) fn leave_container(scratch_bytes: u64) -> io::Result<File> {
         return Err(io::Error::other("the container's root is not read-only"));
     }
     fs::write("/proc/self/oom_score_adj", "1000").context("offer the guest to the OOM killer")?;
+    // As for a helper of the VMM: with this limit, the kernel pipes no core to the host either. It
+    // fails only if the engine has set 0 for good.
+    let one_byte = Rlimit {
+        current: Some(1),
+        maximum: Some(1),
+    };
+    let _ = setrlimit(Resource::Core, one_byte);
 
     // The engine's own settings may have given the container the host's namespaces.
     let own =

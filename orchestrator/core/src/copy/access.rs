@@ -54,6 +54,9 @@ impl Access {
             }
 
             if matches!(record.status, Status::Running | Status::Waiting) || !record.is_at_work() {
+                if !record.status.is_live() {
+                    colony.check_files_are_here()?;
+                }
                 return Ok(Self {
                     skep: skep.clone(),
                     record,

@@ -83,10 +83,7 @@ impl Request<'_> {
                 Ok(copied)
             };
 
-        // The host reads a share itself, unless its copy is out of date.
-        if let Some((share, inner)) = layout.find(&source)
-            && !self.skep.find(&self.colony.id)?.has_files_on_platform()
-        {
+        if let Some((share, inner)) = self.find_on_host(&layout, &source) {
             self.interrupt.arm();
             return write_on_host(&mut |sink| Tree::open(&share.host)?.read(inner, sink))
                 .map_err(|cause| self.failure(cause));
@@ -105,6 +102,16 @@ impl Request<'_> {
         self.with_access(&locks, progress, |access, progress| {
             self.write_in_colony(access, progress)
         })
+    }
+
+    /// The share that has the guest's `path`, if the host can read that for itself.
+    fn find_on_host<'l>(
+        &self,
+        layout: &'l Layout,
+        path: &'l Path,
+    ) -> Option<(&'l Share, &'l Path)> {
+        self.colony.check_files_are_here().ok()?;
+        layout.find(path)
     }
 
     /// Runs `copy` under `locks`. A VM that it started is stopped cleanly even if it fails.
@@ -313,7 +320,7 @@ impl Request<'_> {
         let mut target = layout::absolute(self.destination)?;
         let is_folder = if ends_like_folder(self.destination) {
             true
-        } else if let Some((share, inner)) = layout.find(&target) {
+        } else if let Some((share, inner)) = self.find_on_host(layout, &target) {
             target == share.guest || Tree::open(&share.host).is_ok_and(|tree| tree.is_folder(inner))
         } else {
             let mut guest = access.guest(spec, self.interrupt, progress)?;

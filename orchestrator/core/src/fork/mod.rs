@@ -76,6 +76,7 @@ impl Skep {
         let record = store.find(id)?;
         let id = &record.id;
         check_may_fork(&record)?;
+        self.colony(&record.id).check_files_are_here()?;
         if let Some(follow_up) = request.follow_up() {
             check_takes_follow_up(&self.spec(id)?, follow_up)?;
         }

@@ -13,7 +13,7 @@ use skep_git::{Checkout, Git, Source};
 use skep_model::agent::Agent;
 use skep_model::publishing::Below;
 use skep_model::settings::Settings;
-use skep_model::{Error, Fix, Folders, Progress, Result, Sandbox, text};
+use skep_model::{Error, Fix, Progress, Result, text};
 use skep_node::native::probe;
 use skep_store::access::People;
 use skep_store::activity::Action;
@@ -135,9 +135,7 @@ impl Skep {
 
         settings.sandbox.check(&settings)?;
         self.check_ready_for(settings.sandbox, &settings.on)?;
-        if settings.sandbox == Sandbox::External {
-            check_platform(&settings, request.publish, folders)?;
-        }
+        probe::check_ahead(&settings, request.publish, folders)?;
         if settings.docker {
             Assets::new(&folders.cache).docker_kernel()?;
         }
@@ -260,15 +258,6 @@ impl Plan {
         let record = self.store.find(&spec.id)?;
         self.skep.record_for(&record, Action::Launch, "");
         Ok(spec)
-    }
-}
-
-/// Refuses now what the keeper, or publishing after all the work, would refuse later.
-fn check_platform(settings: &Settings, publish: bool, folders: &Folders) -> Result<()> {
-    let wanted = probe::needs_containment(&settings.egress, &settings.gateway);
-    match wanted.or(publish.then_some("publishing")) {
-        Some(wanted) => probe::run(&settings.sandbox_options, folders)?.refuse(wanted),
-        None => Ok(()),
     }
 }
 

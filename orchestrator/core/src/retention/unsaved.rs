@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use skep_git::{Checkout, Git, Reason};
-use skep_model::{Context, Error, Fix, Message, Result, text};
+use skep_model::{Context, Fix, Message, Result, text};
 use skep_store::beneath::Beneath;
 use skep_store::{Colony, Store, StoredSpec};
 
@@ -90,11 +90,7 @@ impl Unsaved {
 
     fn search(&mut self, colony: &Colony, store: &Store) -> Result<()> {
         let spec = StoredSpec::load_to_read(&colony.spec_file())?;
-        if colony.returned_file().exists() {
-            return Err(Error::failed(
-                "its files have not come back from the platform",
-            ));
-        }
+        colony.check_files_are_here()?;
         self.search_out(colony, &spec, store)?;
         for line in skep_store::side_work::load(&spec).lines() {
             self.add(Kind::SideWork, line);

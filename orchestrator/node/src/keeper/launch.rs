@@ -74,8 +74,6 @@ pub(super) fn start(
     phases.enter(KeeperPhase::Secrets);
     let root = Root::of(&spec.image, &spec.folders)?;
     if spec.sandbox == Sandbox::External {
-        // The last run's files may still be on their way.
-        native::collector::collect(spec)?;
         native::probe::admit(spec)?;
     }
     let Provisions {

@@ -244,10 +244,10 @@ fn keep(
         let running = launch::start(spec, hub, start_from, &attachment, &calls, &inbox, &phases)?;
         synced_on_error = false;
         cloned_machine = running.template.as_ref().and(running.machine.clone());
-        let outcome = watch::until_end(spec, hub, running, &inbox, starter, &phases)?;
+        let mut outcome = watch::until_end(spec, hub, running, &inbox, starter, &phases)?;
         if spec.sandbox != Sandbox::Vm {
             let progress = &mut |message| tell(starter, spec, message);
-            crate::native::finish(spec, &outcome.ending, outcome.synced, progress)?;
+            crate::native::finish(spec, &mut outcome.ending, &mut outcome.synced, progress)?;
         }
         Ok(outcome)
     };

@@ -19,11 +19,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::fs::{CWD, RenameFlags};
 use skep_guest::archive::{self, Origin};
-use skep_model::{Context, Error, Result, Sandbox};
+use skep_model::{Context, Error, Progress, Result, Sandbox, text};
 use skep_store::create_private;
 
+use super::mirror::mirror;
 use crate::keeper::shares::{self, Folder};
 use crate::process::{self, Role};
 use crate::{LocalSpec, link};
@@ -92,14 +92,14 @@ pub fn run() -> Result<()> {
         return Ok(());
     };
     file.lock().cannot("wait for the guest")?;
-    take_back(&spec, file).map(drop)
+    take_back(&spec, file, &mut drop)
 }
 
-/// Waits for the guest's end, and takes its shares back, unless that has been done. Returns the pinned
-/// paths that it had changed.
-pub(crate) fn collect(spec: &LocalSpec) -> Result<Vec<String>> {
+/// Waits for the guest's end, and takes its shares back, unless that has been done. It tells `progress`
+/// what has not come back.
+pub fn collect(spec: &LocalSpec, progress: &mut dyn Progress) -> Result<()> {
     let file = match File::open(spec.colony().returned_file()) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         opened => opened.cannot("open the files that the platform has returned")?,
     };
     let (locked, when_locked) = mpsc::channel();
@@ -109,52 +109,70 @@ pub(crate) fn collect(spec: &LocalSpec) -> Result<Vec<String>> {
             "the guest has not ended on the platform; once its commands are killed there, its files come back",
         )
     })?;
-    take_back(spec, file.cannot("wait for the guest")?)
+    take_back(spec, file.cannot("wait for the guest")?, progress)
 }
 
 /// The caller has the lock of `file`. This can be repeated after a crash at any point.
-fn take_back(spec: &LocalSpec, file: File) -> Result<Vec<String>> {
+fn take_back(spec: &LocalSpec, file: File, progress: &mut dyn Progress) -> Result<()> {
     if file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
-        return Ok(Vec::new());
+        return Ok(());
     }
     let all = shares::own_folders(spec)?;
     let folders = Vec::from_iter(all.iter().filter(|folder| folder.writable));
     let drafts = spec.colony().folder.join("returning");
     let _ = fs::remove_dir_all(&drafts);
 
-    let mut changed_pins = Vec::new();
+    // No share changes until all have been read.
+    let mut unreadable = Vec::new();
     let mut stream = BufReader::new(&file);
     for folder in &folders {
-        let draft = drafts.join(&folder.name);
+        let draft = drafts.join(folder.name);
         create_private(&draft)?;
-        if let Err(error) = archive::read(&mut stream, &draft, Origin::Other) {
-            let _ = fs::remove_dir_all(&drafts);
-            return Err(explain_failure(spec, &error));
-        }
-        for name in restore_pins(folder, &draft)? {
-            // A mount point, such as `.git`, is missing from the stream and has not changed.
-            let path = format!("{}/{name}", folder.guest);
-            if !all.iter().any(|inner| inner.guest == path) {
-                changed_pins.push(name);
+        match archive::read(&mut stream, &draft, Origin::Other) {
+            Ok(left_out) => unreadable.extend(left_out),
+            Err(error) => {
+                let _ = fs::remove_dir_all(&drafts);
+                return Err(explain_failure(spec, &error));
             }
         }
+    }
+
+    let mut changed_pins = Vec::new();
+    for folder in &folders {
+        let draft = drafts.join(folder.name);
+        changed_pins.extend(find_changed_pins(folder, &draft, &all)?);
+        let trash = draft.with_extension("trash");
+        create_private(&trash)?;
+        let share = folder.pinned_share();
+        mirror(&draft, &folder.host, &trash, |name| {
+            share.is_pinned(name.as_bytes())
+        })
+        .cannot(format_args!("update {}", folder.host.display()))?;
+    }
+    if super::draft(spec).exists() {
+        super::keep_scratch(spec)?;
     }
 
     // The platform has no copy any more, so after a power cut either the stream or its files must be
     // on the disk.
     rustix::fs::syncfs(&file).cannot("write the returned files out")?;
-    for folder in &folders {
-        let draft = drafts.join(&folder.name);
-        rustix::fs::renameat_with(CWD, draft, CWD, &folder.host, RenameFlags::EXCHANGE)
-            .cannot(format_args!("replace {}", folder.host.display()))?;
-    }
-    if super::draft(spec).exists() {
-        super::keep_scratch(spec)?;
-    }
     fs::remove_file(spec.colony().returned_file()).cannot("remove the returned stream")?;
     // The next run tries again.
     let _ = fs::remove_dir_all(&drafts);
-    Ok(changed_pins)
+
+    if !changed_pins.is_empty() {
+        progress.say(text::listed(
+            "changes to pinned paths are dropped",
+            &changed_pins,
+        ));
+    }
+    if !unreadable.is_empty() {
+        progress.say(text::listed(
+            "these could not be read on the platform, and are left out",
+            &unreadable,
+        ));
+    }
+    Ok(())
 }
 
 /// A stream that is not whole is removed: its guest has not cleared the platform. Any other stays, as
@@ -163,18 +181,19 @@ fn explain_failure(spec: &LocalSpec, error: &io::Error) -> Error {
     let file = spec.colony().returned_file();
     if error.kind() == ErrorKind::UnexpectedEof {
         let _ = fs::remove_file(file);
-        return Error::failed(
-            "no files came back from the platform; if the command has run, they are still in /workspace and /harness there",
-        );
+        return Error::failed(format_args!(
+            "no files came back from the platform, and {} may say why; if the platform lasts, any work is still in /workspace and /harness there",
+            spec.colony().console_log().display()
+        ));
     }
     Error::failed(format_args!(
-        "cannot take the files back from the platform: {error}; the next run tries again, unless you remove {}",
+        "cannot take the files back from the platform: {error}; `skep resume` tries again, unless you remove {}",
         file.display()
     ))
 }
 
-/// Makes the pinned entries of `draft` those of `folder`. Returns the names of those that differed.
-fn restore_pins(folder: &Folder, draft: &Path) -> Result<Vec<String>> {
+/// The pinned names whose entries differ between `folder` and its `draft`.
+fn find_changed_pins(folder: &Folder, draft: &Path, all: &[Folder]) -> Result<Vec<String>> {
     let mut names = BTreeSet::new();
     for top in [&folder.host, draft] {
         names.extend(archive::names_in(top).cannot("find the pinned files")?);
@@ -183,11 +202,12 @@ fn restore_pins(folder: &Folder, draft: &Path) -> Result<Vec<String>> {
 
     let mut changed = Vec::new();
     for name in names.iter().filter(|name| share.is_pinned(name.as_bytes())) {
-        if fingerprint(&folder.host, name) != fingerprint(draft, name) {
+        // Another share, such as `.git`, comes back by itself.
+        let path = Path::new(folder.guest).join(name);
+        let is_mount_point = all.iter().any(|inner| Path::new(inner.guest) == path);
+        if !is_mount_point && fingerprint(&folder.host, name) != fingerprint(draft, name) {
             changed.push(name.to_string_lossy().into_owned());
         }
-        remove(&draft.join(name)).cannot("drop a change to a pinned file")?;
-        skep_git::copy_untrusted(&folder.host, draft, name.as_bytes())?;
     }
     Ok(changed)
 }
@@ -208,15 +228,6 @@ fn fingerprint(top: &Path, name: &OsStr) -> Option<u64> {
     }
 
     let mut hashing = Hashing(DefaultHasher::new());
-    archive::write(top, &[name], &mut hashing).ok()?;
-    Some(hashing.0.finish())
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error),
-    }
+    let left_out = archive::write(top, &[name], &mut hashing).ok()?;
+    left_out.is_empty().then(|| hashing.0.finish())
 }

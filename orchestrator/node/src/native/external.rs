@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, PipeWriter};
 use std::path::PathBuf;
 
 use skep_guest::archive;
-use skep_model::{Context, Ending, Error, Progress, Result, Status, text};
+use skep_model::{Context, Ending, Error, Result, Status};
 use skep_vmm::Launcher;
 
 use super::meeting::{Meeting, launcher_variables};
@@ -57,16 +57,26 @@ fn send(folders: &[PathBuf], to_guest: PipeWriter) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes the shares back from a guest that has been told to end.
-pub(super) fn finish(spec: &LocalSpec, ending: &Ending, progress: &mut dyn Progress) -> Result<()> {
-    match collector::collect(spec) {
-        Ok(pins) if pins.is_empty() => {}
-        Ok(pins) => progress.say(text::listed("changes to pinned paths are dropped", &pins)),
-        // The ending says what went wrong first.
-        Err(error) if matches!(ending.status, Status::Error | Status::Stopped) => {
-            progress.say(error)
+/// Makes `ending` tell that the files have not come back.
+pub(super) fn add_failure(ending: &mut Ending, error: Error) {
+    match ending.status {
+        // These say what came first, and a flag must stay.
+        Status::Error | Status::Flagged | Status::Stopped => {
+            let reasons = ending.reason.take().into_iter().chain([error.to_string()]);
+            ending.reason = Some(Vec::from_iter(reasons).join("; "));
         }
-        Err(error) => return Err(Error::failed(error)),
+        _ => *ending = Ending::new(Status::Error, error),
     }
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_colony_stays_flagged_though_its_files_do_not_come_back() {
+        let mut ending = Ending::defeat("it forged a frame");
+        add_failure(&mut ending, Error::failed("no files came back"));
+        assert_eq!(ending.status, Status::Flagged);
+    }
 }

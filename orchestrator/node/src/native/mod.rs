@@ -4,6 +4,7 @@
 pub mod collector;
 mod external;
 mod meeting;
+mod mirror;
 pub(crate) mod oci;
 pub mod probe;
 mod unpacked;
@@ -136,17 +137,22 @@ fn scratch_descriptors(spec: &LocalSpec) -> Result<Descriptors> {
     Ok(descriptors)
 }
 
-/// Keeps what the guest has left. `synced` is whether it has acknowledged its stop.
+/// Keeps what the guest has left. `synced` is whether it has acknowledged its stop. Both that and
+/// `ending` change if an external guest's files do not come back.
 pub(crate) fn finish(
     spec: &LocalSpec,
-    ending: &Ending,
-    synced: bool,
+    ending: &mut Ending,
+    synced: &mut bool,
     progress: &mut dyn Progress,
 ) -> Result<()> {
     if spec.sandbox == Sandbox::External {
-        return external::finish(spec, ending, progress);
+        if let Err(error) = collector::collect(spec, progress) {
+            *synced = false;
+            external::add_failure(ending, error);
+        }
+        return Ok(());
     }
-    if synced {
+    if *synced {
         return keep_scratch(spec);
     }
     // The files of the last clean stop stay. The next run empties the draft, if this fails.

@@ -13,10 +13,11 @@ use std::time::Duration;
 
 use skep_model::gateway::GatewayPolicy;
 use skep_model::network::NetworkPolicy;
+use skep_model::settings::Settings;
 use skep_model::text::random_word;
-use skep_model::{Context, Error, Fault, Folders, Result, SandboxOptions};
+use skep_model::{Context, Error, Fault, Folders, Result, Sandbox, SandboxOptions};
 use skep_runner::{Runner, find_program};
-use skep_store::create_private;
+use skep_store::{Colony, create_private};
 use tempfile::NamedTempFile;
 
 use super::meeting::{Meeting, launcher_variables};
@@ -58,7 +59,7 @@ impl Exposure {
 }
 
 /// What a colony with these policies gets that an exposed one may not. `None` if nothing.
-pub fn needs_containment(egress: &NetworkPolicy, gateway: &GatewayPolicy) -> Option<&'static str> {
+fn needs_containment(egress: &NetworkPolicy, gateway: &GatewayPolicy) -> Option<&'static str> {
     let mut offers = gateway.given_offers();
     if !egress.secrets.is_empty() {
         Some("secrets")
@@ -69,6 +70,18 @@ pub fn needs_containment(egress: &NetworkPolicy, gateway: &GatewayPolicy) -> Opt
     }
 }
 
+/// Refuses now what the keeper, or publishing after all the work, would refuse later.
+pub fn check_ahead(settings: &Settings, publish: bool, folders: &Folders) -> Result<()> {
+    if settings.sandbox != Sandbox::External {
+        return Ok(());
+    }
+    let wanted = needs_containment(&settings.egress, &settings.gateway);
+    match wanted.or(publish.then_some("publishing")) {
+        Some(wanted) => run(&settings.sandbox_options, folders)?.refuse(wanted),
+        None => Ok(()),
+    }
+}
+
 /// Probes before a run. An exposed colony gets no secret, and is marked so that it is never published.
 pub(crate) fn admit(spec: &LocalSpec) -> Result<()> {
     let exposure = run(&spec.sandbox_options, &spec.folders)?;
@@ -76,7 +89,11 @@ pub(crate) fn admit(spec: &LocalSpec) -> Result<()> {
         exposure.refuse(wanted)?;
     }
     if let Some(exposed) = exposure.describe() {
-        fs::write(spec.colony().exposure_file(), exposed).cannot("mark the colony")?;
+        // A child runs its parent's code, as for a check.
+        for id in spec.parent.iter().chain([&spec.id]) {
+            let file = Colony::at(&spec.folders, id).exposure_file();
+            fs::write(file, &exposed).cannot("mark the colony")?;
+        }
     }
     Ok(())
 }
