@@ -11,8 +11,7 @@ archives=$(realpath -m "${CARGO_TARGET_DIR:-target}/static-libraries")
 mkdir -p "$archives"
 ln -sf "$(gcc -print-file-name=libcap-ng.a)" "$archives/"
 
-# A colony starts these five times. Unpacked, each start of skep would read a megabyte of relocations.
 for program in skep skep-vmm; do
     cargo rustc --locked --package skep --bin "$program" "$@" -- \
-        -C target-feature=+crt-static -L "native=$archives" -C link-arg=-Wl,-z,pack-relative-relocs
+        -C target-feature=+crt-static -L "native=$archives"
 done
