@@ -29,7 +29,7 @@ pub(crate) fn word_fix(fix: &Fix) -> String {
         Fix::NameRepository => "name one with --repo, or use --no-repo".to_owned(),
         Fix::TakeUncommitted => "--dirty takes them along".to_owned(),
         Fix::ShareFolder => "put the rest in a folder, and share it with --mount".to_owned(),
-        Fix::PickImage => "check its spelling, or pick an --image that has it".to_owned(),
+        Fix::PickImage => "check its spelling, or use an image that has it".to_owned(),
         Fix::PickPort(guest) => format!("take another with --port PORT:{guest}"),
         Fix::RaiseTimeout => "give it longer with --timeout".to_owned(),
         Fix::RaiseMemory => "give it more with --memory".to_owned(),

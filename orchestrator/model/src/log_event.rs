@@ -19,6 +19,8 @@ pub enum LogEvent {
     Agent(crate::agent::Event),
     /// The share server refused or hid something.
     Share(ShareEvent),
+    /// A file of an external guest that could not be read, and so has not come back.
+    LeftOut(String),
     /// The operator changed what the colony may reach.
     Amended(crate::network::Amendment),
     /// The guest defeated a control; the text says which.
@@ -132,6 +134,9 @@ impl fmt::Display for LogEvent {
                 )
             }
             Self::Share(other) => write!(f, "{other:?}"),
+            Self::LeftOut(file) => {
+                write!(f, "left on the platform, as it could not be read: {file}")
+            }
             Self::Defeated(control) => write!(f, "DEFEATED A CONTROL: {control}"),
             Self::Redacted(text) => f.write_str(text),
             Self::Full => f.write_str("the event log is full; later events are left out"),

@@ -98,6 +98,9 @@ impl Sandbox {
             "run as another user than its own (`colony.user`)"
         } else if !self.uses_colony_image() && !settings.image.eq_ignore_ascii_case(BASE_IMAGE) {
             "use another image than its own (`colony.image`)"
+        } else if is_external && settings.ports.iter().any(|port| port.host == port.guest) {
+            // The platform may share the host's loopback, where skep would then dial itself.
+            "forward a port to the same number (`colony.ports`), only as HOST:GUEST"
         } else if is_external && !settings.mounts.is_empty() {
             "mount a folder (`colony.mounts`)"
         } else {

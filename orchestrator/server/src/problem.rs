@@ -77,7 +77,11 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let is_about_state = matches!(
             error,
-            Error::StillLive { .. } | Error::HasEnded(_) | Error::StillQueued | Error::NoAgent(_)
+            Error::StillLive { .. }
+                | Error::HasEnded(_)
+                | Error::OnPlatform(_)
+                | Error::StillQueued
+                | Error::NoAgent(_)
         );
         let code = match error.fault() {
             _ if is_about_state => Code::Conflict,

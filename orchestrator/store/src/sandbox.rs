@@ -38,14 +38,10 @@ impl Colony {
 
     /// Fails while the host's copy of the colony's files is out of date.
     pub fn check_files_are_here(&self) -> Result<()> {
-        if !self.returned_file().exists() {
-            return Ok(());
+        if self.returned_file().exists() {
+            return Err(Error::OnPlatform(self.id.clone()));
         }
-        let id = &self.id;
-        Err(Error::usage(format_args!(
-            "the files of colony {id} are on the platform until it stops; if it runs, `skep exec {id} -- git diff` \
-             shows its work, and if not, `skep resume {id}` takes them back"
-        )))
+        Ok(())
     }
 
     /// Exists if the colony has ever run on a platform that did not keep it away from skep. It says

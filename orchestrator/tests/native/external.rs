@@ -2,6 +2,7 @@
 //! last from one colony to the next.
 
 use std::fs;
+use std::process::Stdio;
 use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -331,6 +332,43 @@ fn a_guest_that_is_killed_fails_the_run_and_leaves_its_work_on_the_platform() {
     host.run(&[], kill_init)
         .ends(125, "still in /workspace and /harness there");
     assert!(host.user.path("workspace/work").exists());
+}
+
+#[test]
+fn a_dropped_change_to_a_pinned_path_is_in_the_events() {
+    let host = contained();
+    host.run(&[], "echo x > .skep/notes").ok();
+    let events = host.skep(&["logs", "--events", &host.user.newest("id")]);
+    assert_has(&events.ok().stdout, ".skep");
+}
+
+#[test]
+fn a_port_is_not_forwarded_to_its_own_number() {
+    contained()
+        .run(&["--port=8123"], "true")
+        .ends(2, "only as HOST:GUEST");
+}
+
+#[test]
+fn a_stop_while_the_guest_starts_is_clean() {
+    // This holds the guest back, and not the probe, until there is a file `go`.
+    let wait = r#"sh -c "[ \"$2\" = --probe ] || { touch /gate/waits; until [ -e /gate/go ]; do sleep 0.1; done; }; exec \"$@\"" sh"#;
+    let host = on_platform(&format!("--bind ~/gate /gate {wait}"), "");
+    host.user.sh("mkdir ../gate");
+    let mut run = host.command(&["run", "--", "sleep", "1000"]);
+    let mut colony = run.stderr(Stdio::null()).spawn().unwrap();
+    await_that("the guest waits", || host.user.path("gate/waits").exists());
+
+    let processes = host.user.processes();
+    let (_, keeper) = processes
+        .iter()
+        .find(|(name, _)| name == "skep-keeper")
+        .unwrap();
+    kill_process(Pid::from_raw(*keeper).unwrap(), Signal::TERM).unwrap();
+    host.user.write("gate/go", "");
+    colony.wait().unwrap();
+    assert_eq!(host.user.newest("status"), "stopped");
+    assert_eq!(host.user.newest("synced"), "true");
 }
 
 #[test]

@@ -67,6 +67,8 @@ pub enum Error {
     },
     /// The colony with this id must be running for this, and has ended.
     HasEnded(String),
+    /// The host has only an old copy of the files of the external colony with this id.
+    OnPlatform(String),
     /// The colony is in the queue, and the caller did not want to wait for it.
     StillQueued,
     /// The colony with this id has no agent that takes follow-ups.
@@ -161,6 +163,7 @@ impl Error {
             Self::NoSuchColony(_)
             | Self::StillLive { .. }
             | Self::HasEnded(_)
+            | Self::OnPlatform(_)
             | Self::StillQueued
             | Self::NoAgent(_)
             | Self::Busy { .. } => Fault::Usage,
@@ -178,6 +181,9 @@ impl Error {
             Self::NoSuchColony(prefix) => format!("there is no colony {prefix:?}"),
             Self::StillLive { id, status } => format!("colony {id} is still {status}"),
             Self::HasEnded(id) => format!("colony {id} has ended"),
+            Self::OnPlatform(id) => format!(
+                "the files of colony {id} are on the platform until it stops; if it has ended, a resume takes them back"
+            ),
             Self::StillQueued => "the colony is in the queue; wait for it to start".to_owned(),
             Self::NoAgent(id) => format!("colony {id} has no agent with a task"),
             Self::Flagged(id) => {
@@ -199,6 +205,7 @@ impl Error {
             Self::NoSuchColony(_) => Some(Fix::ListColonies),
             Self::StillLive { id, .. } | Self::NoAgent(id) => Some(Fix::Attach(id.clone())),
             Self::HasEnded(id) => Some(Fix::Resume(id.clone())),
+            Self::OnPlatform(id) => Some(Fix::ShowStatus(id.clone())),
             Self::Flagged(id) => Some(Fix::ShowDefeat(id.clone())),
             Self::UncleanStop(id) => Some(Fix::TakeUnclean(id.clone())),
             Self::Frozen => Some(Fix::Unfreeze),

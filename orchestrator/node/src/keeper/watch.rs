@@ -505,14 +505,16 @@ impl Watch<'_> {
         self.stop(ending, SIGTERM)
     }
 
-    /// Asks the broker to stop the colony in good order. The VM is stopped at once if no command
-    /// runs yet, if the colony was ending already, or if it is held and so may not run.
+    /// Asks the broker to stop the colony in good order. The VM is stopped at once if it is still
+    /// booting, if the colony was ending already, or if it is held and so may not run.
     fn stop(&mut self, ending: Ending, signal: i32) -> Next {
         if self.is_held {
             self.ending.get_or_insert(ending);
             return Next::StopVm;
         }
-        let at_once = !self.running || self.ending.is_some();
+        // A guest on the host's kernel is up in a moment, and keeps its files only if it stops in order.
+        let is_booting = !self.running && self.spec.sandbox == skep_model::Sandbox::Vm;
+        let at_once = is_booting || self.ending.is_some();
         self.end(ending);
         self.send_to_broker(Order::Pass(Request::Stop(signal)));
         if at_once {

@@ -20,8 +20,9 @@ use std::thread;
 use std::time::Duration;
 
 use skep_guest::archive::{self, Origin};
-use skep_model::{Context, Error, Progress, Result, Sandbox, text};
-use skep_store::create_private;
+use skep_model::{Context, Error, LogEvent, Progress, Result, Sandbox, text};
+use skep_store::{EventLog, create_private};
+use skep_vmm::ShareEvent;
 
 use super::mirror::mirror;
 use crate::keeper::shares::{self, Folder};
@@ -137,10 +138,19 @@ fn take_back(spec: &LocalSpec, file: File, progress: &mut dyn Progress) -> Resul
         }
     }
 
+    // Nobody may be attached, so the log gets what `progress` does.
+    let mut log = EventLog::create(&spec.colony())?.hiding(&spec.passwords);
+    for file in &unreadable {
+        log.add(LogEvent::LeftOut(file.clone()))?;
+    }
     let mut changed_pins = Vec::new();
     for folder in &folders {
         let draft = drafts.join(folder.name);
-        changed_pins.extend(find_changed_pins(folder, &draft, &all)?);
+        for path in find_changed_pins(folder, &draft, &all)? {
+            changed_pins.push(path.clone());
+            let share = folder.name.to_owned();
+            log.add(LogEvent::Share(ShareEvent::Pinned { share, path }))?;
+        }
         let trash = draft.with_extension("trash");
         create_private(&trash)?;
         let share = folder.pinned_share();
@@ -153,9 +163,6 @@ fn take_back(spec: &LocalSpec, file: File, progress: &mut dyn Progress) -> Resul
         super::keep_scratch(spec)?;
     }
 
-    // The platform has no copy any more, so after a power cut either the stream or its files must be
-    // on the disk.
-    rustix::fs::syncfs(&file).cannot("write the returned files out")?;
     fs::remove_file(spec.colony().returned_file()).cannot("remove the returned stream")?;
     // The next run tries again.
     let _ = fs::remove_dir_all(&drafts);

@@ -89,7 +89,7 @@ pub(crate) fn image_variables(engine: &[String], image: &str) -> Result<Vec<(Str
         .cannot("run the engine of `sandbox.engine`")?;
     if !output.status.success() {
         return Err(Error::failed(format_args!(
-            "cannot use the image {image}: {}; skep pulls none, so load it into the engine first",
+            "cannot find the image {image}: {}; skep pulls none, so the engine must be in reach and have it",
             output.stderr.trim()
         )));
     }
