@@ -12,6 +12,7 @@ use crate::output;
 /// A detail is cut to this many characters in the table.
 const DETAIL_WIDTH: usize = 80;
 
+/// Show who did what, the newest first
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]

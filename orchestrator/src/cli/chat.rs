@@ -25,7 +25,7 @@ pub(super) struct Args {
     reader: ReaderFlags,
 }
 
-/// The flags of a colony that only reads. `skep map` takes them too.
+// The flags of a colony that only reads. `skep map` takes them too.
 #[derive(clap::Args)]
 #[command(mut_arg("no_repo", |flag| flag.hide(true)))]
 pub(super) struct ReaderFlags {

@@ -65,7 +65,9 @@ use crate::output;
 
 /// Run a coding agent unattended in a microVM that holds no credential and has no network card.
 #[derive(Parser)]
-#[command(name = "skep", version, arg = verbose_flag())]
+// With `defer`, a start builds the arguments of only one command. A doc comment on a struct of
+// arguments then takes the place of that command's own.
+#[command(name = "skep", version, arg = verbose_flag(), defer = true)]
 enum Command {
     /// Run an agent or a command in a new colony, on its own copy of a repository
     Run(Box<run::Args>),
@@ -339,5 +341,24 @@ pub fn main() -> ExitCode {
             output::tell(error);
             ExitCode::from(code)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_struct_of_arguments_replaces_a_commands_description() {
+        let describe = |skep: &clap::Command| {
+            let commands = skep
+                .get_subcommands()
+                .filter(|command| command.get_name() != "help");
+            Vec::from_iter(commands.map(|command| command.get_about().cloned()))
+        };
+        let mut skep = Command::command();
+        let declared = describe(&skep);
+        skep.build();
+        assert_eq!(describe(&skep), declared);
     }
 }

@@ -66,7 +66,7 @@ pub(super) struct Args {
     command: Vec<OsString>,
 }
 
-/// The flags that decide what a colony is and may do. `skep config effective` takes them too.
+// The flags that decide what a colony is and may do. `skep config effective` takes them too.
 #[derive(clap::Args)]
 pub(super) struct ColonyFlags {
     /// The repository to work on [default: that of the current folder]

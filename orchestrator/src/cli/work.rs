@@ -70,7 +70,7 @@ pub(super) struct Publish {
     format: Format,
 }
 
-/// The flags for a colony's branch and pull request.
+// The flags for a colony's branch and pull request.
 #[derive(clap::Args)]
 pub(super) struct PullFlags {
     /// Push the work as skep/NAME [default: skep/<colony>]
