@@ -219,7 +219,7 @@ impl Skep {
             spec: self.spec(id)?.for_node()?,
             folders: self.folders.clone(),
         };
-        collector::collect(&local, progress)
+        collector::collect(&local, progress).map(drop)
     }
 }
 

@@ -343,22 +343,3 @@ pub fn main() -> ExitCode {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_struct_of_arguments_replaces_a_commands_description() {
-        let describe = |skep: &clap::Command| {
-            let commands = skep
-                .get_subcommands()
-                .filter(|command| command.get_name() != "help");
-            Vec::from_iter(commands.map(|command| command.get_about().cloned()))
-        };
-        let mut skep = Command::command();
-        let declared = describe(&skep);
-        skep.build();
-        assert_eq!(describe(&skep), declared);
-    }
-}

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// The top of the repository.
 const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -159,4 +159,18 @@ fn every_test_that_the_manual_names_exists() {
         .filter(|name| is_test_name(name))
         .partition(|name| functions.contains(name));
     assert!(found.len() > 50 && missing.is_empty(), "{missing:#?}");
+}
+
+#[test]
+fn no_struct_of_arguments_replaces_a_commands_description() {
+    let describe = |skep: &clap::Command| {
+        let commands = skep
+            .get_subcommands()
+            .filter(|command| command.get_name() != "help");
+        Vec::from_iter(commands.map(|command| command.get_about().cloned()))
+    };
+    let mut skep = super::Command::command();
+    let declared = describe(&skep);
+    skep.build();
+    assert_eq!(describe(&skep), declared);
 }

@@ -381,6 +381,7 @@ fn a_file_that_cannot_be_read_is_named_and_costs_no_other() {
         &format!("echo work > work; cd /harness/out; {too_deep}"),
     );
     assert_has(&ran.ok().stderr, "could not be read on the platform");
+    assert_eq!(host.user.newest("synced"), "false");
     assert_has(&diff(&host), "+work");
 }
 

@@ -47,7 +47,10 @@ pub fn is_external() -> bool {
 pub fn variables() -> Vec<(OsString, OsString)> {
     let own = VARIABLES.get().into_iter().flatten();
     let own = own.map(|(name, value)| (name.into(), value.into()));
-    env::vars_os().chain(own).collect()
+    // These name folders of another home.
+    let is_xdg = |name: &OsString| name.as_encoded_bytes().starts_with(b"XDG_");
+    let platforms = env::vars_os().filter(|(name, _value)| !is_xdg(name));
+    platforms.chain(own).collect()
 }
 
 /// Runs `agentd` in a child process, and ends the guest when that or the host has gone.

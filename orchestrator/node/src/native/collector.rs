@@ -93,14 +93,14 @@ pub fn run() -> Result<()> {
         return Ok(());
     };
     file.lock().cannot("wait for the guest")?;
-    take_back(&spec, file, &mut drop)
+    take_back(&spec, file, &mut drop).map(drop)
 }
 
 /// Waits for the guest's end, and takes its shares back, unless that has been done. It tells `progress`
-/// what has not come back.
-pub fn collect(spec: &LocalSpec, progress: &mut dyn Progress) -> Result<()> {
+/// what has not come back, and returns whether the guest could read all of its files.
+pub fn collect(spec: &LocalSpec, progress: &mut dyn Progress) -> Result<bool> {
     let file = match File::open(spec.colony().returned_file()) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
         opened => opened.cannot("open the files that the platform has returned")?,
     };
     let (locked, when_locked) = mpsc::channel();
@@ -114,9 +114,9 @@ pub fn collect(spec: &LocalSpec, progress: &mut dyn Progress) -> Result<()> {
 }
 
 /// The caller has the lock of `file`. This can be repeated after a crash at any point.
-fn take_back(spec: &LocalSpec, file: File, progress: &mut dyn Progress) -> Result<()> {
+fn take_back(spec: &LocalSpec, file: File, progress: &mut dyn Progress) -> Result<bool> {
     if file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
-        return Ok(());
+        return Ok(true);
     }
     let all = shares::own_folders(spec)?;
     let folders = Vec::from_iter(all.iter().filter(|folder| folder.writable));
@@ -179,7 +179,7 @@ fn take_back(spec: &LocalSpec, file: File, progress: &mut dyn Progress) -> Resul
             &unreadable,
         ));
     }
-    Ok(())
+    Ok(unreadable.is_empty())
 }
 
 /// A stream that is not whole is removed: its guest has not cleared the platform. Any other stays, as

@@ -146,9 +146,13 @@ pub(crate) fn finish(
     progress: &mut dyn Progress,
 ) -> Result<()> {
     if spec.sandbox == Sandbox::External {
-        if let Err(error) = collector::collect(spec, progress) {
-            *synced = false;
-            external::add_failure(ending, error);
+        match collector::collect(spec, progress) {
+            // A file that is left out would else be published as removed.
+            Ok(is_whole) => *synced &= is_whole,
+            Err(error) => {
+                *synced = false;
+                external::add_failure(ending, error);
+            }
         }
         return Ok(());
     }
