@@ -39,7 +39,9 @@ fn check_needs(folders: &Folders, sandbox: Sandbox) -> Result<()> {
     check_host(sandbox)?;
     let options = Config::general(folders)?.sandbox_options();
     options.check(sandbox)?;
-    if let (Sandbox::Oci, Some(name)) = (sandbox, options.image) {
+    if sandbox == Sandbox::Oci
+        && let Some(name) = options.image
+    {
         let engine = options.engine;
         Root::of(&ImageId::Preloaded { engine, name }, folders)?;
     }

@@ -14,7 +14,7 @@ pub(super) const SOCKET: &str = "socket";
 
 /// All that a container engine or the platform's command gets of skep's environment. They say where
 /// programs, the engine and its settings are.
-const VARIABLES: [&str; 14] = [
+pub(super) const VARIABLES: [&str; 14] = [
     "PATH",
     "HOME",
     "USER",

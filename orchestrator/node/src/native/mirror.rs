@@ -48,7 +48,8 @@ impl Mirror {
     fn entry(&mut self, draft: &File, folder: &File, name: &CStr, depth: usize) -> io::Result<()> {
         let new = stat(draft, name)?;
         let old = stat(folder, name)?;
-        if let (Some(new), Some(old)) = (new, old)
+        if let Some(new) = new
+            && let Some(old) = old
             && new.st_mode == old.st_mode
         {
             match FileType::from_raw_mode(new.st_mode) {

@@ -8,7 +8,7 @@ use skep_model::{Context, Error, Result};
 use skep_runner::Runner;
 use skep_vmm::Launcher;
 
-use super::meeting::{Meeting, PROGRAM, SOCKET, launcher_variables};
+use super::meeting::{Meeting, PROGRAM, SOCKET, VARIABLES, launcher_variables};
 use crate::LocalSpec;
 
 /// An engine answers in under a second, unless it is busy with another container's storage.
@@ -69,7 +69,7 @@ pub(crate) fn image_variables(engine: &[String], image: &str) -> Result<Vec<(Str
     let (program, arguments) = engine
         .split_first()
         .ok_or_else(|| Error::usage("`sandbox.engine` names no program"))?;
-    let mut inspect = Runner::new()
+    let inspect = Runner::new()
         .allow(program)
         .command(program)
         .args(arguments)
@@ -80,10 +80,8 @@ pub(crate) fn image_variables(engine: &[String], image: &str) -> Result<Vec<(Str
             "{{json .Config.Env}}",
             image,
         ])
+        .inherit(VARIABLES)
         .timeout(TIMEOUT);
-    for (name, value) in launcher_variables() {
-        inspect = inspect.env(name, value);
-    }
     let output = inspect
         .output()
         .cannot("run the engine of `sandbox.engine`")?;

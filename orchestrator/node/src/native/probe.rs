@@ -20,7 +20,7 @@ use skep_runner::{Runner, find_program};
 use skep_store::{Colony, create_private};
 use tempfile::NamedTempFile;
 
-use super::meeting::{Meeting, launcher_variables};
+use super::meeting::{Meeting, VARIABLES};
 use crate::LocalSpec;
 
 /// Time for the platform to start a container.
@@ -130,15 +130,13 @@ pub fn run(options: &SandboxOptions, folders: &Folders) -> Result<Exposure> {
 }
 
 fn output_of(words: &[OsString]) -> Result<String> {
-    let mut command = Runner::new()
+    let command = Runner::new()
         .allow(&words[0])
         .command(&words[0])
         .args(&words[1..])
         .current_dir("/")
+        .inherit(VARIABLES)
         .timeout(TIMEOUT);
-    for (name, value) in launcher_variables() {
-        command = command.env(name, value);
-    }
     let output = command.run().map_err(|cause| {
         Error::failed(format_args!(
             "cannot run a program on the platform: {cause}; check `sandbox.command`, and that the \
